@@ -4,6 +4,7 @@ import hashlib
 import importlib
 import inspect
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -17,8 +18,10 @@ from kerasrec.core import registry
 from kerasrec.datasets import builtin
 from kerasrec.datasets.declared_options import options_model
 from kerasrec.pipeline.options import PipelineOptions
+from tests import frozen
 
 FIXTURES = Path(__file__).parent / "fixtures"
+KINDS = FIXTURES / "store-v1-kinds"
 MODULES = ["", ".augment", ".callbacks", ".readers", ".readers.creator", ".records", ".testing"]
 
 
@@ -45,6 +48,34 @@ def test_a_store_of_format_1_opens_whole(name):
     folder = FIXTURES / "store-v1"
     assert json.loads((folder / name / "kerasrec.json").read_text())["format_version"] == 1
     assert summary(folder / name) == json.loads((folder / "expected.json").read_text())[name]
+
+
+@pytest.mark.filterwarnings("ignore::kerasrec.DataWarning")
+@pytest.mark.parametrize("name", frozen.SERVINGS)
+def test_each_kind_of_format_1_store_gives_what_it_gave(name, monkeypatch):
+    # The store that is indexed in place names its source through /proc/self/cwd.
+    monkeypatch.chdir(KINDS)
+    builder = kerasrec.builder(KINDS / name)
+    assert json.loads((KINDS / name / "kerasrec.json").read_text())["format_version"] == 1
+    assert frozen.described(builder) == json.loads((KINDS / "expected/info.json").read_text())[name]
+    found = frozen.arrays_of(builder, frozen.SERVINGS[name])
+    with np.load(KINDS / "expected" / f"{name}.npz") as expected:
+        assert list(found) == list(expected)
+        for key, values in found.items():
+            assert (values.dtype, values.shape) == (expected[key].dtype, expected[key].shape), key
+            if key.endswith(" x") and "image_size" in frozen.SERVINGS[name]["plain"]:
+                # OpenCV rounds a resampled pixel one way or the other by version and processor.
+                np.testing.assert_allclose(values, expected[key], atol=2, err_msg=key)
+            else:
+                np.testing.assert_array_equal(values, expected[key], key)
+
+
+def test_a_checkpoint_of_format_1_resumes_in_the_middle_of_its_epoch(tmp_path):
+    shutil.copy(FIXTURES / "resume-v1/checkpoint.zip", tmp_path)
+    expected = json.loads((FIXTURES / "resume-v1/expected.json").read_text())
+    weights, steps = frozen.resumable_run(KINDS / "floats", tmp_path)
+    assert steps == expected["steps_left"]
+    assert weights == pytest.approx(expected["weights"], abs=1e-5)
 
 
 def arguments(value):
