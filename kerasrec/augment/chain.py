@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -63,6 +63,8 @@ class Chain:
         num_classes: int,
         has_boxes: bool,
         object_fields: Sequence[str] = (),
+        class_names: Sequence[str] = (),
+        statistics: Sequence[Mapping[str, Any]] = (),
     ) -> None:
         augment, preprocess = parse_steps(augment, "augment"), parse_steps(preprocess, "preprocess")
         _check(augment, preprocess, has_boxes)

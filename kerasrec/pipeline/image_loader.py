@@ -47,6 +47,8 @@ class ImageLoader(Loader):
             num_classes=form.num_classes,
             has_boxes=form.has_boxes,
             object_fields=[name for name in form.object_fields if name in options.extra_fields],
+            class_names=form.store.manifest.class_names,
+            statistics=[split.statistics for split in form.store.manifest.splits.values()],
         )
         self.gives_floats = self.chain.float_output or form.layout["encoding"] == "float32"
         if self.gives_floats and options.dtype == "uint8":
