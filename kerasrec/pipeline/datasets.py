@@ -12,7 +12,7 @@ from kerasrec.augment.specs import implied_options, parse_steps
 from kerasrec.core.errors import OptionError
 from kerasrec.core.machine import usable_cores
 from kerasrec.core.splits import TRAIN
-from kerasrec.core.tf_options import without_tuning_thread
+from kerasrec.core.tf_options import leave_gpus_to_keras, without_tuning_thread
 from kerasrec.core.validation import validated
 from kerasrec.pipeline import devices
 from kerasrec.pipeline.feed import Feed
@@ -41,6 +41,7 @@ def feed_for(
     form: Form, split: Any, preset: Preset, keywords: Mapping[str, Any], place: int | None = None
 ) -> Feed:
     """Settles every default. `place` is the split's position if it was given in a list."""
+    leave_gpus_to_keras()
     form.store.check_sizes()
     selection = select(form.store, split)
     given = {**preset.for_split(selection.splits[0]), **keywords}
@@ -66,6 +67,7 @@ def feed_for(
         options.seed = random.getrandbits(63)
     options.data_format = options.data_format or keras.config.image_data_format()
     settle_mode(form.store, options)
+    devices.settle_remainder(options, len(selection.numbers))
     feed = Feed(form, selection.numbers, options)
     feed.order.seed_was_drawn = seed_was_drawn
     devices.check_replicas(feed.order, options)

@@ -1,38 +1,36 @@
 """The devices that batches are divided among or prefetched onto."""
 
-import sys
-import traceback
-from typing import Any, NamedTuple
-
 import keras
 import tensorflow as tf
 
 from kerasrec.core.errors import OptionError, brief, listed, warn
+from kerasrec.core.replicas import (
+    Replicas,
+    awaited_on_jax,
+    distribution_of_any_thread,
+    keras_calls,
+    of_distribution,
+)
 from kerasrec.pipeline.options import PipelineOptions
 from kerasrec.pipeline.order import Order
 from kerasrec.pipeline.placement import Placed
 
 # A device's memory is scarce, and two batches are enough to hide the copy.
 _BATCHES_ON_DEVICE = 2
-
-
-class Replicas(NamedTuple):
-    """The copies of a model that share each of this process's batches.
-
-    Attributes:
-        number: How many parts a batch is cut into.
-        processes: How many processes train together.
-        is_jax: JAX needs equal parts of every batch; Keras on TensorFlow, of the first.
-    """
-
-    number: int = 1
-    processes: int = 1
-    is_jax: bool = False
+# What stands for a missing `seed` where all processes must make the same batches.
+_COMMON_SEED = 0
 
 
 def usable_gpus() -> list[str]:
     """The GPUs that `device=` accepts here and now, such as ["GPU:0"]."""
     return [] if _against_placing() else [name for name in _names() if name.startswith("GPU:")]
+
+
+def settle_remainder(options: PipelineOptions, count: int) -> None:
+    """Keras shards only batches whose size is in their spec, which "auto" gives where it may."""
+    is_free = options.training or not count % options.batch_size
+    if options.drop_remainder == "auto" and is_free and _in_scope().auto_shard:
+        options.drop_remainder = True
 
 
 def last_batch_multiple(options: PipelineOptions) -> int:
@@ -45,13 +43,17 @@ def last_batch_multiple(options: PipelineOptions) -> int:
 def check_replicas(order: Order, options: PipelineOptions) -> None:
     """Explains, when loading, what the strategy or distribution in scope would fail on."""
     replicas = _in_scope()
-    if replicas.is_jax and replicas.processes > 1:
-        if options.shard and keras.distribution.distribution().auto_shard_dataset:
-            raise OptionError(
-                "Keras would shard this dataset again after `shard`. Make the distribution with "
+    if replicas.auto_shard:
+        _suit_auto_shard(order, options)
+        if options.drop_remainder is not True:
+            warn(
+                "Keras shares a dataset among processes only if all its batches are full. Pass "
+                "drop_remainder=True, or pass `shard` and make the distribution with "
                 "auto_shard_dataset=False."
             )
-    elif replicas.processes > 1 and not options.shard and options.shuffle and order.seed_was_drawn:
+            return
+    is_tf_cluster = replicas.processes > 1 and not replicas.is_jax
+    if is_tf_cluster and not options.shard and options.shuffle and order.seed_was_drawn:
         warn(
             "Workers that shuffle with different seeds repeat some examples and miss others. Pass "
             "the same `seed` on each, and `shard=(index, count)` so that each decodes only its own."
@@ -65,9 +67,11 @@ def check_replicas(order: Order, options: PipelineOptions) -> None:
 
 def follow_running_model(order: Order, options: PipelineOptions) -> None:
     """Suits a pass to the model that reads it, which was perhaps unknown when loading."""
+    replicas = _in_use(bool(options.training))
+    if replicas.auto_shard:
+        _suit_auto_shard(order, options)
     if options.drop_remainder is False:
         return
-    replicas = _in_use()
     if fault := _fault(order, options, replicas):
         raise OptionError(fault)
     if options.training:
@@ -110,6 +114,23 @@ def _against_placing() -> str | None:
     return None
 
 
+def _suit_auto_shard(order: Order, options: PipelineOptions) -> None:
+    """Each process keeps its part of every batch, so all of them must make the same batches."""
+    if options.shard:
+        raise OptionError(
+            "Keras would shard this dataset again after `shard`. Make the distribution with "
+            "auto_shard_dataset=False."
+        )
+    if options.service and options.shuffle:
+        raise OptionError(
+            "A `service` gives each process another order, so Keras's sharding would repeat some "
+            "examples and miss others. Pass `shard` and `seed`, and make the distribution with "
+            "auto_shard_dataset=False."
+        )
+    if order.seed_was_drawn and order.seed != _COMMON_SEED:
+        order.reseed(_COMMON_SEED)
+
+
 def _fault(order: Order, options: PipelineOptions, replicas: Replicas) -> str | None:
     """Why the replicas cannot share these batches, with the remedy."""
     number, size, last = replicas.number, order.batch_size, order.size % order.batch_size
@@ -138,24 +159,19 @@ def _fault(order: Order, options: PipelineOptions, replicas: Replicas) -> str | 
 
 def _in_scope() -> Replicas:
     if keras.backend.backend() == "jax":
-        return _of_distribution(keras.distribution.distribution())
+        return of_distribution(keras.distribution.distribution())
     return _of_strategy(tf.distribute.get_strategy())
 
 
-def _in_use() -> Replicas:
-    """The replicas of the `fit` or `evaluate` that is waiting for a batch.
-
-    A scope belongs to its thread, a pass starts in one of TensorFlow's, and Keras tells a dataset
-    nothing. So this looks at what the other threads are running.
-    """
-    for innermost in sys._current_frames().values():
-        for frame, _ in traceback.walk_stack(innermost):
-            if frame.f_code.co_name == "_get_distributed_iterator":
-                return _of_distribution(frame.f_locals.get("distribution"))
-            if frame.f_code.co_name in ("fit", "evaluate") and (
-                strategy := getattr(frame.f_locals.get("self"), "distribute_strategy", None)
-            ):
-                return _of_strategy(strategy)
+def _in_use(training: bool) -> Replicas:
+    """The replicas of the `fit`, `evaluate` or, on JAX, `predict` that reads a new pass."""
+    if keras.backend.backend() == "jax":
+        # Behind `repeat` and `prefetch`, a pass can start while `fit` is busy with a step.
+        is_read = awaited_on_jax() is not None or (training and any(keras_calls("fit")))
+        return of_distribution(distribution_of_any_thread() if is_read else None)
+    for frame in keras_calls("fit", "evaluate"):
+        if strategy := getattr(frame.f_locals.get("self"), "distribute_strategy", None):
+            return _of_strategy(strategy)
     return Replicas()
 
 
@@ -163,12 +179,3 @@ def _of_strategy(strategy: tf.distribute.Strategy) -> Replicas:
     number = int(strategy.num_replicas_in_sync)
     is_collective = isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy)
     return Replicas(number, number // len(strategy.extended.worker_devices) if is_collective else 1)
-
-
-def _of_distribution(distribution: Any) -> Replicas:
-    if distribution is None:
-        return Replicas()
-    mesh = distribution.device_mesh
-    number = mesh.shape[list(mesh.axis_names).index(distribution.batch_dim_name)]
-    processes = sys.modules["jax"].process_count()
-    return Replicas(max(number // processes, 1), processes, is_jax=True)

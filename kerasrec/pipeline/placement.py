@@ -4,6 +4,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from kerasrec.core.tf_options import without_tuning_thread
+
 
 class Placed(tf.data.Dataset):
     """Iterates on the device, and is the host's dataset for every other purpose.
@@ -15,7 +17,9 @@ class Placed(tf.data.Dataset):
 
     def __init__(self, host: tf.data.Dataset, device: str, depth: int) -> None:
         self._host, self._device, self._depth = host, device, depth
-        self._on_device = host.apply(tf.data.experimental.prefetch_to_device(device, depth))
+        copied = host.apply(tf.data.experimental.prefetch_to_device(device, depth))
+        # The copy is a new pipeline that calls the host's, and inherits none of its options.
+        self._on_device = copied.with_options(without_tuning_thread())
         super().__init__(host._variant_tensor)
 
     @property

@@ -4,7 +4,8 @@ from collections.abc import Generator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from kerasrec.core.errors import DataError, OptionError, unknown
-from kerasrec.core.tf_options import without_tuning_thread
+from kerasrec.core.replicas import awaited_on_jax, distribution_of_any_thread, of_distribution
+from kerasrec.core.tf_options import leave_gpus_to_keras, without_tuning_thread
 from kerasrec.readers.base import Reader, opened
 from kerasrec.readers.decorators import batch
 from kerasrec.readers.fields import TEXT, Field
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     import tensorflow as tf
 
 _PREFETCHED_BATCHES = 2
+_KEEP_BATCHES = {f"_{name}Dataset" for name in ("Map", "ParallelMap", "Prefetch", "Repeat", "Take")}
 _INFERRED = (
     "The dtype and shape were inferred from the first samples. To declare them, pass "
     "`signature=` with a `tf.TensorSpec` for each field and None for a length that varies."
@@ -49,6 +51,7 @@ def to_dataset(
 
     from kerasrec.readers.bridge import generated_dataset
 
+    leave_gpus_to_keras()
     groups = batch(reader, batch_size, drop_last)
     layout = inferred_layout(reader) if signature is None else declared_layout(signature)
     advice = _INFERRED if signature is None else _DECLARED
@@ -58,9 +61,11 @@ def to_dataset(
         return tf.TensorSpec((batch_size if drop_last else None, *field.shape), dtype)
 
     def batches() -> Generator[Any, None, None]:
-        count = 0
+        count, devices = 0, _devices_sharing(batches)
         with opened(groups) as lists:
             for samples in lists:
+                if len(samples) % devices:
+                    raise _indivisible(len(samples), batch_size, devices)
                 yield _split_label(_stacked(layout, samples, count, advice), label_key)
                 count += len(samples)
         if not count:
@@ -71,7 +76,31 @@ def to_dataset(
 
     specs = _split_label(map_fields(spec, layout, ()), label_key)
     dataset = generated_dataset(batches, specs).prefetch(_PREFETCHED_BATCHES)
-    return dataset.with_options(without_tuning_thread())
+    dataset = dataset.with_options(without_tuning_thread())
+    dataset._kerasrec_batches = batches
+    return dataset
+
+
+def _devices_sharing(batches: object) -> int:
+    """Among how many devices JAX is about to divide these batches, if it gets them as they are."""
+    dataset = awaited_on_jax()
+    while type(dataset).__name__ in _KEEP_BATCHES:
+        (dataset,) = dataset._inputs()
+    if getattr(dataset, "_kerasrec_batches", None) is not batches:
+        return 1
+    return of_distribution(distribution_of_any_thread()).number
+
+
+def _indivisible(size: int, batch_size: int, devices: int) -> OptionError:
+    if batch_size % devices:
+        return OptionError(
+            f"batch_size={batch_size} cannot be divided among {devices} devices. Use a multiple "
+            f"of {devices}."
+        )
+    return OptionError(
+        f"The last batch of {size} cannot be divided among {devices} devices. Pass drop_last=True "
+        "to leave it out, or evaluate on one device."
+    )
 
 
 def _stacked(layout: Layout, samples: list[Any], first_index: int, advice: str) -> Any:

@@ -6,6 +6,7 @@ import pytest
 import tensorflow as tf
 
 import kerasrec
+from kerasrec import readers
 from kerasrec.callbacks import Resume
 from kerasrec.pipeline import devices
 from tests.fresh_process import complaint, result_of
@@ -54,6 +55,23 @@ def stopped_and_resumed(make_model, folder, **options):
     return state_of(second) == state_of(whole) != state_of(first)
 
 
+def is_tuned(dataset):
+    """Whether the running iterator has a model of itself, which is what the thread works on."""
+    batches = iter(dataset)
+    next(batches)
+    try:
+        return bool(tf.raw_ops.IteratorGetModelProto(iterator=batches._iterator_resource).numpy())
+    except tf.errors.NotFoundError:
+        return False
+
+
+def from_reader(count, batch_size=8, **options):
+    def samples():
+        return ((np.full((4, 4, 3), n, "float32"), n % 3) for n in range(count))
+
+    return readers.to_dataset(samples, batch_size, **options)
+
+
 def on_tensorflow(folder):
     seen = {}
     placed = numbered(seed=1, device="cpu:1")
@@ -63,6 +81,8 @@ def on_tensorflow(folder):
     seen["host fit"] = devices_read_by_fit(numbered(seed=1), class_weight=CLASS_WEIGHT)
     boxes = kerasrec.load("shapes_detection", split="test", device="/device:CPU:1")
     seen["box devices"] = [tensor.device[-5:] for tensor in tf.nest.flatten(next(iter(boxes)))]
+    further = [placed, placed.map(lambda x, y: (x, y)), placed.prefetch(tf.data.AUTOTUNE)]
+    seen["tuned"] = [is_tuned(each) for each in (tf.data.Dataset.range(9).prefetch(2), *further)]
     seen["placed resume"] = stopped_and_resumed(small_model, f"{folder}/placed", device="cpu:1")
 
     early, odd, early_odd = numbered(), numbered(count=67), numbered(batch_size=7)
@@ -96,7 +116,8 @@ def on_tensorflow(folder):
 def on_jax(folder):
     seen = {"device": complaint(numbered, device="cpu:1"), "gpus": devices.usable_gpus()}
     early, odd, early_odd = numbered(), numbered(count=67), numbered(batch_size=7)
-    early_validation = numbered("validation")
+    early_validation, even_validation = numbered("validation"), numbered("validation[:20]")
+    keras.backend.clear_session()
     keras.distribution.set_distribution(keras.distribution.DataParallel())
     model = small_model()
     seen["inside"] = trained(model, numbered())
@@ -110,6 +131,37 @@ def on_jax(folder):
     model.evaluate(numbered("validation[:20]"), verbose=0)
     seen["evaluated"] = examples_counted(model)
     seen["resume"] = stopped_and_resumed(small_model, folder)
+
+    seen["weighted"] = trained(model, early, class_weight=CLASS_WEIGHT)
+    seen["repeated"] = trained(model, early.repeat().prefetch(30).take(27))
+    seen["two steps at once"] = trained(small_model(steps_per_execution=2), early)
+    seen["validated"] = trained(model, early, validation_data=even_validation)
+    seen["odd validation"] = complaint(fit, small_model(), early, validation_data=early_validation)
+    seen["predicted"] = len(model.predict(even_validation, verbose=0))
+    seen["odd prediction"] = complaint(small_model().predict, early_validation, verbose=0)
+    seen["own loops"] = [sum(map(len, numbers_in(early)))]
+
+    def own_loop(epoch, logs):
+        seen["own loops"].append(sum(map(len, numbers_in(early_validation))))
+
+    fit(model, early, keras.callbacks.LambdaCallback(on_epoch_end=own_loop))
+
+    seen["odd reader"] = complaint(fit, small_model(), from_reader(17), class_weight=CLASS_WEIGHT)
+    seen["odd reader batch"] = complaint(fit, small_model(), from_reader(14, 7))
+    seen["readers"] = []
+    for dataset in (
+        from_reader(18),
+        from_reader(17, drop_last=True),
+        from_reader(17).rebatch(2, drop_remainder=True),
+    ):
+        fit(model, dataset)
+        seen["readers"].append(examples_counted(model))
+
+    for shape in ((1, 2), (2, 1)):
+        mesh = keras.distribution.DeviceMesh(shape, ["model", "data"])
+        layouts = keras.distribution.LayoutMap(mesh)
+        with keras.distribution.ModelParallel(layout_map=layouts, batch_dim_name="data").scope():
+            seen[f"mesh {shape}"] = [trained(small_model(), each) for each in (early, numbered())]
     return seen
 
 
@@ -139,6 +191,10 @@ def test_fit_with_class_weights_reads_the_same_batches_from_the_device(tensorflo
     assert (places, host_places) == (["CPU:1"], ["CPU:0"])
     assert state == host_state
     assert tensorflow["placed resume"]
+
+
+def test_a_placed_dataset_has_no_tuning_thread(tensorflow):
+    assert tensorflow["tuned"] == [True, False, False, False]
 
 
 def test_a_device_that_cannot_help_is_refused(tensorflow, jax):
@@ -193,6 +249,35 @@ def test_a_last_batch_that_cannot_be_divided_is_explained(tensorflow, jax):
     assert "OptionError: The last batch of 21 cannot be divided" in tensorflow["lone odd batch"]
     assert "OptionError: The last batch of 5 cannot be divided" in jax["odd evaluation"]
     assert "The last batch of 5 cannot be divided" in jax["early odd evaluation"]
+
+
+@pytest.mark.parametrize(
+    ("way", "examples"),
+    [("weighted", 66), ("repeated", 3 * 66), ("two steps at once", 66), ("validated", 20)],
+)
+def test_jax_evens_the_last_batch_however_fit_reads_it(jax, way, examples):
+    assert (jax[way]["examples"], jax[way]["finite"]) == (examples, True)
+
+
+def test_jax_never_evens_validation_or_predictions(jax):
+    assert jax["predicted"] == 20
+    for way in ("odd validation", "odd prediction"):
+        assert "The last batch of 5 cannot be divided among 2 devices" in jax[way]
+
+
+def test_a_distribution_changes_no_dataset_that_keras_is_not_reading(jax):
+    assert jax["own loops"] == [65, 21]
+
+
+def test_only_the_data_axis_of_a_mesh_divides_batches(jax):
+    assert [run["examples"] for run in jax["mesh (1, 2)"]] == [66, 64]
+    assert [run["examples"] for run in jax["mesh (2, 1)"]] == [65, 65]
+
+
+def test_a_readers_batch_that_jax_cannot_divide_is_explained(jax):
+    assert "last batch of 1 cannot be divided among 2 devices. Pass drop_last" in jax["odd reader"]
+    assert "batch_size=7 cannot be divided among 2 devices" in jax["odd reader batch"]
+    assert jax["readers"] == [18, 16, 16]
 
 
 def test_resuming_is_exact_on_several_devices(either):

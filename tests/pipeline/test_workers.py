@@ -112,10 +112,53 @@ def tensorflow_worker(index):
     }
 
 
+class Tally(keras.Model):
+    """Counts, over all processes, how often each example is trained on."""
+
+    def __init__(self):
+        super().__init__()
+        self.times = self.add_weight(shape=(72,), initializer="zeros", trainable=False)
+        self.dense = keras.layers.Dense(1)
+
+    def call(self, images, training=False):
+        numbers = keras.ops.cast(images[:, 0, 0, 0], "int32")
+        if training:
+            self.times.assign_add(keras.ops.sum(keras.ops.one_hot(numbers, 72), 0))
+        return self.dense(images[:, 0, 0])
+
+
+def tallies(dataset, **options):
+    """How often each example came in each of two epochs."""
+    model, totals = Tally(), [np.zeros(72)]
+    model.compile("sgd", "mae")
+
+    def note(epoch, logs):
+        totals.append(keras.ops.convert_to_numpy(model.times))
+
+    fit(model, dataset, keras.callbacks.LambdaCallback(on_epoch_end=note), epochs=2, **options)
+    return np.diff(totals, axis=0).tolist()
+
+
 def jax_worker(index):
+    full = {"count": 72, "drop_remainder": True}
+    keras.utils.set_random_seed(index)
+    early, early_shard = numbered(**full), numbered(shard=(index, 2), seed=1, **full)
     keras.distribution.initialize("localhost:23450", 2, index)
     keras.distribution.set_distribution(keras.distribution.DataParallel())
-    seen = {"sharded twice": complaint(numbered, shard=(index, 2), seed=1)}
+    late, seeded, uneven = numbered(count=72), numbered(count=72, seed=5), numbered(count=67)
+    # The processes' datasets have drawn different seeds, and their models must not.
+    keras.utils.set_random_seed(0)
+    seen = {
+        "sharded twice": complaint(numbered, shard=(index, 2), seed=1),
+        "early, sharded twice": complaint(fit, small_model(), early_shard),
+        "short batch": complaint(numbered, "validation"),
+        "odd batch": complaint(numbered, batch_size=7),
+        "service": complaint(numbered, service="grpc://localhost:23451", seed=1),
+        "early": tallies(early),
+        "late": tallies(late, class_weight={0: 2.0}),
+        "seeded": tallies(seeded),
+        "uneven": tallies(uneven),
+    }
     keras.distribution.set_distribution(keras.distribution.DataParallel(auto_shard_dataset=False))
     model = small_model()
     fit(model, numbered(count=67, shard=(index, 2), seed=1), epochs=2)
@@ -157,8 +200,38 @@ def test_workers_that_may_shuffle_apart_are_warned(workers):
     assert "Pass the same `seed`" in workers[0]["unseeded"]
 
 
-def test_two_jax_processes_fit_one_model(tmp_path):
-    first, second = result_of(two_workers, tmp_path, backend="jax", prefix=loopback_only())
+@pytest.fixture(scope="module")
+def jax_workers(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("workers")
+    return result_of(two_workers, folder, backend="jax", prefix=loopback_only())
+
+
+def test_two_jax_processes_fit_one_model(jax_workers):
+    first, second = jax_workers
     assert first["state"] == second["state"]
     assert first["examples"] == 66
-    assert "auto_shard_dataset=False" in first["sharded twice"]
+
+
+@pytest.mark.parametrize("way", ["early", "late", "seeded"])
+def test_each_example_comes_once_an_epoch_when_keras_shards(jax_workers, way):
+    assert jax_workers[0][way] == [[1] * 72] * 2
+
+
+def test_keras_shards_the_full_batches_and_what_is_left_out_changes(jax_workers):
+    first, second = jax_workers[0]["uneven"]
+    assert sorted(first) == sorted(second) == [0] * 8 + [1] * 64
+    assert first != second
+
+
+@pytest.mark.parametrize(
+    ("way", "words"),
+    [
+        ("sharded twice", "OptionError: Keras would shard this dataset again"),
+        ("early, sharded twice", "OptionError: Keras would shard this dataset again"),
+        ("short batch", "DataWarning: Keras shares a dataset among processes only if"),
+        ("odd batch", "batch_size=7 cannot be divided among 2 devices"),
+        ("service", "OptionError: A `service` gives each process another order"),
+    ],
+)
+def test_what_keras_cannot_shard_is_explained(jax_workers, way, words):
+    assert all(words in worker[way] for worker in jax_workers)

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 from kerasrec.core import files
 from kerasrec.core.errors import DataError, KerasrecError, OptionError, listed, suggestion
 from kerasrec.core.splits import split_name
+from kerasrec.core.tf_options import leave_gpus_to_keras
 from kerasrec.datasets.file_builder import FileBuilder
 from kerasrec.datasets.foreign.tfds_features import Schema
 from kerasrec.datasets.paths import Listing, absolute
@@ -83,6 +84,8 @@ class Tfds(FileBuilder[_Shard], DetectionBuilder, TextClassificationBuilder):
         if not source.is_prepared():
             # Before a long download, not after it.
             Schema(source.info, self._keys)
+            # A dataset's own code may run TensorFlow's ops.
+            leave_gpus_to_keras()
             try:
                 config = tfds.download.DownloadConfig(try_download_gcs=False)
                 source.download_and_prepare(download_config=config)
