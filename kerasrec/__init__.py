@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from kerasrec.core import forks as _forks  # noqa: F401  # It must see every fork.
 from kerasrec.core.errors import DataWarning, KerasrecError
 from kerasrec.core.lazy import lazy_names
 

@@ -54,8 +54,6 @@ class Checkpoint:
 
     def read(self) -> tuple[dict[str, Any], list[bytes]] | None:
         """The description and each array's bytes, or None if nothing has been saved."""
-        if not os.path.exists(self.path):
-            return None
         try:
             with zipfile.ZipFile(self.path) as archive:
                 description = json.loads(archive.read(_DESCRIPTION))
@@ -63,6 +61,13 @@ class Checkpoint:
                     raise CheckpointError(f"A newer kerasrec wrote {self.path}. Upgrade kerasrec.")
                 count = len(archive.namelist()) - 1
                 return description, [archive.read(str(number)) for number in range(count)]
+        except FileNotFoundError:
+            return None
+        except PermissionError as error:
+            raise CheckpointError(
+                f"{self.path} cannot be read: permission denied. Give this user the right to read "
+                "it, or choose another `directory`."
+            ) from error
         except (OSError, zipfile.BadZipFile, ValueError, LookupError, TypeError) as error:
             raise CheckpointError(
                 f"{self.path} cannot be read ({error}). Restore it, or delete it to train from "

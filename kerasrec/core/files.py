@@ -4,7 +4,15 @@ import contextlib
 import glob
 import os
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
+
+
+class Status(NamedTuple):
+    """Times are in nanoseconds. `changed` also moves where a copying tool sets `modified` back."""
+
+    size: int
+    modified: int
+    changed: int
 
 
 def is_remote(path: str) -> bool:
@@ -20,6 +28,8 @@ def gfile() -> Iterator[Any]:
         yield tf.io.gfile
     except tf.errors.NotFoundError as error:
         raise FileNotFoundError(error.message) from error
+    except (tf.errors.PermissionDeniedError, tf.errors.UnauthenticatedError) as error:
+        raise PermissionError(error.message) from error
     except tf.errors.OpError as error:
         raise OSError(error.message) from error
 
@@ -61,6 +71,30 @@ def size_and_time(path: str) -> tuple[int, int]:
     with gfile() as remote:
         remote_status = remote.stat(path)
         return remote_status.length, remote_status.mtime_nsec
+
+
+def status(path: str) -> Status | None:
+    """None for a file that is missing or out of reach."""
+    try:
+        if is_remote(path):
+            size, time = size_and_time(path)
+            return Status(size, time, time)
+        found = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return Status(found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+
+
+def can_open(path: str) -> bool:
+    # Opening a pipe would wait for its writer.
+    if not is_remote(path) and not os.path.isfile(path):
+        return False
+    try:
+        with open_binary(path) as file:
+            file.read(1)
+    except (OSError, ValueError):
+        return False
+    return True
 
 
 def children(folder: str) -> list[str]:

@@ -4,6 +4,8 @@ import dataclasses
 from typing import Literal
 
 Action = Literal["example left out", "box left out", "repaired", "kept"]
+# Files that gave no example: the size and time of one whose content was at fault, or else None.
+LeftOut = dict[str, tuple[int, int] | None]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,9 +33,14 @@ class Problem:
 
 
 class Unusable(Exception):
-    """Raised by a check to leave out one example; it becomes a `Problem`."""
+    """Raised by a check to leave out one example; it becomes a `Problem`.
+
+    Attributes:
+        files: The file at fault, if there is one.
+    """
 
     def __init__(self, kind: str, message: str) -> None:
         super().__init__(message)
         self.kind = kind
         self.message = message
+        self.files: LeftOut = {}

@@ -3,6 +3,7 @@
 import functools
 import os
 import threading
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
@@ -12,6 +13,7 @@ import pydantic
 from kerasrec.augment.specs import parse_steps
 from kerasrec.core import files, registry
 from kerasrec.core.errors import OptionError, brief, unknown
+from kerasrec.core.forks import refuse_if_forked
 from kerasrec.core.problems import Action, Problem
 from kerasrec.core.splits import TRAIN, usual_split
 from kerasrec.core.validation import validated
@@ -22,6 +24,7 @@ from kerasrec.datasets.preparing.finding import find_or_prepare
 from kerasrec.datasets.preparing.policy import warn_on_opening
 from kerasrec.pipeline.options import PipelineOptions, Preset
 from kerasrec.pipeline.selection import select
+from kerasrec.records.claims import Claim, claim
 from kerasrec.records.store import Store
 from kerasrec.tasks.catalogue import form_of
 from kerasrec.tasks.task import Form
@@ -29,6 +32,9 @@ from kerasrec.tasks.text_classification import TextForm
 
 if TYPE_CHECKING:
     import tensorflow as tf
+
+# Files are stamped by a clock that runs up to this far behind.
+_CLOCK_TICK_NS = 20_000_000
 
 
 def _names_from(value: Any) -> Any:
@@ -102,12 +108,10 @@ class Builder:
                 )
         self._preset = Preset()
         self._config_path = ""
-        self._listings: dict[str, paths.Listing] = {}
-        self._reported: list[Problem] = []
-        # Names that the source gives to class ids, which `generate` may learn as it goes.
-        self._id_names: dict[int, str] = {}
+        self._forget_source()
         self._opened: Form | None = None
         self._opening = threading.Lock()
+        self._claim: Claim | None = None
 
     def generate(self, split: str) -> Iterable[Any]:
         """Yields the examples of a split. Override it."""
@@ -121,7 +125,13 @@ class Builder:
         """
         with self._opening:
             if self._opened is None:
-                store = self._open(beam_options)
+                try:
+                    store = self._open(beam_options)
+                except BaseException:
+                    # The user may mend the source, and call again.
+                    self._forget_source()
+                    raise
+                self._claim = claim(store.path)
                 warn_on_opening(self, store.manifest)
                 self._opened = form_of(store)
 
@@ -137,6 +147,7 @@ class Builder:
         """
         from kerasrec.pipeline.datasets import datasets_for
 
+        refuse_if_forked()
         # A mistyped option should not have to wait for the store.
         validated(PipelineOptions, options)
         options |= {
@@ -171,6 +182,19 @@ class Builder:
 
     def _open(self, beam_options: Any) -> Store:
         return find_or_prepare(self, beam_options)
+
+    def _forget_source(self) -> None:
+        """Drops all that was learnt from the files. A format that keeps more extends it."""
+        for each in type(self).__mro__:
+            for name, member in vars(each).items():
+                is_ours = each.__module__.startswith("kerasrec.")
+                if is_ours and isinstance(member, functools.cached_property):
+                    vars(self).pop(name, None)
+        self._source_seen_at = time.time_ns() - _CLOCK_TICK_NS
+        self._listings: dict[str, paths.Listing] = {}
+        self._reported: list[Problem] = []
+        # Names that the source gives to class ids, which `generate` may learn as it goes.
+        self._id_names: dict[int, str] = {}
 
     def _task_name(self) -> str:
         return self._task

@@ -13,14 +13,14 @@ import re
 import sys
 import sysconfig
 import types
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import pydantic
 import xxhash
 
-from kerasrec.datasets.named_files import named_files, status
+from kerasrec.datasets.named_files import named_files
 
 _DEEPEST_VALUE = 24
 # Of a long list, only the first items are searched for code and for names of files.
@@ -43,22 +43,26 @@ def digest(*values: Any) -> str:
     return hasher.hexdigest()
 
 
-def files_digest(paths: Iterable[str]) -> str:
-    """A digest of files' names, sizes and times."""
-    hasher = xxhash.xxh3_64()
-    for path in sorted(set(paths)):
-        hasher.update(repr((path, status(path))).encode())
-    return hasher.hexdigest()
+class Inputs(NamedTuple):
+    """The pieces of a user's own builder, by name.
 
-
-def users_inputs(builder: object) -> dict[str, str]:
-    """A digest for each piece of a user's own builder: its methods, the functions that they call,
-    the values that they take from outside, and the files that any of those name.
+    Attributes:
+        code: Digests of its class, and of the functions and classes that it uses.
+        values: Digests of its attributes, and of the values that the code takes from outside.
+        files: The files that the strings in each of those name.
     """
+
+    code: dict[str, str]
+    values: dict[str, str]
+    files: dict[str, list[str]]
+
+
+def users_inputs(builder: object) -> Inputs:
+    inputs = Inputs({}, {}, {})
     classes = [c for c in type(builder).__mro__[:-1] if not c.__module__.startswith("kerasrec.")]
     classes = [each for each in classes if each.__module__ not in ("abc", "typing")]
     if not classes:
-        return {}
+        return inputs
     found: dict[str, Any] = {}
     for name, value in vars(builder).items():
         # The store's key covers `path`, and `data_dir` is no input.
@@ -66,15 +70,18 @@ def users_inputs(builder: object) -> dict[str, str]:
             _collect(f"self.{name}", value, found)
     for each in classes:
         _collect_members(each.__name__, each, found)
-    inputs = {name: digest(value) for name, value in found.items()}
-    # Each is a piece of its own, so that a log which `generate` writes hides no other change.
     for name, value in found.items():
+        is_in_class = "/" not in name and not name.startswith("self.")
+        is_code = is_in_class or isinstance(value, types.FunctionType | type)
+        (inputs.code if is_code else inputs.values)[name] = digest(value)
         if isinstance(value, types.FunctionType):
             constants = [code.co_consts for code in _codes(value.__code__)]
-            for text in _paths_in([constants, value.__defaults__, value.__kwdefaults__]):
-                inputs[f"{name}:{digest(text)}"] = digest(named_files(text))
-        elif any(map(named_files, _paths_in([*itertools.islice(_leaves(value), _MOST_SEARCHED)]))):
-            inputs[f"{name}:files"] = digest([*map(named_files, _paths_in(value))])
+            texts = _paths_in([constants, value.__defaults__, value.__kwdefaults__])
+        else:
+            texts = _paths_in([*itertools.islice(_leaves(value), _MOST_SEARCHED)])
+            texts = _paths_in(value) if any(map(named_files, texts)) else iter(())
+        # Also where there is none now, so that one which appears is noticed.
+        inputs.files[name] = [path for text in texts for path in named_files(text)]
     return inputs
 
 
@@ -98,7 +105,7 @@ def _collect(name: str, value: Any, found: dict[str, Any]) -> None:
         _collect_used(name, value, found)
     elif isinstance(value, type):
         for each in value.__mro__:
-            if _is_users(sys.modules.get(each.__module__)):
+            if _is_users(each.__module__):
                 _collect_members(f"{name}/{each.__name__}", each, found)
     else:
         for number, leaf in enumerate(itertools.islice(_leaves(value), _MOST_SEARCHED)):
@@ -123,7 +130,7 @@ def _collect_used(name: str, function: types.FunctionType, found: dict[str, Any]
         except ValueError:  # Not assigned yet.
             continue
     for each, module in list(used.items()):
-        if isinstance(module, types.ModuleType) and _is_users(module):
+        if isinstance(module, types.ModuleType) and _is_users(module.__name__, module):
             used |= {f"{each}.{n}": vars(module)[n] for n in names if n in vars(module)}
     for each, target in used.items():
         is_foreign = isinstance(target, types.FunctionType) and (
@@ -135,12 +142,12 @@ def _collect_used(name: str, function: types.FunctionType, found: dict[str, Any]
             _collect(f"{name}/{each}", target, found)
 
 
-def _is_users(module: types.ModuleType | None) -> bool:
-    # A notebook's module has no file.
-    file = getattr(module, "__file__", None)
-    if file is None:
-        return getattr(module, "__name__", "") == "__main__"
-    return not file.startswith(_LIBRARY_FOLDERS)
+def _is_users(module_name: str, module: object = None) -> bool:
+    # A notebook, debugger or profiler runs the user's code as `__main__` from a library's file.
+    if module_name == "__main__":
+        return True
+    file = getattr(module or sys.modules.get(module_name), "__file__", None)
+    return file is not None and not file.startswith(_LIBRARY_FOLDERS)
 
 
 def _is_open_to_view(value: Any) -> bool:
@@ -148,7 +155,7 @@ def _is_open_to_view(value: Any) -> bool:
     if isinstance(value, types.SimpleNamespace | argparse.Namespace):
         return True
     modules = {each.__module__ for each in type(value).__mro__} - {"builtins", "abc", "typing"}
-    is_users = all(_is_users(sys.modules.get(name)) for name in modules)
+    is_users = all(map(_is_users, modules))
     return bool(modules) and is_users and hasattr(value, "__dict__")
 
 

@@ -7,7 +7,6 @@ import re
 import tempfile
 from collections.abc import Iterator
 
-from kerasrec.core import files
 from kerasrec.datasets.paths import is_hidden
 from kerasrec.records.manifest import MARKER_NAME
 
@@ -17,19 +16,11 @@ MOST_FILES = 50_000
 _PLACEHOLDER = re.compile(r"\{\w*\}|%[sd]")
 
 
-def status(path: str) -> tuple[int, int] | None:
-    try:
-        return files.size_and_time(path)
-    except OSError:
-        return None
-
-
-def named_files(text: str) -> list[tuple[str, tuple[int, int] | None]]:
-    """The name, size and time of a file, of a folder's files, or of those that fit a pattern."""
+def named_files(text: str) -> list[str]:
+    """A file, a folder's files, or those that fit a pattern."""
     if len(text) >= _LONGEST_PATH or not text.isprintable():
         return []
-    found = itertools.islice(_files(os.path.expanduser(text)), MOST_FILES)
-    return [(path, status(path)) for path in found]
+    return list(itertools.islice(_files(os.path.expanduser(text)), MOST_FILES))
 
 
 def _files(path: str) -> Iterator[str]:

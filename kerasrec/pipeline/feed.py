@@ -14,6 +14,7 @@ from kerasrec.pipeline.options import PipelineOptions
 from kerasrec.pipeline.order import Clock, Order
 from kerasrec.pipeline.text_loader import TextLoader
 from kerasrec.pipeline.windows import WindowedOrder, window_steps
+from kerasrec.records.claims import claim
 from kerasrec.tasks.image_records import ImageForm
 from kerasrec.tasks.task import Arrays, Form
 from kerasrec.tasks.text_classification import TextForm
@@ -25,6 +26,7 @@ class Feed:
     def __init__(self, form: Form, numbers: np.ndarray, options: PipelineOptions) -> None:
         assert options.seed is not None
         self.form, self.numbers, self.options = form, numbers, options
+        self._claim = claim(form.store.path)
         self.loader = _loader(form, numbers, options)
         self.clock = Clock(options.initial_epoch, options.repeat or 1)
         make_order: Callable[..., Order] = Order
@@ -65,6 +67,7 @@ class Feed:
         self.loader.release()
         self.order.forget()
         self.form.store.release()
+        self._claim = None
 
 
 def _loader(form: Form, numbers: np.ndarray, options: PipelineOptions) -> Loader:

@@ -48,7 +48,7 @@ def plan(store: Store, numbers: np.ndarray) -> Reads:
 
 def read(store: Store, reads: Reads, readers: int | None) -> tf.data.Dataset:
     """One element: the numbers of all the wanted records, ascending, and the records."""
-    fault = "is missing, cut or damaged, or the machine that reads it cannot reach it"
+    fault = "is missing, cut or damaged, or its reader cannot reach it or lacks permission"
     messages = [str(damaged(path, fault)) for path in store.shard_paths]
 
     def one_read(place: tf.Tensor, bits: tf.Tensor) -> tf.data.Dataset:

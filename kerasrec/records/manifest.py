@@ -4,13 +4,14 @@ import json
 import os
 from typing import Annotated, Any, Literal
 
+import google_crc32c
 import numpy as np
 import pydantic
 
 from kerasrec.core import files
 from kerasrec.core.errors import StoreError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST_NAME = "kerasrec.json"
 PROBLEMS_NAME = "problems.jsonl"
 # Marks a folder of stores, so that it is never taken for source data.
@@ -60,7 +61,7 @@ class Manifest(pydantic.BaseModel):
     linked_files: dict[str, int] = {}
     problem_summary: str = ""
     details: dict[str, Any] = {}
-    # What it was made from: see `datasets.fingerprint`.
+    # What it was made from: see `datasets.preparing.freshness`.
     origin: dict[str, Any] = {}
 
 
@@ -69,7 +70,22 @@ def index_name(split: str) -> str:
 
 
 def is_store(folder: str) -> bool:
-    return files.exists(os.path.join(folder, MANIFEST_NAME))
+    """Raises `StoreError` for a store that we may not look into, which would seem to be none."""
+    path = os.path.join(folder, MANIFEST_NAME)
+    try:
+        files.size_and_time(path)
+    except PermissionError as error:
+        if files.exists(os.path.join(os.path.dirname(folder), MARKER_NAME)):
+            raise unreadable(folder, error) from error
+        return False
+    except (OSError, ValueError):
+        return False
+    return True
+
+
+def manifest_text(manifest: Manifest) -> str:
+    content = json.loads(json.dumps(manifest.model_dump()))
+    return json.dumps({**content, "checksum": _checksum(content)}, indent=1)
 
 
 def read_manifest(folder: str) -> Manifest:
@@ -82,9 +98,38 @@ def read_manifest(folder: str) -> Manifest:
                 f"{path} has format version {version}, and this kerasrec reads up to "
                 f"{FORMAT_VERSION}. Upgrade kerasrec."
             )
+        # Version 1 has no checksum, and differs in nothing else.
+        checksum = content.pop("checksum", None)
+        if (version, checksum) != (1, None) and checksum != _checksum(content):
+            raise damaged(path, "is damaged or was edited: its checksum is wrong")
         return Manifest.model_validate(content)
-    except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
+    except OSError as error:
+        raise unreadable(path, error) from error
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
         raise damaged(path, f"cannot be read ({str(error).splitlines()[0]})") from error
+
+
+def _checksum(content: dict[str, Any]) -> int:
+    # Of the values, not the file, so that other line ends or indentation do no harm.
+    return int(google_crc32c.value(json.dumps(content, separators=(",", ":")).encode()))
+
+
+class NoAccess(StoreError):
+    """The system refused to read a file of a store, which may well be sound."""
+
+
+def unreadable(path: str, error: OSError) -> StoreError:
+    """Only a file that is gone counts as damage: deleting a store mends no other fault."""
+    if isinstance(error, FileNotFoundError | IsADirectoryError | NotADirectoryError):
+        return damaged(path, "is missing")
+    if isinstance(error, PermissionError):
+        return NoAccess(
+            f"{path} cannot be read: permission denied. Give this user the right to read it and "
+            "to enter its folders, or load the source with a `data_dir` of your own."
+        )
+    return NoAccess(
+        f"{path} cannot be read: {error.strerror or error}. Mend that cause, and try again."
+    )
 
 
 def damaged(path: str, fault: str) -> StoreError:

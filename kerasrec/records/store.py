@@ -12,7 +12,7 @@ import numpy as np
 from kerasrec.core import files
 from kerasrec.core.errors import StoreError
 from kerasrec.records.columns import FOOTER_BYTES, HEADER_BYTES, offsets_of
-from kerasrec.records.manifest import INDEX_DTYPE, damaged, index_name, read_manifest
+from kerasrec.records.manifest import INDEX_DTYPE, damaged, index_name, read_manifest, unreadable
 
 # A system call a record is cheap beside a photo, but not beside a line of text: map those.
 _LARGEST_MAPPED_RECORD = 4096
@@ -39,6 +39,7 @@ class Store:
             and self.first_bytes[-1] <= _LARGEST_MAPPED_RECORD * self.first_numbers[-1]
         )
         self.check_sizes()
+        self.check_access()
 
     def check_sizes(self) -> None:
         for shard, path in zip(self.shards, self.shard_paths, strict=True):
@@ -46,8 +47,21 @@ class Store:
         for name, asset in self.manifest.assets.items():
             _check_size(os.path.join(self.path, name), asset.num_bytes)
         for path, size in self.manifest.linked_files.items():
-            if not files.exists(path) or files.size_and_time(path)[0] != size:
-                raise changed_link(path)
+            try:
+                if files.size_and_time(path)[0] != size:
+                    raise changed_link(path)
+            except OSError as error:
+                raise unreadable_link(path, error) from error
+
+    def check_access(self) -> None:
+        """Opens each local file, so that a lack of permission does not wait for an epoch."""
+        assets = (os.path.join(self.path, name) for name in self.manifest.assets)
+        for path in (*self.shard_paths, *assets, *self.manifest.linked_files):
+            try:
+                if not files.is_remote(path):
+                    open(path, "rb").close()
+            except OSError as error:
+                raise unreadable(path, error) from error
 
     def release(self) -> None:
         """Lets go of the maps and the index. They come back when next needed."""
@@ -65,7 +79,7 @@ class Store:
         try:
             content = files.read_bytes(path)
         except OSError as error:
-            raise damaged(path, f"cannot be read ({error})") from error
+            raise unreadable(path, error) from error
         if google_crc32c.value(content) != self.manifest.assets[name].crc:
             raise damaged(path, "is damaged: its checksum is wrong")
         return content
@@ -141,8 +155,11 @@ class Store:
         _check_size(self.shard_paths[shard], self.shards[shard].num_bytes)
         maps = self._maps
         if shard not in maps:
-            with open(self.shard_paths[shard], "rb") as file:
-                maps[shard] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            try:
+                with open(self.shard_paths[shard], "rb") as file:
+                    maps[shard] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            except OSError as error:
+                raise unreadable(self.shard_paths[shard], error) from error
         return maps[shard]
 
     def _read_files(self, shards: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> list[bytes]:
@@ -154,7 +171,7 @@ class Store:
                         file.seek(int(starts[position]))
                         frames[position] = file.read(int(ends[position] - starts[position]))
             except OSError as error:
-                raise damaged(self.shard_paths[shard], f"cannot be read ({error})") from error
+                raise unreadable(self.shard_paths[shard], error) from error
         return frames
 
 
@@ -165,10 +182,14 @@ def changed_link(path: str) -> StoreError:
     )
 
 
+def unreadable_link(path: str, error: OSError) -> StoreError:
+    return changed_link(path) if isinstance(error, FileNotFoundError) else unreadable(path, error)
+
+
 def _check_size(path: str, expected: int) -> None:
     try:
         size, _ = files.size_and_time(path)
     except OSError as error:
-        raise damaged(path, "is missing") from error
+        raise unreadable(path, error) from error
     if size != expected:
         raise damaged(path, f"is damaged: it has {size:,} bytes and should have {expected:,}")

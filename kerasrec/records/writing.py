@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from kerasrec.records import columns
-from kerasrec.records.manifest import INDEX_DTYPE, MANIFEST_NAME, Asset, Manifest
+from kerasrec.records.manifest import INDEX_DTYPE, MANIFEST_NAME, Asset, Manifest, manifest_text
 
 _TFDS_FEATURES = "tensorflow_datasets.core.features"
 
@@ -67,7 +67,7 @@ def write_descriptions(folder: str, manifest: Manifest, features: Mapping[str, A
         "dataset_info.json": json.dumps({**info, "splits": splits}, indent=1),
         "features.json": json.dumps(top, indent=1),
         **{f"{key}.labels.txt": names for key in ("label", "labels") if key in features},
-        MANIFEST_NAME: json.dumps(manifest.model_dump(), indent=1),
+        MANIFEST_NAME: manifest_text(manifest),
     }.items():
         write_asset(folder, name, text.encode(errors="backslashreplace"))
 

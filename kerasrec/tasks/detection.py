@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from kerasrec.core.errors import DataError, brief
-from kerasrec.core.problems import Action, Problem, Unusable
+from kerasrec.core.problems import Action, LeftOut, Problem, Unusable
 from kerasrec.records import writing
 from kerasrec.records.columns import offsets_of
 from kerasrec.tasks import box_checks, masks
@@ -61,12 +61,14 @@ class DetectionChecker(ImageChecker):
         self, examples: Sequence[Example], rule: LabelRule, problems: list[Problem]
     ) -> Checked:
         ids, kept = [], []
+        left_out: LeftOut = {}
         for example in examples:
             found: list[Problem] = []
             try:
                 kept.append(self._check_one(example, rule, found))
             except Unusable as fault:
                 problems.append(unusable_image(example, fault, _a_label(example, rule)))
+                left_out |= fault.files
             else:
                 ids.append(example["id"])
                 problems.extend(found)
@@ -75,7 +77,7 @@ class DetectionChecker(ImageChecker):
         facts = ImageFacts.of([each.image for each in kept], dtypes)
         digests = np.array([each.digest for each in kept], np.uint64)
         labels = [label for each in kept for label in each.labels]
-        return Checked(ids, digests, counts, labels, counts, kept, facts)
+        return Checked(ids, digests, counts, labels, counts, kept, facts, left_out)
 
     def _check_one(self, example: Example, rule: LabelRule, problems: list[Problem]) -> _Annotated:
         self.require_keys(example)

@@ -102,7 +102,7 @@ def open_picture(image: Any) -> Picture:
     if isinstance(image, InFile):
         image, place = image.image, (image.path, image.offset)
     if isinstance(image, str | os.PathLike):
-        image = _read(os.fspath(image))
+        return _open_file(os.fspath(image))
     if isinstance(image, Image.Image):
         image = _pixels_of(image)
     elif hasattr(image, "__array__"):
@@ -125,16 +125,23 @@ def open_picture(image: Any) -> Picture:
     return picture
 
 
-def _read(path: str) -> bytes:
+def _open_file(path: str) -> Picture:
+    size_and_time = None
     try:
-        if files.size_and_time(path)[0] > LARGEST_FILE:
+        size_and_time = files.size_and_time(path)
+        if size_and_time[0] > LARGEST_FILE:
             raise Unusable("image too large", f"{path} is past the limit of 1 GiB. Shrink it.")
-        return files.read_bytes(path)
+        return open_picture(files.read_bytes(path))
     except FileNotFoundError:
         message = f"the image {path} does not exist. Add it, or correct its name."
-        raise Unusable("missing image", message) from None
+        fault, size_and_time = Unusable("missing image", message), None
     except (OSError, ValueError) as error:
-        raise Unusable("unreadable image", f"the image cannot be read ({error}).") from None
+        message = f"the image cannot be read ({error}). Mend its permissions, or replace it."
+        fault, size_and_time = Unusable("unreadable image", message), None
+    except Unusable as error:
+        fault = error
+    fault.files[path] = size_and_time
+    raise fault
 
 
 def _open_bytes(data: bytes) -> Picture:

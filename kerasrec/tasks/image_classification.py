@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from kerasrec.core.problems import Problem, Unusable
+from kerasrec.core.problems import LeftOut, Problem, Unusable
 from kerasrec.records import writing
 from kerasrec.tasks.class_targets import ClassTargets
 from kerasrec.tasks.image_records import ImageChecker, ImageFacts, ImageForm, Stored, unusable_image
@@ -21,6 +21,7 @@ class ImageClassificationChecker(ImageChecker):
         self, examples: Sequence[Example], rule: LabelRule, problems: list[Problem]
     ) -> Checked:
         ids, digests, labels, images = [], [], [], []
+        left_out: LeftOut = {}
         for example in examples:
             label = None
             try:
@@ -29,6 +30,7 @@ class ImageClassificationChecker(ImageChecker):
                 picture = self.open(example, problems)
             except Unusable as fault:
                 problems.append(unusable_image(example, fault, label))
+                left_out |= fault.files
                 continue
             if self.exif != "stored":
                 picture.turn_upright()
@@ -39,7 +41,8 @@ class ImageClassificationChecker(ImageChecker):
             images.append(Stored.of(picture))
         ones = np.ones(len(ids), np.int32)
         facts = ImageFacts.of(images)
-        return Checked(ids, np.array(digests, np.uint64), ones, labels, ones, images, facts)
+        hashes = np.array(digests, np.uint64)
+        return Checked(ids, hashes, ones, labels, ones, images, facts, left_out)
 
     def columns(self, checked: Checked, labels: np.ndarray, layout: Layout) -> dict[str, pa.Array]:
         return {"label": pa.array(labels), **self.image_columns(checked.content, layout)}

@@ -14,7 +14,7 @@ import pyarrow as pa
 from kerasrec.core.errors import DataError, StoreError
 from kerasrec.core.problems import Problem, Unusable
 from kerasrec.records import writing
-from kerasrec.records.store import changed_link
+from kerasrec.records.store import changed_link, unreadable_link
 from kerasrec.tasks import image_checks
 from kerasrec.tasks.image_checks import InFile, Picture
 from kerasrec.tasks.lazy_jpeg import LazyJpeg
@@ -40,7 +40,7 @@ class Link(NamedTuple):
                 file.seek(self.offset)
                 data = file.read(self.length)
         except OSError as error:
-            raise changed_link(self.path) from error
+            raise unreadable_link(self.path, error) from error
         if google_crc32c.value(data) != self.crc:
             raise changed_link(self.path)
         return data

@@ -10,7 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from kerasrec.core.errors import brief, listed, suggestion
-from kerasrec.core.problems import Problem, Unusable
+from kerasrec.core.forks import refuse_if_forked
+from kerasrec.core.problems import LeftOut, Problem, Unusable
+from kerasrec.records.claims import claim
 from kerasrec.records.store import Store
 from kerasrec.tasks.labels import Label, LabelRule
 
@@ -37,6 +39,7 @@ class Checked:
         label_counts: How many of `labels` each example has.
         content: Whatever else `Checker.columns` needs.
         facts: A small summary for `Checker.settle`.
+        left_out: The `Unusable.files` of the other examples.
     """
 
     ids: list[str]
@@ -46,6 +49,7 @@ class Checked:
     label_counts: np.ndarray
     content: Any
     facts: Any
+    left_out: LeftOut = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass
@@ -152,6 +156,7 @@ class Form(abc.ABC):
     def parsed(self, records: list[bytes], parse: Callable[[Any], dict[str, Any]]) -> Arrays:
         import tensorflow as tf
 
+        refuse_if_forked()
         with tf.device("/CPU:0"):
             parsed = parse(tf.convert_to_tensor(np.array(records, object), tf.string))
         # A view of a numeric tensor saves the copy that `.numpy()` makes.
@@ -162,8 +167,13 @@ class Form(abc.ABC):
 
     def read(self, numbers: np.ndarray) -> Iterator[Example]:
         """The examples with these numbers, in this order."""
-        for block in self.store.blocks(numbers):
-            yield from self.examples(self.fetch(block, functools.partial(self.parse, whole=True)))
+
+        def examples(_claim: object) -> Iterator[Example]:
+            parse = functools.partial(self.parse, whole=True)
+            for block in self.store.blocks(numbers):
+                yield from self.examples(self.fetch(block, parse))
+
+        return examples(claim(self.store.path))
 
 
 class Targets(abc.ABC):

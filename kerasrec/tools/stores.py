@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import gc
 import os
 import re
 from collections.abc import Iterator
@@ -13,10 +14,28 @@ import filelock
 from kerasrec.core import files
 from kerasrec.core.errors import OptionError, StoreError
 from kerasrec.datasets.preparing.finding import UNFINISHED_PREFIX, lock_path, stores_root
-from kerasrec.records.manifest import MANIFEST_NAME, MARKER_NAME, Manifest, is_store, read_manifest
+from kerasrec.datasets.preparing.freshness import is_mended, read_receipt, receipt_path
+from kerasrec.records.claims import unclaimed
+from kerasrec.records.manifest import (
+    MANIFEST_NAME,
+    MARKER_NAME,
+    Manifest,
+    NoAccess,
+    is_store,
+    read_manifest,
+)
 from kerasrec.records.store import Store
 
-State = Literal["current", "sources gone", "damaged", "being written", "superseded", "abandoned"]
+State = Literal[
+    "current",
+    "in use",
+    "sources gone",
+    "damaged",
+    "no access",
+    "being written",
+    "superseded",
+    "abandoned",
+]
 
 _FOLDER = re.compile(rf"({re.escape(UNFINISHED_PREFIX)})?([0-9a-f]{{16}})(?(1)|-[0-9a-f]{{8}})")
 _DESCRIPTIONS = {"dataset_info.json", "features.json", "label.labels.txt", "labels.labels.txt"}
@@ -59,6 +78,8 @@ def survey(data_dir: str | None, clean: bool) -> dict[str, Any]:
 def list_stores(root: str) -> list[Entry]:
     if files.is_remote(root):
         raise OptionError(f"{root} is remote, and `cache` looks after local folders only.")
+    # A builder that this process has dropped claims its store until it is collected.
+    gc.collect()
     entries, manifests = [], {}
     for marker in sorted(Path(root).glob(f"*/{MARKER_NAME}")):
         for folder in sorted(marker.parent.iterdir()):
@@ -77,10 +98,12 @@ def list_stores(root: str) -> list[Entry]:
 def remove(entry: Entry) -> list[str] | None:
     """Deletes what kerasrec wrote. Returns the other files, or None if the folder is in use."""
     folder = Path(entry.path)
-    with _locked(folder) as is_ours:
-        if not is_ours:
+    is_unfinished = entry.state == "abandoned"
+    unused = contextlib.nullcontext(True) if is_unfinished else unclaimed(entry.path)
+    with _locked(folder) as is_ours, unused as is_unused:
+        if not (is_ours and is_unused):
             return None
-        if entry.state == "abandoned":
+        if is_unfinished:
             names = set(_unfinished_files(folder))
         else:
             manifest = read_manifest(entry.path)
@@ -90,6 +113,7 @@ def remove(entry: Entry) -> list[str] | None:
         for name in sorted(names | _DESCRIPTIONS, key=lambda name: name == MANIFEST_NAME):
             if (folder / name).is_file() and not (folder / name).is_symlink():
                 (folder / name).unlink()
+        Path(receipt_path(entry.path)).unlink(missing_ok=True)
         for emptied in sorted({folder, *((folder / name).parent for name in names)}, reverse=True):
             with contextlib.suppress(OSError):
                 emptied.rmdir()
@@ -114,31 +138,67 @@ def _holds_only_strays(entry: Entry) -> bool:
 
 
 def _look_at(folder: Path) -> tuple[Entry, Manifest | None]:
-    size = sum(path.lstat().st_size for path in _all_files(folder))
-    entry = Entry(str(folder), folder.parent.name, "damaged", size, folder.stat().st_mtime, [])
+    size = sum(status.size for status in map(files.status, map(str, _all_files(folder))) if status)
+    entry = Entry(str(folder), folder.parent.name, "current", size, folder.stat().st_mtime, [])
     if folder.name.startswith(UNFINISHED_PREFIX):
         with _locked(folder) as is_free:
             entry.state = "abandoned" if is_free else "being written"
         return entry, None
     manifest = None
-    with contextlib.suppress(StoreError):
+    try:
         manifest = read_manifest(entry.path)
         entry.name, entry.modified = manifest.name, (folder / MANIFEST_NAME).stat().st_mtime
         entry.sources = [p for group in manifest.origin.get("sources", {}).values() for p in group]
         Store(entry.path)
         is_there = all(files.is_remote(path) or os.path.exists(path) for path in entry.sources)
         entry.state = "current" if is_there else "sources gone"
+    except NoAccess:
+        entry.state = "no access"
+    except StoreError:
+        entry.state = "damaged"
     return entry, manifest
 
 
 def _mark_superseded(current: list[Entry], manifests: dict[str, Manifest]) -> None:
     linked = {os.path.dirname(path) for each in manifests.values() for path in each.linked_files}
-    identities = {entry.path: manifests[entry.path].origin.get("identity") for entry in current}
-    newest = {identities[e.path]: e.modified for e in sorted(current, key=lambda e: e.modified)}
+    origins = {entry.path: manifests[entry.path].origin for entry in current}
+    by_identity: dict[str, list[Entry]] = {}
     for entry in current:
-        identity = identities[entry.path]
-        if identity and entry.modified < newest[identity] and entry.path not in linked:
-            entry.state = "superseded"
+        by_identity.setdefault(origins[entry.path].get("identity", entry.path), []).append(entry)
+    for group in (group for group in by_identity.values() if len(group) > 1):
+        ranks = _ranks(group, origins)
+        for entry in group:
+            rivals = (e for e in group if _is_same_dataset(origins[entry.path], origins[e.path]))
+            if entry.path not in linked and any(ranks[e.path] > ranks[entry.path] for e in rivals):
+                with unclaimed(entry.path) as is_unused:
+                    is_writable = os.access(os.path.join(entry.path, MANIFEST_NAME), os.W_OK)
+                    entry.state = "in use" if is_writable and not is_unused else "superseded"
+
+
+def _ranks(group: list[Entry], origins: dict[str, dict[str, Any]]) -> dict[str, tuple[bool, float]]:
+    """A store that agrees with its files as they are now comes first, then the one last loaded.
+
+    The newest need not be the one: an edit may have been undone.
+    """
+    receipts = {entry.path: read_receipt(entry.path) for entry in group}
+    unchanged = {
+        path: receipt.source_files
+        for path, receipt in receipts.items()
+        if receipt and receipt.is_unchanged and not is_mended(origins[path])
+    }
+    # A file that was added is in none of the earlier receipts.
+    agreeing = {p for p, own in unchanged.items() if not any(own < s for s in unchanged.values())}
+    return {
+        e.path: (e.path in agreeing, r.last_opened if (r := receipts[e.path]) else e.modified)
+        for e in group
+    }
+
+
+def _is_same_dataset(one: dict[str, Any], other: dict[str, Any]) -> bool:
+    """One class of a user's gives different datasets with different values, and all may be live."""
+    names = {*one.get("settings", one["inputs"])} & {*other.get("settings", other["inputs"])}
+    scripts = {origin["script"] for origin in (one, other) if "script" in origin}
+    return len(scripts) < 2 and all(one["inputs"][name] == other["inputs"][name] for name in names)
 
 
 @contextlib.contextmanager

@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import shutil
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 
 import kerasrec
 from kerasrec.records import columns
+from kerasrec.records.manifest import read_manifest
 from tests.builders import Numbered, Painted, Photos, Texts, numbers_of
 
 int64s = st.integers(-(2**63), 2**63 - 1)
@@ -129,3 +131,18 @@ def test_a_later_format_asks_for_an_upgrade(store):
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 99}))
     with pytest.raises(kerasrec.KerasrecError, match=r"version 99.*Upgrade"):
         kerasrec.load(store)
+
+
+def test_no_changed_byte_of_the_manifest_goes_unnoticed(tmp_path):
+    store = shutil.copytree(Texts(rows=[("a b", "x"), ("c", "y")]).info.path, tmp_path / "copy")
+    path, sound = store / "kerasrec.json", read_manifest(store)
+    original = path.read_bytes()
+    for place, flip in itertools.product(range(len(original)), (1, 4)):
+        path.write_bytes(original[:place] + bytes([original[place] ^ flip]) + original[place + 1 :])
+        with pytest.raises(kerasrec.KerasrecError, match=r"kerasrec\.json"):
+            read_manifest(store)
+    path.write_bytes(original.replace(b'"format_version": 2', b'"format_version": 1'))
+    with pytest.raises(kerasrec.KerasrecError, match="checksum"):
+        read_manifest(store)
+    path.write_bytes(original.replace(b"\n", b"\r\n"))
+    assert read_manifest(store) == sound

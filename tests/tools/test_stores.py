@@ -7,7 +7,9 @@ import pytest
 
 import kerasrec
 from kerasrec.datasets.preparing.finding import lock_path
-from kerasrec.tools.stores import survey
+from kerasrec.datasets.preparing.freshness import receipt_path
+from kerasrec.tools.stores import list_stores, remove, survey
+from tests.builders import output_of, start_python
 from tests.tools.tiny_sources import reviews
 
 KEY = "0123456789abcdef"
@@ -88,3 +90,79 @@ def test_a_folder_without_the_marker_is_not_looked_into(tmp_path):
     folder.mkdir(parents=True)
     assert states(str(tmp_path)) == {}
     assert os.listdir(folder.parent) == [folder.name]
+
+
+HOLDER = """
+    import sys, kerasrec
+    held = eval(sys.argv[2], {"kerasrec": kerasrec, "store": sys.argv[1]})
+    print("ready", flush=True)
+    open(sys.argv[3]).read()
+    print(len(list(held.examples() if hasattr(held, "examples") else held)))
+"""
+
+
+@pytest.mark.parametrize(
+    ("held", "count"),
+    [
+        ("iter(kerasrec.load(store, batch_size=1, cache=False).map(lambda x, y: y))", 10),
+        ("kerasrec.builder(store).examples()", 10),
+        ("[b := kerasrec.builder(store), b.prepare()][0]", 10),
+    ],
+)
+def test_a_store_that_another_process_uses_stays(tmp_path, root, old, new, held, count):
+    os.mkfifo(tmp_path / "go")
+    process = start_python(HOLDER, old, held, tmp_path / "go")
+    try:
+        assert process.stdout.readline() == "ready\n"
+        assert states(root) == {old: "in use", new: "current"}
+        (tmp_path / "go").write_text("")
+        assert output_of(process) == str(count)
+    finally:
+        process.kill()
+    assert states(root) == {new: "current"}
+
+
+def test_a_store_claimed_after_the_listing_stays(root, old, new):
+    (stale,) = [entry for entry in list_stores(root) if entry.is_stale]
+    builder = kerasrec.builder(old)
+    builder.prepare()
+    assert remove(stale) is None
+    assert len(list(builder.examples())) == 10
+
+
+@pytest.mark.parametrize("change", ["edited", "added"])
+def test_the_older_store_stays_once_a_change_is_undone(tmp_path, root, change):
+    for name in ("a/1.txt", "b/2.txt"):
+        (tmp_path / "set" / name).parent.mkdir(parents=True)
+        (tmp_path / "set" / name).write_text(name)
+    first = store(tmp_path / "set", root)
+    file = tmp_path / "set" / ("a/1.txt" if change == "edited" else "a/3.txt")
+    backup = shutil.copy2(file, tmp_path) if file.exists() else None
+    file.write_text("something else")
+    second = store(tmp_path / "set", root)
+    os.utime(receipt_path(str(second)), (1, 1))
+    assert [entry.path for entry in list_stores(root) if entry.is_stale] == [str(first)]
+    os.utime(receipt_path(str(second)))
+    shutil.copy2(backup, file) if backup else file.unlink()
+    assert states(root) == {first: "current"}
+    assert not list(first.parent.glob(f".{second.name}*"))
+
+
+def cell_store(root, code, **values):
+    names = {"kerasrec": kerasrec, "__name__": "__main__", **values}
+    head = "class Cell(kerasrec.TextClassificationBuilder):\n  def generate(self, split):"
+    exec(f"{head} yield {code}, 'a'", names)
+    return Path(names["Cell"](data_dir=root).info.path)
+
+
+def test_of_two_versions_of_a_builder_the_one_last_loaded_stays(root):
+    first, second = cell_store(root, "'one'"), cell_store(root, "'two'")
+    for path in (first, second):
+        os.utime(receipt_path(str(path)), (1, 1 + (path == second)))
+    assert cell_store(root, "'one'") == first
+    assert states(root) == {first: "current"}
+
+
+def test_one_builder_with_two_values_keeps_both_stores(root):
+    paths = [cell_store(root, "LANGUAGE", LANGUAGE=name) for name in ("en", "fr")]
+    assert states(root) == dict.fromkeys(paths, "current")

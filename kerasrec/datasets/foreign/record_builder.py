@@ -52,8 +52,8 @@ class RecordBuilder(FileBuilder[str]):
     # As TensorFlow decodes them.
     exif: Literal["auto", "upright", "stored"] = "stored"
 
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
+    def _forget_source(self) -> None:
+        super()._forget_source()
         # Found with the sample.
         self._packed_keys: list[str] = []
 

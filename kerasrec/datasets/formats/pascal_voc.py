@@ -36,8 +36,8 @@ class PascalVoc(DetectionFiles[Entry]):
     images: str | os.PathLike[str] | None = None
     one_based: bool = False
 
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
+    def _forget_source(self) -> None:
+        super()._forget_source()
         # Both are filled in by `_find`.
         self._pairs = voc_images.Pairs()
         self._lists: list[str] = []

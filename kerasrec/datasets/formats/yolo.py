@@ -35,8 +35,8 @@ class Yolo(DetectionFiles[_Item]):
     name = "yolo"
     bounding_box_format = "rel_center_xywh"
 
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
+    def _forget_source(self) -> None:
+        super()._forget_source()
         self._labels = yolo_labels.Labels()
         # What `_find` has met beside the images and their labels.
         self._descriptions: list[Description] = []

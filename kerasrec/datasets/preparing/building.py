@@ -7,13 +7,13 @@ import json
 import os
 import tempfile
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from rich.progress import Progress
 
 from kerasrec.core.errors import DataError, OptionError, listed, printable
-from kerasrec.core.problems import Problem
+from kerasrec.core.problems import LeftOut, Problem
 from kerasrec.core.splits import TRAIN, VALIDATION, split_name
 from kerasrec.datasets.preparing import chunks as steps
 from kerasrec.datasets.preparing import holdout, policy
@@ -35,8 +35,14 @@ _SHARD_BYTES = (16 << 20, 256 << 20)
 _SHARDS_WANTED = 32
 
 
-def build(builder: "Builder", work: str, run: Runner) -> tuple[Manifest, dict[str, Any]]:
-    """Writes shards and assets into `work`. Returns their manifest and TFDS features."""
+class Built(NamedTuple):
+    manifest: Manifest
+    tfds_features: dict[str, Any]
+    left_out: LeftOut
+
+
+def build(builder: "Builder", work: str, run: Runner) -> Built:
+    """Writes shards and assets into `work`."""
     with progress_bar() as progress:
         return _Preparation(builder, work, run, progress).result()
 
@@ -68,8 +74,9 @@ class _Preparation:
         self.rule = LabelRule(builder.class_names or builder._declared_classes())
         self.problems: list[Problem] = []
         self.chunks: list[Chunk] = []
+        self.left_out: LeftOut = {}
 
-    def result(self) -> tuple[Manifest, dict[str, Any]]:
+    def result(self) -> Built:
         self._check()
         class_names = self._settle_classes()
         digests = np.concatenate([chunk.digests for chunk in self.chunks])
@@ -103,7 +110,7 @@ class _Preparation:
             details=self.builder._details(),
         )
         features = self.checker.tfds_features(layout, len(class_names))
-        return manifest, {"id": writing.tfds_text(), **features}
+        return Built(manifest, {"id": writing.tfds_text(), **features}, self.left_out)
 
     def _check(self) -> None:
         hints = [self.builder._count_hint(name) for name in self.builder._split_names()]
@@ -114,7 +121,8 @@ class _Preparation:
         with contextlib.closing(self.run(check, raw_chunks)) as results:
             for chunk in results:
                 self._note(chunk.problems)
-                chunk.problems = []
+                self.left_out |= chunk.left_out
+                chunk.problems, chunk.left_out = [], {}
                 self.chunks.append(chunk)
                 self.progress.advance(bar, len(chunk.digests))
         if self.builder.on_error == "warn":

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from kerasrec.core.errors import DataError, brief, listed
-from kerasrec.core.problems import Problem
+from kerasrec.core.problems import LeftOut, Problem
 from kerasrec.core.splits import split_name
 from kerasrec.records import columns, writing
 from kerasrec.records.manifest import unwritable
@@ -50,6 +50,7 @@ class Chunk:
     # Positions in `distinct_labels`, until the classes are settled; then class ids.
     labels: np.ndarray
     facts: Any
+    left_out: LeftOut
 
 
 class Delivery(NamedTuple):
@@ -133,6 +134,7 @@ def check(checker: Checker, rule: LabelRule, raw: RawChunk) -> Chunk:
         list(positions),
         labels,
         checked.facts,
+        checked.left_out,
     )
 
 

@@ -12,19 +12,21 @@ import filelock
 import platformdirs
 
 from kerasrec.core import files
-from kerasrec.core.errors import StoreError
+from kerasrec.core.errors import DataError, StoreError
 from kerasrec.datasets import fingerprint, paths
-from kerasrec.datasets.preparing.building import build
+from kerasrec.datasets.preparing.building import Built, build
+from kerasrec.datasets.preparing.freshness import Snapshot, content_digests, note_opening
+from kerasrec.datasets.preparing.own_files import opened_files
 from kerasrec.datasets.preparing.runners import runner_for
 from kerasrec.records import manifest as manifests
 from kerasrec.records import writing
 from kerasrec.records.store import Store
-from kerasrec.tasks.tokenizers import local_definition
 
 if TYPE_CHECKING:
     from kerasrec.datasets.builder import Builder
 
 UNFINISHED_PREFIX = ".unfinished-"
+_MOST_ATTEMPTS = 3
 
 
 def stores_root(data_dir: paths.OnePath | None = None) -> str:
@@ -37,46 +39,71 @@ def lock_path(home: str, key: str) -> str:
 
 
 def find_or_prepare(builder: "Builder", beam_options: Any) -> Store:
-    """Stores lie in `<data_dir>/<builder>/<key>-<inputs>`.
+    """Stores lie in `<data_dir>/<builder>/<key>-<rest>`.
 
-    `key` digests the builder, its options and its source files, and `inputs` a user's own code.
+    `key` digests the builder, its options and its source files. `rest` digests a user's own code
+    and what came out.
     """
     home = os.path.join(stores_root(builder.data_dir), writing.plain_name(builder._name))
-    sources = {split or "": group for split, group in builder._paths.items()}
-    options = {**builder._options, "path": sources, "data_dir": None}
-    identity = fingerprint.digest(type(builder).__qualname__, builder._name, options)
-    tokenizer_file = local_definition(str(options.get("tokenizer")).partition("hf:")[2])
-    source_files = [*builder._source_files(), *filter(None, [tokenizer_file])]
-    key = fingerprint.digest(
-        manifests.FORMAT_VERSION, identity, builder.version, fingerprint.files_digest(source_files)
-    )
-    inputs = fingerprint.users_inputs(builder)
-    if found := _find(home, key, inputs):
-        return Store(found)
-
-    with _workplace(home, key) as work:
-        if found := _find(home, key, inputs):
+    earlier, earlier_contents = None, None
+    for _ in range(_MOST_ATTEMPTS):
+        source = Snapshot(builder)
+        if found := _find(home, source):
             return Store(found)
-        manifest, features = build(builder, work, runner_for(beam_options, work))
-        # What `generate` itself changes, such as a counter, is no input to it.
-        after = fingerprint.users_inputs(builder)
-        inputs = {name: value for name, value in inputs.items() if after.get(name) == value}
-        manifest.origin = {"identity": identity, "sources": sources, "inputs": inputs}
-        folder = os.path.join(home, f"{key}-{fingerprint.digest(inputs)[:8]}")
-        with _writing_to(home):
-            writing.write_descriptions(work, manifest, features)
-            _publish(work, folder)
-    return Store(folder)
+        with _workplace(home, source.key) as work:
+            if found := _find(home, source):
+                return Store(found)
+            attributes, unreadable = dict(vars(builder)), source.unreadable_files()
+            with opened_files(source.files if source.has_users_code else None) as opened:
+                built = build(builder, work, runner_for(beam_options, work))
+            changes = source.compare(opened)
+            contents = content_digests(changes.edited)
+            # A change that leaves two readings alike, such as one to a stray file, mixes nothing.
+            if not changes.edited or built.manifest == earlier:
+                # A library that `generate` calls has written the same bytes again.
+                if contents and contents == earlier_contents:
+                    source.look_again()
+                built.manifest.origin = source.origin({**built.left_out, **unreadable}, changes)
+                return Store(_finish(built, source, work, home))
+        earlier, earlier_contents = built.manifest, contents
+        # What `generate` kept of the old files must not reach the next attempt.
+        vars(builder).clear()
+        vars(builder).update(attributes)
+        builder._forget_source()
+    raise DataError(
+        f"The source of {builder!r} changed while it was being read, {_MOST_ATTEMPTS} times over: "
+        f"{', '.join(changes.edited[:3])}. Nothing was stored. Load it again when nothing writes "
+        "to it."
+    )
 
 
-def _find(home: str, key: str, inputs: dict[str, str]) -> str | None:
-    for name in files.children(home):
+def _find(home: str, source: Snapshot) -> str | None:
+    try:
+        names = files.children(home)
+    except OSError as error:
+        raise manifests.unreadable(home, error) from error
+    for name in names:
         folder = os.path.join(home, name)
-        if name.startswith(f"{key}-") and manifests.is_store(folder):
-            stored = manifests.read_manifest(folder).origin.get("inputs", {})
-            if stored.items() <= inputs.items():
-                return folder
+        is_candidate = name.startswith(f"{source.key}-") and manifests.is_store(folder)
+        if is_candidate and source.matches(manifests.read_manifest(folder).origin):
+            note_opening(folder)
+            return folder
     return None
+
+
+def _finish(built: Built, source: Snapshot, work: str, home: str) -> str:
+    origin = built.manifest.origin
+    rest = fingerprint.digest(origin, built.manifest.model_dump()["assets"])[:8]
+    folder = os.path.join(home, f"{source.key}-{rest}")
+    # A file that opens but fails further on looks mended every time, and gives this store again.
+    if manifests.is_store(folder):
+        return folder
+    with _writing_to(home):
+        writing.write_descriptions(work, built.manifest, built.tfds_features)
+        if not files.is_remote(home):
+            source.write_receipt(folder, set(origin["outputs"]))
+        _publish(work, folder)
+    return folder
 
 
 @contextlib.contextmanager

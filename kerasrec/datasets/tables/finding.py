@@ -36,14 +36,14 @@ def open_table(path: str, reading: Reading) -> Table:
 def glance(path: str) -> Table | None:
     """A cheap look at a file that may be anything. None unless it has rows of several columns."""
     try:
-        return _glance(path, files.size_and_time(path))
+        return _glance(path, files.status(path))
     except OSError:
         return None
 
 
 # Each table format looks at the same files.
 @functools.lru_cache(maxsize=8)
-def _glance(path: str, _version: tuple[int, int]) -> Table | None:
+def _glance(path: str, _version: files.Status | None) -> Table | None:
     for header in (None, True):
         try:
             table = open_table(path, Reading(header=header, is_glance=True))

@@ -34,13 +34,16 @@ class ImageTableBuilder(TableBuilder):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        self._indexes: dict[Source, ImageIndex] = {}
-        self._candidates: set[str] = set()
-        self._used: set[str] = set()
         if self.images is not None:
             self.images = self._options["images"] = paths.absolute(self.images).rstrip("/") or "/"
             if not files.is_folder(self.images):
                 raise OptionError(f"`images` must name a folder, and {self.images} is none.")
+
+    def _forget_source(self) -> None:
+        super()._forget_source()
+        self._indexes: dict[Source, ImageIndex] = {}
+        self._candidates: set[str] = set()
+        self._used: set[str] = set()
 
     @classmethod
     def _is_own(cls, table: Table, listing: Listing) -> bool:
