@@ -2,24 +2,27 @@
 
 Transforms are called directly, without `Compose`, whose checks and conversions cost more than
 most transforms. Boxes travel in albumentations' inner form with two more columns: the object's
-index, by which all its fields follow, and the share of it that is still in view.
+index, by which all its fields follow, and the share of it that is still in view. For transforms
+that may read it, the class comes before those two, in the column where albumentations has it.
 """
 
 import copy
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from kerasrec.augment import albumentations_facts as facts
+from kerasrec.augment.albumentations_reach import reach_after
+from kerasrec.augment.reach import Reach
 from kerasrec.augment.scene import Scene
 from kerasrec.augment.step import Context, Extent, Step
-from kerasrec.core.errors import OptionError
+from kerasrec.core.errors import OptionError, brief, unknown
 
-_INDEX, _SHARE = 4, 5
+_CLASS, _INDEX, _SHARE = 4, -2, -1
 _LIMITS = ("min_area", "min_visibility", "min_width", "min_height", "max_accept_ratio")
 
 
@@ -56,6 +59,8 @@ class AlbumentationsStep(Step):
         self.resizes = any(map(facts.resizes, leaves))
         self.gives_floats = facts.gives_floats(leaves)
         self.box_copies = math.prod(map(facts.box_copies, leaves))
+        self.copies_boxes = any(map(facts.copies_boxes, leaves))
+        self.mirrors = any(map(facts.mirrors, leaves))
         self.min_visibility = limits.get("min_visibility")
         self._mosaics = {
             leaf.metadata_key: math.prod(leaf.grid_yx) - 1
@@ -64,6 +69,8 @@ class AlbumentationsStep(Step):
         }
         self.partners = sum(self._mosaics.values())
         self._moves = not all(isinstance(leaf, library().ImageOnlyTransform) for leaf in leaves)
+        self._with_classes = any(map(facts.reads_classes, leaves))
+        self._clipper = _Clipper(columns=6 + self._with_classes)
         self._filters = any(value for name, value in limits.items() if name != "min_visibility")
         # Transforms keep their generators on themselves, so each call borrows a copy.
         self._idle: list[Any] = []
@@ -78,6 +85,20 @@ class AlbumentationsStep(Step):
     def extent_after(self, before: Extent | None) -> Extent | None:
         return facts.extent_after(self.transform, before)
 
+    def reach_after(self, before: Reach) -> Reach:
+        return reach_after(self.transform, before)
+
+    def for_classes(self, names: Sequence[str]) -> Step:
+        if not self._with_classes:
+            return self
+        # A step of its own, since datasets with other classes may share this one.
+        step = AlbumentationsStep(self.transform, self.limits)
+        # By identity, since one transform may be held twice.
+        for leaf in {id(leaf): leaf for leaf in facts.leaves(step.transform)}.values():
+            if isinstance(leaf, library().ConstrainedCoarseDropout) and leaf.bbox_labels:
+                leaf.bbox_labels = [_class_id(leaf, label, names) for label in leaf.bbox_labels]
+        return step
+
     def check(self, has_boxes: bool) -> None:
         for leaf in facts.leaves(self.transform):
             if not has_boxes and facts.needs_boxes(leaf):
@@ -90,6 +111,9 @@ class AlbumentationsStep(Step):
         has_objects = self._moves and "boxes" in scene.example
         if has_objects:
             self._add_objects(data, scene, context)
+        elif self._with_classes and "boxes" in scene.example:
+            # A transform that changes only pixels may still choose them by the boxes.
+            data["bboxes"] = self._rows(scene, 0)
         try:
             transform = self._idle.pop()
         except IndexError:
@@ -122,15 +146,16 @@ class AlbumentationsStep(Step):
         limits = {**self.limits, "check_each_transform": False}
         parameters = albumentations.BboxParams("albumentations", **limits)
         # Building a `Compose` hands the box settings to the transforms that read them.
-        albumentations.Compose([transform], parameters if self._moves else None)
+        # `NoOp` keeps it from warning that none of them moves boxes.
+        albumentations.Compose([transform, albumentations.NoOp()], parameters)
         for part in facts.parts(transform):
             if isinstance(part, albumentations.BaseCompose):
-                part.check_each_transform = (_Clipper,)
+                part.check_each_transform = (self._clipper,)
         return transform
 
     def _add_objects(self, data: dict[str, Any], scene: Scene, context: Context) -> None:
         example = scene.example
-        data["bboxes"] = _rows(scene, 0)
+        data["bboxes"] = self._rows(scene, 0)
         if len(example.get("masks", ())):
             data["masks"] = example["masks"].copy()
         for key, count in self._mosaics.items():
@@ -141,24 +166,39 @@ class AlbumentationsStep(Step):
                 other = context.other_scene()
                 image = other.writable_image()
                 image = image / scale if (scale := self._float_scale(image)) != 1 else image
-                data[key].append({"image": image, "bboxes": _rows(other, len(example["boxes"]))})
+                rows = self._rows(other, len(example["boxes"]))
+                data[key].append({"image": image, "bboxes": rows})
                 scene.add_objects([other.example])
 
     def _take_objects(self, data: dict[str, Any], scene: Scene, transform: Any) -> None:
         example, height, width = scene.example, scene.height, scene.width
         if "masks" in example:
             example["masks"] = data.get("masks", np.zeros((0, height, width), np.uint8))
-        rows = _Clipper.filter(data["bboxes"])
+        rows = self._clipper.filter(data["bboxes"])
         if self._filters:
             processor = next(facts.leaves(transform)).processors["bboxes"]
-            rows = _Clipper.filter(processor.filter(rows, {"height": height, "width": width}))
+            rows = self._clipper.filter(processor.filter(rows, {"height": height, "width": width}))
         indices = rows[:, _INDEX].tolist()
         if indices != list(range(len(example["boxes"]))):
             scene.select_objects(rows[:, _INDEX].astype(np.intp))
         boxes = (rows[:, :4] * (width, height, width, height)).tolist()
-        if "masks" in example and self.box_copies > 1:
+        if self._with_classes:
+            example["labels"] = _classes(rows, scene.rules.num_classes, example["labels"].dtype)
+        if "masks" in example and (
+            self.box_copies > 1 or (self.copies_boxes and len(set(indices)) < len(indices))
+        ):
             example["masks"] = _split_masks(example["masks"], boxes)
         scene.place_boxes(boxes, rows[:, _SHARE].tolist())
+
+    def _rows(self, scene: Scene, first_index: int) -> np.ndarray:
+        boxes = scene.example["boxes"]
+        rows = np.ones((len(boxes), self._clipper.columns))
+        rows[:, :4] = boxes
+        rows[:, :4] /= (scene.width, scene.height, scene.width, scene.height)
+        rows[:, _INDEX] = np.arange(first_index, first_index + len(boxes))
+        if self._with_classes:
+            rows[:, _CLASS] = scene.example["labels"]
+        return rows
 
 
 def _placement(data: dict[str, Any]) -> tuple[Any, ...]:
@@ -166,13 +206,29 @@ def _placement(data: dict[str, Any]) -> tuple[Any, ...]:
     return data["image"].shape, data["bboxes"].tobytes() if "bboxes" in data else None
 
 
-def _rows(scene: Scene, first_index: int) -> np.ndarray:
-    boxes = scene.example["boxes"]
-    rows = np.ones((len(boxes), 6))
-    rows[:, :4] = boxes
-    rows[:, :4] /= (scene.width, scene.height, scene.width, scene.height)
-    rows[:, _INDEX] = np.arange(first_index, first_index + len(boxes))
-    return rows
+def _class_id(leaf: Any, label: str | float, names: Sequence[str]) -> int:
+    where = f"`bbox_labels` of albumentations.{type(leaf).__name__}"
+    if isinstance(label, str):
+        if label not in names:
+            raise unknown(f"class in {where}", label, names)
+        return names.index(label)
+    if label not in range(len(names)):
+        raise OptionError(
+            f"The {where} has {label!r}, but class ids run from 0 to {len(names) - 1}. Give one "
+            f"of those, or a name from {brief(list(names), 200)}."
+        )
+    return int(label)
+
+
+def _classes(rows: np.ndarray, count: int, dtype: np.dtype) -> np.ndarray:
+    """A transform may change them, as when a mirrored left hand becomes a right one."""
+    ids = rows[:, _CLASS]
+    if not ((ids >= 0) & (ids < count) & (ids % 1 == 0)).all():
+        raise ValueError(
+            f"the fifth column of the boxes must hold class ids from 0 to {count - 1}, "
+            f"not {brief(ids.tolist())}"
+        )
+    return ids.astype(dtype)
 
 
 def _split_masks(masks: np.ndarray, boxes: list[list[float]]) -> np.ndarray:
@@ -189,11 +245,13 @@ class _Clipper:
 
     data_fields = ("bboxes",)
 
-    @staticmethod
-    def filter(rows: np.ndarray, shape: object = None) -> np.ndarray:
+    def __init__(self, columns: int) -> None:
+        self.columns = columns
+
+    def filter(self, rows: np.ndarray, shape: object = None) -> np.ndarray:
         if not len(rows):
-            return np.empty((0, 6))
-        if rows.shape[1] != 6:
+            return np.empty((0, self.columns))
+        if rows.shape[1] != self.columns:
             raise ValueError("it dropped the columns after the fourth from the boxes")
         clipped = rows.copy()
         np.clip(rows[:, :4], 0, 1, out=clipped[:, :4])

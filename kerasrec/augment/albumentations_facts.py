@@ -30,7 +30,7 @@ _OTHER_RESIZING = {
     "RandomScale",
     "SmallestMaxSize",
 }
-_TRANSPOSING = {"D4", "RandomRotate90", "SquareSymmetry", "Transpose"}
+TRANSPOSING = {"D4", "RandomRotate90", "SquareSymmetry", "Transpose"}
 _FIXED = {
     *("CenterCrop", "Crop", "LongestMaxSize", "Pad", "PadIfNeeded", "Resize", "SmallestMaxSize"),
     *("FromFloat", "InvertImg", "NoOp", "Normalize", "ToFloat", "ToGray", "ToSepia"),
@@ -43,21 +43,22 @@ _NEEDING_BOXES = {
     "RandomSizedBBoxSafeCrop",
 }
 _MIRRORING = {"Affine", "Pad", "PadIfNeeded", "Rotate", "SafeRotate", "ShiftScaleRotate"}
+_PADDING_CROPS = {"CenterCrop", "Crop", "RandomCrop"}
 _NEEDING_MORE = {"CropNonEmptyMaskIfExists", "MaskDropout", "RandomCropNearBBox"}
 
 
 def parts(transform: Any) -> Iterator[Any]:
     """The transform and all that it holds."""
     yield transform
-    for child in transform.transforms if _holds_others(transform) else ():
+    for child in transform.transforms if holds_others(transform) else ():
         yield from parts(child)
 
 
 def leaves(transform: Any) -> Iterator[Any]:
-    return (part for part in parts(transform) if not _holds_others(part))
+    return (part for part in parts(transform) if not holds_others(part))
 
 
-def _holds_others(transform: Any) -> bool:
+def holds_others(transform: Any) -> bool:
     # Not told by `transforms`, since ColorJitter has an attribute of that name.
     return not hasattr(transform, "targets")
 
@@ -65,6 +66,23 @@ def _holds_others(transform: Any) -> bool:
 def _kind(transform: Any) -> str:
     kind = type(transform)
     return kind.__name__ if kind.__module__.startswith("albumentations.") else ""
+
+
+def base_kind(transform: Any) -> str:
+    """The name of its class or, for a user's own, of the one that it derives from."""
+    ours = (
+        kind for kind in type(transform).__mro__ if kind.__module__.startswith("albumentations.")
+    )
+    return next((kind.__name__ for kind in ours), "")
+
+
+def is_users(leaf: Any) -> bool:
+    """Whether it runs code of which nothing is known."""
+    return _kind(leaf) in ("", "Lambda")
+
+
+def reads_classes(leaf: Any) -> bool:
+    return is_users(leaf) or _kind(leaf) == "ConstrainedCoarseDropout"
 
 
 def check_usable(leaf: Any) -> None:
@@ -81,7 +99,7 @@ def check_usable(leaf: Any) -> None:
 
 
 def needs_boxes(leaf: Any) -> bool:
-    return _kind(leaf) in _NEEDING_BOXES
+    return _kind(leaf) in _NEEDING_BOXES or "bboxes" in leaf.targets_as_params
 
 
 def is_fixed(transform: Any) -> bool:
@@ -100,11 +118,22 @@ def gives_floats(leaves: Sequence[Any]) -> bool | None:
     return next((effects[kind] for kind in map(_kind, reversed(leaves)) if kind in effects), None)
 
 
+def mirrors(leaf: Any) -> bool:
+    """Whether it gives boxes to what its border reflects. No other border's copies get any."""
+    kind = base_kind(leaf)
+    has_border = kind in _MIRRORING or (kind in _PADDING_CROPS and leaf.pad_if_needed)
+    return has_border and leaf.border_mode in (cv2.BORDER_REFLECT, cv2.BORDER_REFLECT_101)
+
+
+def copies_boxes(leaf: Any) -> bool:
+    return mirrors(leaf) or base_kind(leaf) in ("Mosaic", "RandomGridShuffle")
+
+
 def box_copies(leaf: Any) -> int:
+    """The room that it gets at the least, whatever its settings and the images' sizes."""
     if _kind(leaf) == "RandomGridShuffle":
         return math.prod(leaf.grid)
-    mirrors = (cv2.BORDER_REFLECT, cv2.BORDER_REFLECT_101)
-    return 9 if _kind(leaf) in _MIRRORING and leaf.border_mode in mirrors else 1
+    return 9 if _kind(leaf) in _MIRRORING and mirrors(leaf) else 1
 
 
 def resizes(leaf: Any) -> bool:
@@ -123,7 +152,7 @@ def extent_after(transform: Any, before: Extent | None, forced: bool = False) ->
         after = before
         for child in transform.transforms:
             after = extent_after(child, after)
-    elif _holds_others(transform):
+    elif holds_others(transform):
         picks_one = kind in ("OneOf", "OneOrOther")
         choices = {extent_after(child, before, picks_one) for child in transform.transforms}
         after = choices.pop() if len(choices) == 1 else None
@@ -150,6 +179,6 @@ def _extent_after_leaf(leaf: Any, before: Extent | None) -> Extent | None:
         height, width = max(before.height, leaf.min_height), max(before.width, leaf.min_width)
         reached = (height, width) == (leaf.min_height, leaf.min_width)
         return Extent(height, width, before.exact or reached)
-    if kind in _TRANSPOSING:
+    if kind in TRANSPOSING:
         return before if before and before.height == before.width else None
     return None if resizes(leaf) else before

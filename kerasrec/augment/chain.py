@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -12,15 +12,18 @@ from kerasrec.augment.arguments import Size
 from kerasrec.augment.functions import FunctionStep
 from kerasrec.augment.geometry import Resize
 from kerasrec.augment.preset import ImageAugmentor
+from kerasrec.augment.reach import Reach
 from kerasrec.augment.scene import VISIBLE, Example, Rules, Scene
 from kerasrec.augment.specs import implied_options, parse_steps
 from kerasrec.augment.step import Context, Step
-from kerasrec.core.errors import KerasrecError, OptionError, StoreError, brief
+from kerasrec.core.errors import KerasrecError, OptionError, StoreError, brief, warn
 
 Partner = Callable[[np.random.Generator], Example]
 
 DEFAULT_MIN_VISIBILITY = 0.2
 MOST_EXAMPLES_MIXED = 64
+# Past this, the padding alone would make batches too large to hold.
+MOST_BOX_FACTOR = 2000
 _timings_lock = threading.Lock()
 
 
@@ -41,6 +44,8 @@ class _Resample(Step):
 
 class Chain:
     """`augment` (in training), the fit to `size`, then `preprocess`.
+
+    `statistics` are those of each stored split, and tell the sizes of the images that will come.
 
     Attributes:
         is_random: whether results can depend on the seed.
@@ -68,6 +73,10 @@ class Chain:
     ) -> None:
         augment, preprocess = parse_steps(augment, "augment"), parse_steps(preprocess, "preprocess")
         _check(augment, preprocess, has_boxes)
+        if has_boxes:
+            names = class_names or [str(number) for number in range(num_classes)]
+            augment = [step.for_classes(names) for step in augment]
+            preprocess = [step.for_classes(names) for step in preprocess]
         fit = Resize(size, resize)
         if not training:
             fit = _plain_resize(augment, fit)
@@ -92,6 +101,9 @@ class Chain:
         )
         sized = max((at + 1 for at, step in enumerate(preprocess) if step.resizes), default=0)
         steps = [*augment, *preprocess[:sized], fit, *preprocess[sized:]]
+        if has_boxes and any(step.copies_boxes for step in steps):
+            stored = Reach.of_store(statistics, fit.size)
+            self.box_factor = _box_factor(steps, stored, self.box_factor)
         fixed = _count_worth_caching(steps)
         self._only_fits = steps[:fixed] == [fit]
         self._fixed = _with_resamples(steps[:fixed], then_draw=True)
@@ -111,7 +123,7 @@ class Chain:
         return scene.example
 
     def run(
-        self, examples: Sequence[Example], seeds: Sequence[int], out: np.ndarray, partner: Partner
+        self, examples: Iterable[Example], seeds: Sequence[int], out: np.ndarray, partner: Partner
     ) -> list[Example]:
         """Finishes prepared examples: writes their images into `out` and returns the rest."""
         context = Context()
@@ -234,6 +246,25 @@ def _check(augment: list[Step], preprocess: list[Step], has_boxes: bool) -> None
         raise OptionError(
             f"These steps would mix more than {MOST_EXAMPLES_MIXED} examples into each one."
         )
+
+
+def _box_factor(steps: list[Step], reach: Reach, least: int) -> int:
+    """Never under `least`, so that the shape of a batch depends on the images only if it must."""
+    for step in steps:
+        reach = step.reach_after(reach)
+    factor, doubt = max(reach.boxes, least), reach.doubt
+    if factor > max(MOST_BOX_FACTOR, least):
+        factor = least
+        doubt = (
+            f"they may make {reach.boxes:,} boxes of one. Zoom out or pad less, or resize small "
+            "images first"
+        )
+    if doubt:
+        warn(
+            f"`max_boxes` may be too small for these steps, and boxes past it are cut: {doubt}, "
+            "or use a constant border. A larger `max_boxes` keeps more boxes."
+        )
+    return factor
 
 
 def _float_step(steps: list[Step]) -> Step | None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from kerasrec.augment.reach import Reach
 from kerasrec.augment.scene import VISIBLE, Example, Scene
 from kerasrec.augment.step import Context, Step
 from kerasrec.augment.warp import Warp
@@ -26,6 +27,9 @@ class FunctionStep(Step):
     def name(self) -> str:
         named = getattr(self.function, "func", self.function)
         return getattr(named, "__name__", type(named).__name__)
+
+    def reach_after(self, before: Reach) -> Reach:
+        return before.resized_by(self.name)
 
     def call(self, example: Example, rng: np.random.Generator, needed: list[str]) -> Example:
         """Calls the function on a copy. Fields that it leaves out and need not give are kept."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from kerasrec.augment.arguments import SizeLike, as_fraction, as_size, as_visibility, numbers
 from kerasrec.augment.geometry import fit
+from kerasrec.augment.reach import Reach
 from kerasrec.augment.scene import Scene
 from kerasrec.augment.step import Context, Extent, Step
 from kerasrec.core.errors import OptionError
@@ -41,6 +42,10 @@ class Mosaic(Step):
 
     def extent_after(self, before: Extent | None) -> Extent | None:
         return Extent(*self.size) if self.size else before
+
+    def reach_after(self, before: Reach) -> Reach:
+        after = before.sized(self.size or before.final_size).times(self.partners + 1)
+        return after if self.p >= 1 else after.either(before)
 
     def apply(self, scene: Scene, context: Context) -> None:
         random = context.random

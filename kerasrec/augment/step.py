@@ -1,12 +1,13 @@
 """What a chain needs to know of each step, and what it hands to one."""
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from kerasrec.augment.reach import Reach
 from kerasrec.augment.scene import Scene
 
 
@@ -50,7 +51,9 @@ class Step:
     composes = False  # it only adds to the scene's pending geometry
     resizes = False  # it is there to set the size
     partners = 0  # how many other examples it mixes in
-    box_copies = 1  # the most boxes that it makes of one
+    box_copies = 1  # the least room that batches leave for the boxes that it makes of one
+    copies_boxes = False  # it may need more, which only `reach_after` can tell
+    mirrors = False  # it gives boxes to the mirror images in a reflecting border
     gives_floats: bool | None = None  # whether values leave 0..255; None leaves that as it was
     min_visibility: float | None = None
 
@@ -63,6 +66,15 @@ class Step:
 
     def extent_after(self, before: Extent | None) -> Extent | None:
         return before
+
+    def reach_after(self, before: Reach) -> Reach:
+        extent = self.extent_after(None)
+        after = before.sized((extent.height, extent.width)) if extent else before
+        return after.times(self.partners + 1)
+
+    def for_classes(self, names: Sequence[str]) -> "Step":
+        """The step to run on boxes of these classes. Raises `OptionError` if it names others."""
+        return self
 
     def check(self, has_boxes: bool) -> None:
         """Raises `OptionError` if the step cannot serve this kind of example."""

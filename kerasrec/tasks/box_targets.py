@@ -24,6 +24,9 @@ class BoxTargets(Targets):
         self._size, self._format = size, options.bounding_box_format
         self._as_array = options.target_format == "array"
         self._may_cut = options.max_boxes is not None and options.max_boxes < most_boxes
+        # Where the copies in a reflecting border have no known bound, loading has warned of cuts.
+        steps = [*(options.augment if options.training else ()), *options.preprocess]
+        self._mirrors = any(step.mirrors for step in steps)
         # KerasHub's detectors fail on a box dimension of 0.
         self._rows = rows = options.max_boxes or max(most_boxes, 1)
         if self._may_cut:
@@ -50,10 +53,14 @@ class BoxTargets(Targets):
         counts = np.array([len(example["labels"]) for example in examples])
         if counts.max() > self._rows and not self._may_cut:
             fullest = examples[int(counts.argmax())]
-            raise OptionError(
+            excess = (
                 f"The steps gave {fullest['id']} {counts.max()} boxes, and a "
-                f"batch has room for {self._rows}. Pass a larger `max_boxes`."
+                f"batch has room for {self._rows}."
             )
+            if not self._mirrors:
+                raise OptionError(f"{excess} Pass a larger `max_boxes`.")
+            self._may_cut = True
+            warn(f"{excess} The rest are cut. Pass a larger `max_boxes` to keep them.")
         is_real = np.arange(self._rows) < counts[:, None]
         arrays = {}
         for name, (shape, dtype) in self.fields.items():

@@ -48,7 +48,15 @@ def read_only(example):
     return example
 
 
-def chain_for(example, augment=None, preprocess=None, size=None, resize="stretch", training=True):
+def chain_for(
+    example,
+    augment=None,
+    preprocess=None,
+    size=None,
+    resize="stretch",
+    training=True,
+    statistics=None,
+):
     has_boxes = "boxes" in example
     return Chain(
         augment,
@@ -59,7 +67,20 @@ def chain_for(example, augment=None, preprocess=None, size=None, resize="stretch
         num_classes=3,
         has_boxes=has_boxes,
         object_fields=FIELDS if has_boxes else (),
+        class_names=("red", "green", "blue"),
+        statistics=[statistics or statistics_of([example["image"].shape[:2]])],
     )
+
+
+def statistics_of(sizes, listed=None):
+    """What a store says of a split with images of these sizes."""
+    heights, widths = zip(*sizes, strict=True)
+    return {
+        "heights": [min(heights), max(heights)],
+        "widths": [min(widths), max(widths)],
+        "image_sizes": [[*size, 1] for size in sizes[:listed]],
+        "pixels": sum(height * width for height, width in sizes),
+    }
 
 
 def run(example, augment=None, *, seeds=(0,), others=(), dtype=None, size=None, **options):
