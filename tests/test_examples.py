@@ -1,3 +1,4 @@
+import importlib.util
 import re
 import runpy
 import sys
@@ -33,6 +34,8 @@ def test_sms_spam_reaches_97_percent(run, real_data):
     assert accuracy(run("classify_text.py", real_data / "text_sms_spam")) >= 97
 
 
+# Only its absence skips: a KerasHub that is installed and does not import must fail.
+@pytest.mark.skipif(not importlib.util.find_spec("keras_hub"), reason="needs the `hub` extra")
 @pytest.mark.filterwarnings("ignore")
 def test_retinanet_trains_with_falling_loss(run, real_data):
     output = run("detect_objects.py", real_data / "voc_bccd")
