@@ -14,7 +14,8 @@ from kerasrec.core.errors import printable
 from kerasrec.core.machine import usable_cores
 from kerasrec.pipeline.datasets import dataset_of
 from kerasrec.pipeline.feed import Feed
-from kerasrec.pipeline.image_loader import ImageLoader
+from kerasrec.pipeline.image_loader import ImageLoader, decoded
+from kerasrec.tasks.task import Example
 from kerasrec.tools import trials
 
 Result = TypeVar("Result")
@@ -105,8 +106,9 @@ def profile(source: loading.Source, model: Any = None, **options: Any) -> Profil
     if model is not None:
         dataset, size = dataset_of(bench.warm_feed()), feed.order.batch_size
         ready = tf.data.Dataset.from_tensors(next(iter(dataset))).repeat()
-        model_rate = trials.training_rate(model, ready, size, 2 * _SECONDS_A_TRIAL)
-        training_rate = trials.training_rate(model, dataset, size, 2 * _SECONDS_A_TRIAL)
+        with trials.Loan(model) as loan:
+            model_rate = trials.training_rate(loan, ready, size, 2 * _SECONDS_A_TRIAL)
+            training_rate = trials.training_rate(loan, dataset, size, 2 * _SECONDS_A_TRIAL)
         # A pipeline many times faster than the model cannot be the cause of a gap: that is noise.
         is_slower = training_rate < (1 - _NOTICEABLE_WAIT) * model_rate
         waits = is_slower and _NOTICEABLE_WAIT * input_rate < model_rate
@@ -137,11 +139,17 @@ def _stage_times(feed: Feed) -> tuple[dict[str, float], dict[str, float]]:
         seeds = feed.seeds(0, numbers)
         if isinstance(loader, ImageLoader) and loader.is_heavy:
             before = dict(steps)
-            examples = timed("decode", loader.prepared, parsed, False)
+            prepared = map(timed("decode", loader.preparer, parsed), range(len(numbers)))
+            examples: list[Example] = timed("decode", list, map(decoded, prepared))
             for name, seconds in steps.items():
                 fixed_steps[name] += seconds - before.get(name, 0)
             arrays = timed(
-                "stack", loader.assemble, examples, seeds, loader.partner_among(examples)
+                "stack",
+                loader.assemble,
+                examples,
+                len(examples),
+                seeds,
+                lambda rng: examples[rng.integers(len(examples))],
             )
         else:
             arrays = timed("steps" if loader.is_heavy else "decode", loader.convert, parsed, seeds)

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import sys
 import time
 import warnings
 from collections.abc import Iterator, Mapping
@@ -16,6 +17,7 @@ from kerasrec.core.errors import DataWarning, KerasrecError, OptionError
 from kerasrec.pipeline.datasets import dataset_of, feed_for
 from kerasrec.pipeline.feed import Feed
 from kerasrec.pipeline.image_loader import ImageLoader
+from kerasrec.tools.op_errors import is_out_of_memory
 
 _SAMPLE_BATCHES = 8
 _SAMPLE_BYTES = 16 << 20
@@ -97,31 +99,70 @@ def input_rate(feed: Feed, seconds: float) -> float:
     return steps * feed.order.batch_size / (time.perf_counter() - started)
 
 
-def training_rate(model: keras.Model, dataset: Any, batch_size: int, seconds: float) -> float:
+class Loan:
+    """A compiled model, lent for trials. They share one traced step, which the owner never sees."""
+
+    def __init__(self, model: keras.Model) -> None:
+        if not getattr(model, "compiled", False) or getattr(model, "optimizer", None) is None:
+            raise OptionError("The model must be compiled with an optimizer: call `model.compile`.")
+        self.model = model
+        self._optimizer, self._step = model.optimizer, model.train_function
+        self._history = getattr(model, "history", None)
+
+    def __enter__(self) -> "Loan":
+        self._start_afresh()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        model = self.model
+        model.optimizer, model.train_function = self._optimizer, self._step
+        model.history, model.stop_training = self._history, False
+
+    @contextlib.contextmanager
+    def trial(self) -> Iterator[None]:
+        """Puts every variable back afterwards."""
+        model = self.model
+        variables = [*model.variables, *model.metrics_variables, *model.optimizer.variables]
+        values = [np.array(keras.ops.convert_to_numpy(variable)) for variable in variables]
+        was_built = model.optimizer.built
+        try:
+            yield
+        except BaseException:
+            if not was_built:
+                # The twin is half built or, on JAX, has lost its variables to the failed step.
+                self._start_afresh()
+            raise
+        finally:
+            model.reset_metrics()
+            for variable, value in zip(variables, values, strict=True):
+                variable.assign(value)
+
+    def _start_afresh(self) -> None:
+        self.model.train_function = None
+        if not self._optimizer.built:
+            # Building cannot be undone, so a twin is built instead.
+            self.model.optimizer = type(self._optimizer).from_config(self._optimizer.get_config())
+
+
+def training_rate(loan: Loan, dataset: Any, batch_size: int, seconds: float) -> float:
     """Examples a second through `fit`. The model's state is put back whatever happens."""
-    if not getattr(model, "compiled", False) or getattr(model, "optimizer", None) is None:
-        raise OptionError("The model must be compiled with an optimizer: call `model.compile`.")
-    stopwatch = _Stopwatch(seconds)
+    model, stopwatch, outer = loan.model, _Stopwatch(seconds), sys.exc_info()[1]
     try:
         if not model.built:
             model(keras.tree.map_structure(lambda x: x[:1].numpy(), next(iter(dataset))[0]))
-        with _untouched(model):
+        with loan.trial():
             model.fit(
                 dataset, steps_per_epoch=1 << 30, verbose=0, shuffle=False, callbacks=[stopwatch]
             )
     except ValueError as error:
+        if is_out_of_memory(error, outer=outer):
+            raise
         shapes = keras.tree.map_structure(lambda spec: str(spec.shape), dataset.element_spec)
         raise OptionError(
             f"The model cannot train on batches of shape {shapes}. Pass the options that you "
             f"train it with, such as `image_size`. Keras said: {_BOLD.sub('', str(error))}"
         ) from error
     return stopwatch.steps_per_second * batch_size
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    """Whether any back end says that memory ran out."""
-    text = f"{type(error).__name__} {error}".lower().replace("_", "")
-    return any(sign in text for sign in ("resourceexhausted", "out of memory", "memoryerror"))
 
 
 class _Stopwatch(keras.callbacks.Callback):
@@ -139,26 +180,3 @@ class _Stopwatch(keras.callbacks.Callback):
             (first, started), (last, now) = self._marks[_WARM_UP_STEPS - 1], self._marks[-1]
             self.steps_per_second = (last - first) / (now - started)
             self.model.stop_training = now - started >= self._seconds
-
-
-@contextlib.contextmanager
-def _untouched(model: keras.Model) -> Iterator[None]:
-    optimizer, history = model.optimizer, getattr(model, "history", None)
-    variables = [*model.variables, *model.metrics_variables, *optimizer.variables]
-    values = [np.array(keras.ops.convert_to_numpy(variable)) for variable in variables]
-    was_built = optimizer.built
-    if not was_built:
-        # Building cannot be undone, so a twin is built instead.
-        model.optimizer = type(optimizer).from_config(optimizer.get_config())
-        model.train_function = None
-    try:
-        yield
-    finally:
-        if hasattr(model, "jax_state_sync"):
-            model.jax_state_sync()
-        model.reset_metrics()
-        for variable, value in zip(variables, values, strict=True):
-            variable.assign(value)
-        if not was_built:
-            model.optimizer, model.train_function = optimizer, None
-        model.history, model.stop_training = history, False

@@ -1,5 +1,6 @@
 """Finds, by measuring, the settings under which a model trains fastest."""
 
+import sys
 import time
 from typing import Any
 
@@ -12,6 +13,7 @@ from kerasrec.pipeline import devices
 from kerasrec.pipeline.datasets import dataset_of
 from kerasrec.pipeline.image_loader import ImageLoader
 from kerasrec.tools import trials
+from kerasrec.tools.op_errors import is_out_of_memory
 
 _LARGEST_BATCH = 4096
 # A smaller gain is within the noise of a short trial.
@@ -50,21 +52,22 @@ def autotune(
     ):
         raise OptionError(f"`time_budget` is a number of seconds. Received: {brief(time_budget)}.")
     bench = trials.Bench(source, options)
-    search = _Search(model, bench, time_budget)
-    search.start(may_shrink="batch_size" not in options)
-    if "batch_size" not in options:
-        search.grow_batch()
-    for name, value in _alternatives(model, bench):
-        if name not in options:
-            search.consider(name, value)
+    with trials.Loan(model) as loan:
+        search = _Search(loan, bench, time_budget)
+        search.start(may_shrink="batch_size" not in options)
+        if "batch_size" not in options:
+            search.grow_batch()
+        for name, value in _alternatives(model, bench):
+            if name not in options:
+                search.consider(name, value)
     return search.best
 
 
 class _Search:
     """Changes one setting at a time, and keeps what is clearly faster."""
 
-    def __init__(self, model: keras.Model, bench: trials.Bench, budget: float) -> None:
-        self._model, self._bench, self._budget = model, bench, budget
+    def __init__(self, loan: trials.Loan, bench: trials.Bench, budget: float) -> None:
+        self._loan, self._bench, self._budget = loan, bench, budget
         self._started = time.monotonic()
         self._longest_trial = self._best_rate = 0.0
         self._too_large = _LARGEST_BATCH + 1
@@ -116,15 +119,16 @@ class _Search:
 
     def _rate(self, settings: dict[str, Any]) -> float:
         """Examples a second, or 0 if memory ran out."""
-        started = time.monotonic()
+        started, outer = time.monotonic(), sys.exc_info()[1]
         try:
             feed = self._bench.warm_feed(**settings)
             seconds = min(self._budget / _TRIALS_PLANNED, 3)
             return trials.training_rate(
-                self._model, dataset_of(feed), feed.order.batch_size, seconds
+                self._loan, dataset_of(feed), feed.order.batch_size, seconds
             )
         except Exception as error:
-            if trials.is_out_of_memory(error):
+            has_grown = settings["batch_size"] > self.best["batch_size"]
+            if is_out_of_memory(error, outer=outer, smaller_worked=has_grown):
                 return 0
             raise
         finally:

@@ -159,7 +159,7 @@ def test_profile_advice(monkeypatch, options, costly, rates, waits, option):
     monkeypatch.setattr(trials, "input_rate", lambda feed, seconds: 120)
     left = iter(rates)
     monkeypatch.setattr(trials, "training_rate", lambda *_: next(left))
-    found = kerasrec.profile(Photos, object(), image_size=32, **options)
+    found = kerasrec.profile(Photos, small_model(), image_size=32, **options)
     assert (found.waits_on_input, found.option) == (waits, option)
 
 
