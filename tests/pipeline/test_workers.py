@@ -14,7 +14,15 @@ import kerasrec
 from kerasrec.pipeline.order import Order
 from tests.fresh_process import complaint, forked, result_of
 from tests.network import loopback_only
-from tests.numbered import examples_counted, fit, numbered, numbers_in, small_model, state_of
+from tests.numbered import (
+    CLASS_WEIGHT,
+    examples_counted,
+    fit,
+    numbered,
+    numbers_in,
+    small_model,
+    state_of,
+)
 
 
 def joined(lists):
@@ -155,7 +163,7 @@ def jax_worker(index):
         "odd batch": complaint(numbered, batch_size=7),
         "service": complaint(numbered, service="grpc://localhost:23451", seed=1),
         "early": tallies(early),
-        "late": tallies(late, class_weight={0: 2.0}),
+        "late": tallies(late, class_weight=CLASS_WEIGHT),
         "seeded": tallies(seeded),
         "uneven": tallies(uneven),
     }
