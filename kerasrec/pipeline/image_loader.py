@@ -1,24 +1,33 @@
 """Batches of images, with whatever targets their task has."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import cv2
 import numpy as np
 
-from kerasrec.augment.chain import Chain, size_given
+from kerasrec.augment.chain import Chain, Partner, size_given
 from kerasrec.core.errors import OptionError
-from kerasrec.pipeline.cache import DiskSpace, ExampleCache
+from kerasrec.pipeline.cache import Budget, DiskSpace, ExampleCache
 from kerasrec.pipeline.loader import Loader
 from kerasrec.pipeline.options import PipelineOptions
-from kerasrec.tasks.image_records import ImageForm
+from kerasrec.tasks.image_records import Decoder, ImageForm
 from kerasrec.tasks.task import Arrays, Example, Field
 
 _LARGEST_KEPT_SIDE = 1024
+# Images being worked on may take this much beside the budget, so that a small one slows nothing.
+_FREE_WORKING_BYTES = 64 << 20
 
 
 class ImageLoader(Loader):
-    """Caches finished rows, or where a step is random, examples as that step finds them."""
+    """Caches finished rows, or where a step is random, examples as that step finds them.
+
+    Examples are decoded one at a time, since a batch of large photos would take gigabytes.
+
+    Attributes:
+        working_bytes: The part of the cache's budget that is kept for the images being worked on.
+    """
 
     form: ImageForm
 
@@ -63,12 +72,13 @@ class ImageLoader(Loader):
         self.parse = form.parse if self.is_heavy else form.parse_rows
         self._made_dtype = np.dtype(options.dtype)
         self._example_cache: ExampleCache | None = None
+        budget = self._budget_less_work()
         if options.cache and options.cache != "disk" and not self.is_random:
             self._made_dtype = np.dtype(np.float32 if self.gives_floats else np.uint8)
-            self._cache_rows(self._made_dtype)
+            self._cache_rows(self._made_dtype, budget)
         elif options.cache and self.is_heavy and not self._is_flat:
             disk = DiskSpace(form.store.path) if options.cache == "disk" else None
-            self._example_cache = ExampleCache(self._budget(), disk)
+            self._example_cache = ExampleCache(budget, disk)
 
     def _size(self, stored: tuple[int, ...]) -> tuple[int, int]:
         options = self.options
@@ -78,48 +88,57 @@ class ImageLoader(Loader):
             return stored[0], stored[1]
         return self.form.default_size, self.form.default_size
 
+    def _budget_less_work(self) -> Budget:
+        """Sets `calls`, to fewer if their images would not fit, and returns what is left."""
+        budget, each = self._budget(), self._bytes_in_hand()
+        fitting = max((budget.size + _FREE_WORKING_BYTES) // each, 1)
+        self.calls = self.options.parallelism or min(self._useful_calls(), fitting)
+        self.working_bytes = max(self.calls * each - _FREE_WORKING_BYTES, 0)
+        budget.take(1, self.working_bytes)
+        return budget
+
+    def _bytes_in_hand(self) -> int:
+        """About what one call holds decoded. A few outsized images do not set it."""
+        splits = self.form.store.manifest.splits.values()
+        mean = max(split.statistics["pixels"] // split.num_examples for split in splits)
+        largest = max(s.statistics["heights"][1] * s.statistics["widths"][1] for s in splits)
+        depth = (self._channels or 1) * (4 if self.form.layout["encoding"] == "float32" else 1)
+        if "masks" in self.options.extra_fields:
+            depth += max(s.statistics["num_boxes"] // s.num_examples + 1 for s in splits)
+        steps = [*(self.options.augment if self.options.training else []), *self.options.preprocess]
+        images = math.prod(step.partners + 1 for step in steps)
+        return max(min(largest, 4 * mean) * depth * images, 1)
+
     def convert(self, parsed: Arrays, seeds: np.ndarray | None) -> Arrays:
         if not self.is_heavy:
             return parsed
-        examples = self.prepared(parsed, lazy=not self.chain.mixes)
-        return self.assemble(examples, seeds, self.partner_among(examples))
+        count, prepare = len(parsed["id"]), self.preparer(parsed)
+        # Where there is no random access, an example is mixed with others of its own block.
+        cache = ExampleCache(Budget(_FREE_WORKING_BYTES)) if self.chain.mixes else None
 
-    @staticmethod
-    def partner_among(examples: list[Example]) -> Callable[[np.random.Generator], Example]:
-        """Where there is no random access, an example is mixed with others of its own block."""
-        return lambda rng: examples[rng.integers(len(examples))]
+        def example(position: int) -> Example:
+            found = cache.get(position) if cache else None
+            return found or self._kept(cache, position, prepare(position))
 
-    def load(self, positions: np.ndarray, seeds: np.ndarray | None) -> Arrays:
-        if not self._example_cache and not self.chain.mixes:
-            return super().load(positions, seeds)
+        examples = map(example, range(count))
+        return self.assemble(examples, count, seeds, lambda rng: example(int(rng.integers(count))))
 
-        def partner(rng: np.random.Generator) -> Example:
-            return self._examples([int(rng.integers(len(self.numbers)))])[0]
-
-        return self.assemble(self._examples(positions.tolist()), seeds, partner)
-
-    def prepared(self, parsed: Arrays, lazy: bool) -> list[Example]:
-        """Examples after the leading fixed steps. With `lazy`, a JPEG may still be undecoded."""
-        examples = self.form.decode(parsed, self._channels, self.options.extra_fields, lazy=True)
-        if self._is_flat:
-            return list(examples)
-        # One at a time, so that a batch of large photos is never all decoded at once.
-        prepared = map(self.chain.prepare, examples)
-        return [each if lazy else _decoded(each) for each in prepared]
+    def preparer(self, parsed: Arrays) -> Decoder:
+        """Gives examples after the leading fixed steps. A JPEG may still be undecoded."""
+        decode = self.form.decoder(parsed, self._channels, self.options.extra_fields, lazy=True)
+        return decode if self._is_flat else lambda position: self.chain.prepare(decode(position))
 
     def assemble(
-        self,
-        examples: list[Example],
-        seeds: np.ndarray | None,
-        partner: Callable[[np.random.Generator], Example],
+        self, examples: Iterable[Example], count: int, seeds: np.ndarray | None, partner: Partner
     ) -> Arrays:
-        images = self.buffers.empty((len(examples), *self.fields["input"].shape), self._made_dtype)
+        images = self.buffers.empty((count, *self.fields["input"].shape), self._made_dtype)
         if self._is_flat:
-            images[:] = [example["image"] for example in examples]
+            finished = list(examples)
+            images[:] = [example["image"] for example in finished]
         else:
-            own_seeds = [0] * len(examples) if seeds is None else seeds.tolist()
-            examples = self.chain.run(examples, own_seeds, images, partner)
-        return {"input": images, **self.targets.collate(examples)}
+            own_seeds = [0] * count if seeds is None else seeds.tolist()
+            finished = self.chain.run(examples, own_seeds, images, partner)
+        return {"input": images, **self.targets.collate(finished)}
 
     def element(self, tensors: Mapping[str, Any]) -> tuple[Any, Any]:
         import tensorflow as tf
@@ -138,21 +157,36 @@ class ImageLoader(Loader):
         self._example_cache = None
         super().release()
 
-    def _examples(self, positions: list[int]) -> list[Example]:
+    def _made(self, positions: np.ndarray, seeds: np.ndarray | None) -> Arrays:
+        if not self.is_heavy:
+            return super()._made(positions, seeds)
+
+        def partner(rng: np.random.Generator) -> Example:
+            return next(self._examples([int(rng.integers(len(self.numbers)))]))
+
+        return self.assemble(self._examples(positions.tolist()), len(positions), seeds, partner)
+
+    def _examples(self, positions: list[int]) -> Iterator[Example]:
         cache = self._example_cache
-        found = {position: cache and cache.get(position) for position in positions}
-        if missing := [position for position, example in found.items() if not example]:
-            parsed = self.form.fetch(self.numbers[missing], self.traced_parse)
-            will_keep = cache is not None and not cache.is_full
-            for position, example in zip(
-                missing, self.prepared(parsed, not will_keep), strict=True
-            ):
-                found[position] = example
-                if cache and will_keep:
-                    cache.offer(position, example)
-        return [example for example in found.values() if example]
+        held = [cache.get(position) if cache else None for position in positions]
+        fresh = self._fetched([p for p, found in zip(positions, held, strict=True) if not found])
+        for position, found in zip(positions, held, strict=True):
+            yield found or self._kept(cache, position, next(fresh))
+
+    def _fetched(self, positions: list[int]) -> Iterator[Example]:
+        for numbers in self.form.store.blocks(self.numbers[positions]):
+            prepare = self.preparer(self.form.fetch(numbers, self.traced_parse))
+            yield from map(prepare, range(len(numbers)))
+
+    def _kept(self, cache: ExampleCache | None, position: int, example: Example) -> Example:
+        """Decodes whole what the cache may keep, and what a mixing step may draw several times."""
+        if cache is None or cache.is_full:
+            return decoded(example) if self.chain.mixes else example
+        example = decoded(example)
+        cache.offer(position, example)
+        return example
 
 
-def _decoded(example: Example) -> Example:
+def decoded(example: Example) -> Example:
     image = example["image"]
     return example if isinstance(image, np.ndarray) else {**example, "image": image[:, :]}

@@ -7,7 +7,6 @@ import numpy as np
 import tensorflow as tf
 
 from kerasrec.core.gate import gated
-from kerasrec.core.machine import usable_cores
 from kerasrec.pipeline.feed import Feed
 from kerasrec.tasks.task import Arrays
 
@@ -15,8 +14,6 @@ from kerasrec.tasks.task import Arrays
 _BLOCK_BYTES = 16 << 20
 _MOST_LIGHT_EXAMPLES = 8192
 _MOST_HEAVY_EXAMPLES = 128
-# Records that need no decoding hold the GIL for most of their time, so more calls would only queue.
-_MOST_LIGHT_CALLS = 4
 
 # These functions have no control flow for AutoGraph to convert, and converting is slow.
 as_written = tf.autograph.experimental.do_not_convert
@@ -96,6 +93,6 @@ def map_in_python(
             tensor.set_shape([*leading, *fields[name].shape])
         return feed.loader.element(tensors)
 
-    useful = usable_cores() if feed.loader.is_heavy else min(usable_cores(), _MOST_LIGHT_CALLS)
-    calls = feed.options.parallelism or useful
-    return dataset.map(as_written(element), num_parallel_calls=calls, deterministic=True)
+    return dataset.map(
+        as_written(element), num_parallel_calls=feed.loader.calls, deterministic=True
+    )

@@ -17,6 +17,8 @@ from kerasrec.tasks.task import Arrays, Field, Form, Targets
 _WIDENING_BYTES = 2 << 20
 # A larger row is worth a call of its own, which saves gathering it first.
 _LARGEST_GATHERED_ROW = 64 << 10
+# Records that need no decoding hold the GIL for most of their time, so more calls would only queue.
+_MOST_LIGHT_CALLS = 4
 
 
 class Loader(abc.ABC):
@@ -27,6 +29,7 @@ class Loader(abc.ABC):
         fields: The arrays that `convert` and `load` give: "input", and those of the targets.
         is_random: Whether they depend on the examples' seeds.
         is_heavy: Whether each example takes Python work of its own.
+        calls: How many blocks of batches are made at once.
     """
 
     parse: Callable[[Any], dict[str, Any]]
@@ -34,6 +37,7 @@ class Loader(abc.ABC):
     targets: Targets
     is_random: bool
     is_heavy: bool
+    calls: int
 
     def __init__(self, form: Form, numbers: np.ndarray, options: PipelineOptions) -> None:
         self.form, self.numbers, self.options = form, numbers, options
@@ -62,7 +66,9 @@ class Loader(abc.ABC):
         import tensorflow as tf
 
         with tf.device("/CPU:0"):
-            function = tf.function(self.parse, autograph=False)
+            # Of one argument: a default would make each call miss the traced signature, and
+            # TensorFlow then prints every record into an error message that it discards.
+            function = tf.function(lambda records: self.parse(records), autograph=False)
             traced = function.get_concrete_function(tf.TensorSpec([None], tf.string))
 
         def parse(records: Any) -> Any:
@@ -73,11 +79,8 @@ class Loader(abc.ABC):
         return parse
 
     def load(self, positions: np.ndarray, seeds: np.ndarray | None) -> Arrays:
-        def fresh(missing: np.ndarray) -> Arrays:
-            return self.convert(self.form.fetch(self.numbers[missing], self.traced_parse), seeds)
-
         # Only rows that need no seed are cached.
-        cache = self._row_cache
+        cache, fresh = self._row_cache, functools.partial(self._made, seeds=seeds)
         return self.finished(
             *(cache.fetch(positions, fresh) if cache else (fresh(positions), None))
         )
@@ -112,13 +115,19 @@ class Loader(abc.ABC):
         self._row_cache = None
         self.buffers.clear()
 
+    def _made(self, positions: np.ndarray, seeds: np.ndarray | None) -> Arrays:
+        return self.convert(self.form.fetch(self.numbers[positions], self.traced_parse), seeds)
+
+    def _useful_calls(self) -> int:
+        return usable_cores() if self.is_heavy else min(usable_cores(), _MOST_LIGHT_CALLS)
+
     def _budget(self) -> Budget:
         cache = self.options.cache
         return Budget(None if isinstance(cache, bool | str) else cache)
 
-    def _cache_rows(self, input_dtype: Any) -> None:
+    def _cache_rows(self, input_dtype: Any, budget: Budget) -> None:
         fields = {**self.fields, "input": Field(self.fields["input"].shape, input_dtype)}
-        self._row_cache = RowCache(fields, len(self.numbers), self._budget())
+        self._row_cache = RowCache(fields, len(self.numbers), budget)
 
 
 def _widen(rows: np.ndarray, chosen: np.ndarray, out: np.ndarray) -> None:

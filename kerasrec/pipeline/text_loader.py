@@ -21,13 +21,14 @@ class TextLoader(Loader):
         check_text_steps([*options.augment, *options.preprocess])
         self._steps = [*(options.augment if options.training else []), *options.preprocess]
         self.is_random = self.is_heavy = bool(self._steps)
+        self.calls = options.parallelism or self._useful_calls()
         self.parse = form.parse if self._steps else form.parse_rows
         self.targets = ClassTargets(form.num_classes, options.label_mode)
         self.fields = {"input": form.input_field, **self.targets.fields}
         self._widths = _widths(options.length_buckets, form.max_length)
         # Raw strings need no decoding, and the store is already a mapped file.
         if options.cache not in (False, "disk") and form.max_length and not self._steps:
-            self._cache_rows(np.int32)
+            self._cache_rows(np.int32, self._budget())
 
     def convert(self, parsed: Arrays, seeds: np.ndarray | None) -> Arrays:
         if seeds is None:

@@ -18,6 +18,7 @@ from kerasrec.records.manifest import INDEX_DTYPE, damaged, index_name, read_man
 _LARGEST_MAPPED_RECORD = 4096
 # Each map holds a file descriptor.
 _MOST_MAPPED_SHARDS = 128
+_BLOCK_BYTES, _MOST_BLOCK_RECORDS = 4 << 20, 4096
 
 
 class Store:
@@ -124,10 +125,13 @@ class Store:
         return [frame[payload] for frame in frames]
 
     def blocks(self, numbers: np.ndarray) -> Iterator[np.ndarray]:
-        """Cuts record numbers into runs of a few megabytes."""
-        mean_bytes = int(self.first_bytes[-1] // max(self.first_numbers[-1], 1)) + 1
-        size = int(np.clip((4 << 20) // mean_bytes, 1, 4096))
-        return (numbers[start : start + size] for start in range(0, len(numbers), size))
+        """Cuts record numbers into runs of a few megabytes, or of one record that is larger."""
+        for first in range(0, len(numbers), _MOST_BLOCK_RECORDS):
+            some = numbers[first : first + _MOST_BLOCK_RECORDS]
+            _, starts, ends = self.locate(some)
+            sizes = ends - starts
+            begins_in = (np.cumsum(sizes) - sizes) // _BLOCK_BYTES
+            yield from np.split(some, np.flatnonzero(np.diff(begins_in)) + 1)
 
     def faults(self) -> Iterator[StoreError]:
         """Reads the store's own files, and yields one error for each damaged file."""

@@ -1,9 +1,8 @@
 """Detection: an image, its boxes with their labels, and any further fields."""
 
 import copy
-import itertools
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +14,14 @@ from kerasrec.records import writing
 from kerasrec.records.columns import offsets_of
 from kerasrec.tasks import box_checks, masks
 from kerasrec.tasks.box_targets import BoxTargets
-from kerasrec.tasks.image_records import ImageChecker, ImageFacts, ImageForm, Stored, unusable_image
+from kerasrec.tasks.image_records import (
+    Decoder,
+    ImageChecker,
+    ImageFacts,
+    ImageForm,
+    Stored,
+    unusable_image,
+)
 from kerasrec.tasks.labels import Label, LabelRule
 from kerasrec.tasks.task import Arrays, Checked, Example, Layout, Targets, place_of
 
@@ -211,12 +217,14 @@ class DetectionForm(ImageForm):
                 features[name] = tf.io.RaggedFeature(dtype)
         return features
 
-    def decode_targets(self, parsed: Arrays, fields: Collection[str] | None) -> Iterator[Example]:
+    def target_decoder(self, parsed: Arrays, fields: Collection[str] | None) -> Decoder:
         boxes, labels = parsed["boxes"].reshape(-1, 4), parsed["labels"].astype(np.int32)
         names = {feature: feature.partition("_")[2] or feature for feature in self.layout["fields"]}
         names = {key: name for key, name in names.items() if fields is None or name in fields}
-        for position, bounds in enumerate(itertools.pairwise(parsed["labels/splits"].tolist())):
-            span = slice(*bounds)
+        bounds = parsed["labels/splits"].tolist()
+
+        def decode(position: int) -> Example:
+            span = slice(bounds[position], bounds[position + 1])
             target: Example = {"boxes": boxes[span].copy(), "labels": labels[span].copy()}
             for feature, name in names.items():
                 values, is_text = parsed[feature], parsed[feature].dtype == object
@@ -228,7 +236,9 @@ class DetectionForm(ImageForm):
                     target[name] = [value.decode() for value in values[span]]
                 else:
                     target[name] = values[span].copy()
-            yield target
+            return target
+
+        return decode
 
     def targets(self, options: Any, size: tuple[int, ...], chain: Any) -> Targets:
         splits = self.store.manifest.splits.values()

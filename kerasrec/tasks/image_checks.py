@@ -14,8 +14,12 @@ from PIL import Image
 from kerasrec.core import files
 from kerasrec.core.errors import brief
 from kerasrec.core.problems import Unusable
+from kerasrec.tasks import png_chunks
+from kerasrec.tasks.lazy_jpeg import is_lossless
 
 MOST_PIXELS = 100_000_000
+# libpng writes and reads none longer.
+LONGEST_SIDE = 1_000_000
 LARGEST_FILE = 1 << 30
 # Pillow reads more, but some of its other readers start programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF", "JPEG2000")
@@ -93,6 +97,8 @@ def decode(data: bytes, channels: int) -> np.ndarray:
         return np.asarray(simplejpeg.decode_jpeg(data, "RGB" if channels == 3 else "GRAY"))
     colours = cv2.IMREAD_COLOR_RGB if channels == 3 else cv2.IMREAD_GRAYSCALE
     pixels = cv2.imdecode(np.frombuffer(data, np.uint8), colours | cv2.IMREAD_IGNORE_ORIENTATION)
+    if pixels is None:
+        raise ValueError("the image cannot be decoded")
     return np.atleast_3d(pixels)
 
 
@@ -150,14 +156,16 @@ def _open_bytes(data: bytes) -> Picture:
     try:
         with Image.open(io.BytesIO(data), formats=_readable_formats()) as image:
             _check_pixel_count(image.height, image.width)
-            if is_jpeg(data):
+            # Decoding a lossless JPEG at a smaller scale overruns its buffer.
+            if is_jpeg(data) and not is_lossless(data):
                 picture = _open_jpeg(data, image)
             elif image.format == "TIFF":
                 return _open_tiff(image)
+            elif image.format == "PNG":
+                picture = _open_png(data, image)
             else:
                 pixels = _pixels_of(image)
-                is_plain = image.format == "PNG" and image.mode in ("L", "RGB")
-                picture = Picture(data if is_plain else pixels, pixels.shape)
+                picture = Picture(pixels, pixels.shape)
             picture.orientation = _orientation(image)
             return picture
     except Unusable:
@@ -191,6 +199,31 @@ def _open_jpeg(data: bytes, image: Image.Image) -> Picture:
         with Image.open(io.BytesIO(data), formats=["JPEG"]) as whole:
             return Picture(_pixels_of(whole), shape, was_jpeg=True, repair=repair)
     return Picture(data, shape, was_jpeg=True, repair=repair)
+
+
+def _open_png(data: bytes, image: Image.Image) -> Picture:
+    """The file is kept only if the decoder that will serve it reads it. Else it is saved again."""
+    kinds, stream, fault = png_chunks.read(data)
+    # OpenCV's reader of animations can crash, and does not give the frame that others give.
+    if not fault and image.mode in ("L", "RGB") and b"acTL" not in kinds:
+        shape = (image.height, image.width, len(image.mode))
+        if _decodes_to(data, shape):
+            if b"eXIf" in kinds:
+                image.load()  # The tags may follow the pixels.
+            return Picture(data, shape)
+        fault = "a strict decoder refuses it"
+    if fault and not png_chunks.is_whole(stream, most_bytes=8 * image.height * (image.width + 2)):
+        raise ValueError(fault)
+    pixels = _pixels_of(image)
+    repair = fault and f"the PNG is irregular, so it was saved again ({fault})."
+    return Picture(pixels, pixels.shape, repair=repair)
+
+
+def _decodes_to(data: bytes, shape: tuple[int, int, int]) -> bool:
+    try:
+        return decode(data, shape[2]).shape == shape
+    except (ValueError, cv2.error):
+        return False
 
 
 def _open_tiff(image: Image.Image) -> Picture:
@@ -269,6 +302,9 @@ def _checked_array(array: np.ndarray) -> np.ndarray:
 def _check_pixel_count(height: int, width: int) -> None:
     if height * width > MOST_PIXELS:
         raise _too_many_pixels(f"{width}x{height}")
+    if max(height, width) > LONGEST_SIDE:
+        message = f"the limit is {LONGEST_SIDE:,} pixels a side, and the image is {width}x{height}."
+        raise Unusable("image too large", f"{message} Shrink or tile it.")
 
 
 def _too_many_pixels(found: str) -> Unusable:

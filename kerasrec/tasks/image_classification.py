@@ -1,6 +1,6 @@
 """Image classification: an image and one label."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,14 @@ import pyarrow as pa
 from kerasrec.core.problems import LeftOut, Problem, Unusable
 from kerasrec.records import writing
 from kerasrec.tasks.class_targets import ClassTargets
-from kerasrec.tasks.image_records import ImageChecker, ImageFacts, ImageForm, Stored, unusable_image
+from kerasrec.tasks.image_records import (
+    Decoder,
+    ImageChecker,
+    ImageFacts,
+    ImageForm,
+    Stored,
+    unusable_image,
+)
 from kerasrec.tasks.labels import LabelRule
 from kerasrec.tasks.task import Arrays, Checked, Example, Layout, Targets
 
@@ -61,8 +68,9 @@ class ImageClassificationForm(ImageForm):
 
         return {"label": tf.io.FixedLenFeature([], tf.int64)}
 
-    def decode_targets(self, parsed: Arrays, fields: Collection[str] | None) -> Iterator[Example]:
-        return ({"label": label} for label in parsed["label"].tolist())
+    def target_decoder(self, parsed: Arrays, fields: Collection[str] | None) -> Decoder:
+        labels = parsed["label"].tolist()
+        return lambda position: {"label": labels[position]}
 
     def targets(self, options: Any, size: tuple[int, ...], chain: Any) -> Targets:
         return ClassTargets(self.num_classes, options.label_mode, chain.soft_labels)

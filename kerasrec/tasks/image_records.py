@@ -3,7 +3,7 @@
 import abc
 import os
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import cv2
@@ -24,6 +24,9 @@ from kerasrec.tasks.task import Arrays, Checker, Example, Form, Layout, Targets,
 _LARGEST_RAW_IMAGE = 96 * 96
 _USUAL_FILE_BYTES = 150_000
 _MOST_SIZES_LISTED = 500
+
+# Decodes the example at one position of parsed records, so that no more than one need be in memory.
+Decoder = Callable[[int], Example]
 
 
 class Link(NamedTuple):
@@ -131,9 +134,8 @@ class ImageChecker(Checker):
     def open(self, example: Example, problems: list[Problem]) -> Picture:
         picture = image_checks.open_picture(example["image"])
         if picture.repair:
-            problems.append(
-                Problem(image_place(example), "irregular JPEG", picture.repair, "repaired")
-            )
+            kind = "irregular JPEG" if picture.was_jpeg else "irregular PNG"
+            problems.append(Problem(image_place(example), kind, picture.repair, "repaired"))
         return picture
 
     def settle(self, facts: list[Any], train_sizes: np.ndarray, surveys: Iterable[Any]) -> Layout:
@@ -237,8 +239,8 @@ class ImageForm(Form):
         """The parsing spec of everything but the id and the image."""
 
     @abc.abstractmethod
-    def decode_targets(self, parsed: Arrays, fields: Collection[str] | None) -> Iterator[Example]:
-        """Each example's labels, boxes and the named further fields (all, for None)."""
+    def target_decoder(self, parsed: Arrays, fields: Collection[str] | None) -> Decoder:
+        """Gives an example's labels, boxes and the named further fields (all, for None)."""
 
     @abc.abstractmethod
     def targets(self, options: Any, size: tuple[int, ...], chain: Any) -> Targets:
@@ -265,28 +267,37 @@ class ImageForm(Form):
         return parsed
 
     def examples(self, parsed: Arrays) -> list[Example]:
-        examples = list(self.decode(parsed, self.layout["channels"], None))
+        decode = self.decoder(parsed, self.layout["channels"], None)
+        examples = [*map(decode, range(len(parsed["id"])))]
         for example in examples:
             example["image"] = np.require(example["image"], requirements="W")
         return examples
 
-    def decode(
+    def decoder(
         self,
         parsed: Arrays,
         channels: int | None,
         fields: Collection[str] | None,
         lazy: bool = False,
-    ) -> Iterator[Example]:
-        """Decodes one example at a time; with `lazy`, JPEGs wait until a step asks for a region."""
-        targets = self.decode_targets(parsed, fields)
-        for name, image, target in zip(parsed["id"], self._images(parsed), targets, strict=True):
+    ) -> Decoder:
+        """With `lazy`, a JPEG waits until a step asks for a region of it."""
+        names, images, target = (
+            parsed["id"],
+            self._images(parsed),
+            self.target_decoder(parsed, fields),
+        )
+
+        def decode(position: int) -> Example:
+            image = images[position]
             data = image.data.read() if isinstance(image.data, Link) else image.data
             pixels: Any
             if lazy and channels and image.encoding == "encoded" and image_checks.is_jpeg(data):
                 pixels = LazyJpeg(data, (image.shape[0], image.shape[1], channels))
             else:
                 pixels = Stored(data, image.shape, image.encoding).pixels(channels)
-            yield {"id": name.decode(), "image": pixels, **target}
+            return {"id": names[position].decode(), "image": pixels, **target(position)}
+
+        return decode
 
     def decode_natively(self, parsed: dict[str, Any], channels: int) -> dict[str, Any]:
         """Swaps the JPEGs or PNGs of `parse` for their pixels, end to end, without Python."""

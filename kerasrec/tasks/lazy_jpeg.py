@@ -1,10 +1,16 @@
 """A JPEG that is decoded only as far, and as finely, as a step needs."""
 
+import re
+
 import numpy as np
 import simplejpeg
 
 # Baseline, extended and progressive frames.
-_FRAME_MARKERS = (0xC0, 0xC1, 0xC2)
+_USUAL_FRAMES = (0xC0, 0xC1, 0xC2)
+_LOSSLESS_FRAMES = (0xC3, 0xC7, 0xCB, 0xCF)
+_FRAMES = {*range(0xC0, 0xD0)} - {0xC4, 0xC8, 0xCC}
+# A marker that opens a segment. As decoders do, this passes over padding and stray bytes.
+_SEGMENT = re.compile(rb"\xff([^\x00\x01\xd0-\xd8\xff])(..)", re.DOTALL)
 
 
 class LazyJpeg:
@@ -24,7 +30,8 @@ class LazyJpeg:
         top, bottom, _ = region[0].indices(self.shape[0])
         # Colour is interpolated from the rows below.
         data, rows = self._data, bottom + 2
-        if rows < self.shape[0] and (at := _place_of_height(data)):
+        marker, at = _frame_header(data)
+        if rows < self.shape[0] and marker in _USUAL_FRAMES:
             data = b"".join([data[:at], rows.to_bytes(2, "big"), memoryview(data)[at + 2 :]])
         pixels = simplejpeg.decode_jpeg(data, self._colours, strict=False)
         return np.asarray(pixels)[top:bottom, region[1]]
@@ -37,13 +44,18 @@ class LazyJpeg:
         )
 
 
-def _place_of_height(data: bytes) -> int | None:
-    """Walks the segments, since a thumbnail inside one of them has a frame header too."""
+def is_lossless(data: bytes) -> bool:
+    return _frame_header(data)[0] in _LOSSLESS_FRAMES
+
+
+def _frame_header(data: bytes) -> tuple[int | None, int]:
+    """The frame's kind, and where its height lies.
+
+    It walks the segments, since a thumbnail inside one of them has a frame header too.
+    """
     at = 2
-    while at + 7 <= len(data) and data[at] == 0xFF and data[at + 1] >= 0xC0:
-        if data[at + 1] in _FRAME_MARKERS:
-            return at + 5
-        if data[at + 1] == 0xFF or 0xD0 <= data[at + 1] <= 0xDA:
-            break
-        at += 2 + int.from_bytes(data[at + 2 : at + 4], "big")
-    return None
+    while found := _SEGMENT.search(data, at):
+        if found[1][0] in _FRAMES:
+            return found[1][0], found.end() + 1
+        at = found.start(2) + max(int.from_bytes(found[2]), 2)
+    return None, 0
