@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from kerasrec.core.tf_options import leave_gpus_to_keras
+
 Arrays = dict[str, np.ndarray]
 Seed = tuple[int, int]
 
@@ -29,6 +31,7 @@ class PureLayer:
     def __call__(self, inputs: Arrays, seed: Seed) -> Arrays:
         import tensorflow as tf
 
+        leave_gpus_to_keras()
         needs_size = self._would_overrun(inputs["images"].shape)
         key = (*inputs, inputs["images"].shape[-1], needs_size)
         # The default executor would wait for the very threads from which tf.data calls this.

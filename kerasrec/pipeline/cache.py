@@ -12,11 +12,15 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from kerasrec.core import files, machine
+from kerasrec.tasks.lazy_jpeg import LazyJpeg
 from kerasrec.tasks.task import Arrays, Example, Field
 
 # The dict, the id and the array headers of one example.
 _EXAMPLE_OVERHEAD = 700
 _SMALLEST_ON_DISK = 1024
+# NumPy asks for huge pages for an array of this size. Small pages, each faulted in by itself, take
+# a fifth of a first epoch.
+_SLAB_BYTES = 16 << 20
 
 
 class Budget:
@@ -84,6 +88,7 @@ class ExampleCache:
     def __init__(self, budget: Budget, disk: "DiskSpace | None" = None) -> None:
         self._budget, self._disk = budget, disk
         self._examples: dict[int, Example] = {}
+        self._slabs = _Slabs()
         self.is_full = False
 
     @property
@@ -93,25 +98,53 @@ class ExampleCache:
     def get(self, position: int) -> Example | None:
         return self._examples.get(position)
 
-    def offer(self, position: int, example: Example) -> None:
+    def offer(self, position: int, example: Example) -> Example:
+        """Keeps the example if it fits, and returns it. A JPEG is decoded only to be kept."""
         if self.is_full or position in self._examples:
-            return
-        kept, size = dict(example), _EXAMPLE_OVERHEAD
-        for name, value in example.items():
-            if isinstance(value, np.ndarray):
-                if self._disk and value.nbytes >= _SMALLEST_ON_DISK:
-                    kept[name] = self._disk.store(value)
-                    self.is_full |= kept[name] is None
-                    continue
-                # A view would keep alive, uncounted, the whole of what it was cut from.
-                is_part = isinstance(value.base, np.ndarray) and value.base.nbytes > value.nbytes
-                kept[name] = value.copy() if is_part else value.view()
-                kept[name].flags.writeable = False
-                size += value.nbytes
-        if self.is_full or not self._budget.take(size):
+            return example
+        arrays = {n: v for n, v in example.items() if isinstance(v, np.ndarray | LazyJpeg)}
+        on_disk = {n for n, v in arrays.items() if self._disk and v.nbytes >= _SMALLEST_ON_DISK}
+        size = _EXAMPLE_OVERHEAD + sum(arrays[name].nbytes for name in arrays.keys() - on_disk)
+        if not self._budget.take(size):
             self.is_full = True
+            return example
+        kept = dict(example)
+        for name, value in arrays.items():
+            if self._disk and name in on_disk:
+                kept[name] = self._disk.store(value[:, :] if isinstance(value, LazyJpeg) else value)
+                self.is_full |= kept[name] is None
+            else:
+                kept[name] = self._slabs.copy_of(value)
+        if self.is_full:
+            return example
+        self._examples[position] = kept
+        return kept
+
+
+class _Slabs:
+    """Read-only arrays, cut one after another from large allocations."""
+
+    def __init__(self) -> None:
+        self._rest = np.empty(0, np.uint8)
+        self._lock = threading.Lock()
+
+    def copy_of(self, value: np.ndarray | LazyJpeg) -> np.ndarray:
+        array = self._taken(value.nbytes).view(value.dtype).reshape(value.shape)
+        if isinstance(value, LazyJpeg):
+            value.decode_into(array)
         else:
-            self._examples[position] = kept
+            array[...] = value
+        array.flags.writeable = False
+        return array
+
+    def _taken(self, size: int) -> np.ndarray:
+        if size > _SLAB_BYTES // 4:
+            return np.empty(size, np.uint8)
+        with self._lock:
+            if size > len(self._rest):
+                self._rest = np.empty(_SLAB_BYTES, np.uint8)
+            part, self._rest = self._rest[:size], self._rest[size + -size % 64 :]
+            return part
 
 
 class DiskSpace:

@@ -1,6 +1,7 @@
 """From a split and keywords to finished `tf.data` datasets."""
 
 import random
+import warnings
 import weakref
 from collections.abc import Mapping
 from typing import Any
@@ -26,6 +27,7 @@ from kerasrec.tasks.catalogue import TASKS
 from kerasrec.tasks.task import Form
 
 _SMALLEST_BUFFER_BUDGET = 64 << 20
+_KERAS_SHUFFLE_WARNING = "`shuffle=True` was passed, but .* provided as a tf.data.Dataset"
 
 
 def datasets_for(form: Form, split: Any, preset: Preset, keywords: Mapping[str, Any]) -> Any:
@@ -83,6 +85,9 @@ def dataset_of(feed: Feed) -> tf.data.Dataset:
     if options.prefetch != 0:
         dataset = dataset.prefetch(options.prefetch or tf.data.AUTOTUNE)
     dataset = devices.placed(dataset.with_options(_tuning(feed)), options)
+    if options.shuffle:
+        # `fit` gives this for every dataset, and asks for the very shuffle that has been done.
+        warnings.filterwarnings("ignore", _KERAS_SHUFFLE_WARNING, UserWarning, r"keras\.")
     dataset._kerasrec_feed = feed
     weakref.finalize(dataset, feed.release).atexit = False
     return dataset

@@ -24,9 +24,6 @@ class ImageLoader(Loader):
     """Caches finished rows, or where a step is random, examples as that step finds them.
 
     Examples are decoded one at a time, since a batch of large photos would take gigabytes.
-
-    Attributes:
-        working_bytes: The part of the cache's budget that is kept for the images being worked on.
     """
 
     form: ImageForm
@@ -179,12 +176,9 @@ class ImageLoader(Loader):
             yield from map(prepare, range(len(numbers)))
 
     def _kept(self, cache: ExampleCache | None, position: int, example: Example) -> Example:
-        """Decodes whole what the cache may keep, and what a mixing step may draw several times."""
-        if cache is None or cache.is_full:
-            return decoded(example) if self.chain.mixes else example
-        example = decoded(example)
-        cache.offer(position, example)
-        return example
+        example = cache.offer(position, example) if cache else example
+        # A mixing step may draw an image several times.
+        return decoded(example) if self.chain.mixes else example
 
 
 def decoded(example: Example) -> Example:

@@ -30,6 +30,7 @@ class Loader(abc.ABC):
         is_random: Whether they depend on the examples' seeds.
         is_heavy: Whether each example takes Python work of its own.
         calls: How many blocks of batches are made at once.
+        working_bytes: The part of the cache's budget that is kept for the examples in hand.
     """
 
     parse: Callable[[Any], dict[str, Any]]
@@ -38,6 +39,7 @@ class Loader(abc.ABC):
     is_random: bool
     is_heavy: bool
     calls: int
+    working_bytes = 0
 
     def __init__(self, form: Form, numbers: np.ndarray, options: PipelineOptions) -> None:
         self.form, self.numbers, self.options = form, numbers, options

@@ -83,6 +83,32 @@ def checksums(records: pa.Array) -> np.ndarray:
     return np.fromiter(map(google_crc32c.value, values), np.uint32, len(values))
 
 
+def cut_out(record: memoryview, key: bytes) -> tuple[bytes, memoryview]:
+    """One of our records without a feature of one byte string, and that string, not copied."""
+    opening = b"".join([_FIRST, bytes([len(key)]), key])
+    first = entry = _body(record, 0)[0]
+    start, end = _body(record, entry)
+    while record[start : start + len(opening)] != opening:
+        entry = end
+        start, end = _body(record, entry)
+    value = start + len(opening)
+    for _ in ("feature", "list", "string"):
+        value = _body(record, value)[0]
+    size = entry - first + len(record) - end
+    # A varint may be longer than it needs to be.
+    length = bytes([*(size >> shift & 0x7F | 0x80 for shift in (0, 7, 14, 21)), size >> 28])
+    return b"".join([_FIRST, length, record[first:entry], record[end:]]), record[value:end]
+
+
+def _body(record: memoryview, tag: int) -> tuple[int, int]:
+    """Where the content of the field at this offset starts and ends."""
+    at, size = tag + 1, record[tag + 1] & 0x7F
+    while record[at] & 0x80:
+        at += 1
+        size |= (record[at] & 0x7F) << 7 * (at - tag - 1)
+    return at + 1, at + 1 + size
+
+
 def _feature(column: pa.Array) -> _Pieces:
     rows = np.arange(len(column) + 1)
     if pa.types.is_list(column.type) or pa.types.is_large_list(column.type):

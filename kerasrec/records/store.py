@@ -19,6 +19,7 @@ _LARGEST_MAPPED_RECORD = 4096
 # Each map holds a file descriptor.
 _MOST_MAPPED_SHARDS = 128
 _BLOCK_BYTES, _MOST_BLOCK_RECORDS = 4 << 20, 4096
+_PAYLOAD = slice(HEADER_BYTES, -FOOTER_BYTES)
 
 
 class Store:
@@ -108,6 +109,13 @@ class Store:
 
     def read(self, numbers: np.ndarray) -> list[bytes]:
         """The serialised examples with these numbers, in this order."""
+        return [frame[_PAYLOAD] for frame in self._checked_frames(numbers)]
+
+    def views(self, numbers: np.ndarray) -> list[memoryview]:
+        """As `read`, with one copy less: quicker for large records, and slower for small."""
+        return [memoryview(frame)[_PAYLOAD] for frame in self._checked_frames(numbers)]
+
+    def _checked_frames(self, numbers: np.ndarray) -> list[bytes]:
         shards, starts, ends = self.locate(numbers)
         if self._is_mapped and not files.is_remote(self.path):
             frames = self._slice_maps(shards, starts, ends)
@@ -121,8 +129,7 @@ class Store:
                 self.shard_paths[shard],
                 f"is damaged: record {record} at byte {starts[wrong]} has the wrong checksum",
             )
-        payload = slice(HEADER_BYTES, -FOOTER_BYTES)
-        return [frame[payload] for frame in frames]
+        return frames
 
     def blocks(self, numbers: np.ndarray) -> Iterator[np.ndarray]:
         """Cuts record numbers into runs of a few megabytes, or of one record that is larger."""

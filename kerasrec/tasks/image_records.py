@@ -14,6 +14,7 @@ import pyarrow as pa
 from kerasrec.core.errors import DataError, StoreError
 from kerasrec.core.problems import Problem, Unusable
 from kerasrec.records import writing
+from kerasrec.records.columns import cut_out
 from kerasrec.records.store import changed_link, unreadable_link
 from kerasrec.tasks import image_checks
 from kerasrec.tasks.image_checks import InFile, Picture
@@ -22,6 +23,8 @@ from kerasrec.tasks.task import Arrays, Checker, Example, Form, Layout, Targets,
 
 # Up to this many pixels, decoding a PNG costs more than reading the pixels as they are.
 _LARGEST_RAW_IMAGE = 96 * 96
+# Larger files go around TensorFlow's parser, which would copy each three times.
+_LARGEST_PARSED_IMAGE = 16 << 10
 _USUAL_FILE_BYTES = 150_000
 _MOST_SIZES_LISTED = 500
 
@@ -251,7 +254,7 @@ class ImageForm(Form):
 
         features = {
             "id": tf.io.FixedLenFeature([], tf.string),
-            "image": tf.io.FixedLenFeature([], tf.string),
+            "image": tf.io.FixedLenFeature([], tf.string, default_value=""),
             "shape": tf.io.FixedLenFeature([3 if self.layout["channels"] else 1], tf.int64),
             **self.target_features(whole),
         }
@@ -265,6 +268,17 @@ class ImageForm(Form):
             else:
                 parsed[name] = value
         return parsed
+
+    def fetch(self, numbers: np.ndarray, parse: Callable[[Any], dict[str, Any]]) -> Arrays:
+        store = self.store
+        is_large = store.first_bytes[-1] > _LARGEST_PARSED_IMAGE * store.first_numbers[-1]
+        if not is_large or self.layout["encoding"] != "encoded":
+            return super().fetch(numbers, parse)
+        records, images = [], np.empty(len(numbers), object)
+        for position, view in enumerate(store.views(numbers)):
+            record, images[position] = cut_out(view, b"image")
+            records.append(record)
+        return {**self.parsed(records, parse), "image": images}
 
     def examples(self, parsed: Arrays) -> list[Example]:
         decode = self.decoder(parsed, self.layout["channels"], None)

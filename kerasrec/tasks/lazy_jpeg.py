@@ -1,5 +1,6 @@
 """A JPEG that is decoded only as far, and as finely, as a step needs."""
 
+import math
 import re
 
 import numpy as np
@@ -11,6 +12,9 @@ _LOSSLESS_FRAMES = (0xC3, 0xC7, 0xCB, 0xCF)
 _FRAMES = {*range(0xC0, 0xD0)} - {0xC4, 0xC8, 0xCC}
 # A marker that opens a segment. As decoders do, this passes over padding and stray bytes.
 _SEGMENT = re.compile(rb"\xff([^\x00\x01\xd0-\xd8\xff])(..)", re.DOTALL)
+# Colour is interpolated from the pixels around.
+_MARGIN = 2
+_PIXELS_WORTH_AN_OP = 300_000
 
 
 class LazyJpeg:
@@ -20,21 +24,38 @@ class LazyJpeg:
 
     def __init__(self, data: bytes, shape: tuple[int, int, int]) -> None:
         self._data, self.shape = data, shape
+        self.nbytes = math.prod(shape)
         self._colours = "RGB" if shape[2] == 3 else "GRAY"
 
     def __getitem__(self, region: tuple[slice, slice]) -> np.ndarray:
-        """A JPEG is read from the top, so a header that claims fewer rows saves the rest.
-
-        TensorFlow's decoder can skip columns too, but is slower by more than that saves.
-        """
+        """A JPEG is read from the top, so a header that claims fewer rows saves the rest."""
         top, bottom, _ = region[0].indices(self.shape[0])
-        # Colour is interpolated from the rows below.
-        data, rows = self._data, bottom + 2
+        left, right, _ = region[1].indices(self.shape[1])
+        data = self._data
         marker, at = _frame_header(data)
+        unwanted = bottom * self.shape[1] - (bottom - top) * (right - left)
+        if unwanted > _PIXELS_WORTH_AN_OP and marker in _USUAL_FRAMES:
+            return self._cropped(top, bottom, left, right)
+        rows = bottom + _MARGIN
         if rows < self.shape[0] and marker in _USUAL_FRAMES:
             data = b"".join([data[:at], rows.to_bytes(2, "big"), memoryview(data)[at + 2 :]])
         pixels = simplejpeg.decode_jpeg(data, self._colours, strict=False)
         return np.asarray(pixels)[top:bottom, region[1]]
+
+    def _cropped(self, top: int, bottom: int, left: int, right: int) -> np.ndarray:
+        """TensorFlow's decoder also skips what lies above and beside, but costs more to call."""
+        import tensorflow as tf
+
+        start, stop = max(left - _MARGIN, 0), min(right + _MARGIN, self.shape[1])
+        window = np.array([top, start, bottom - top, stop - start], np.int32)
+        with tf.device("/CPU:0"):
+            pixels = tf.io.decode_and_crop_jpeg(
+                bytes(self._data), window, self.shape[2], dct_method="INTEGER_ACCURATE"
+            )
+        return np.asarray(memoryview(pixels))[:, left - start : right - start]
+
+    def decode_into(self, pixels: np.ndarray) -> None:
+        simplejpeg.decode_jpeg(self._data, self._colours, buffer=pixels.reshape(-1), strict=False)
 
     def shrunk(self, factor: int) -> np.ndarray:
         """The means of squares of 2, 4 or 8 pixels, which the decoder gets without the pixels."""

@@ -12,6 +12,7 @@ import pyarrow as pa
 from kerasrec.core.errors import brief, listed, suggestion
 from kerasrec.core.forks import refuse_if_forked
 from kerasrec.core.problems import LeftOut, Problem, Unusable
+from kerasrec.core.tf_options import leave_gpus_to_keras
 from kerasrec.records.claims import claim
 from kerasrec.records.store import Store
 from kerasrec.tasks.labels import Label, LabelRule
@@ -157,6 +158,7 @@ class Form(abc.ABC):
         import tensorflow as tf
 
         refuse_if_forked()
+        leave_gpus_to_keras()
         with tf.device("/CPU:0"):
             parsed = parse(tf.convert_to_tensor(np.array(records, object), tf.string))
         # A view of a numeric tensor saves the copy that `.numpy()` makes.

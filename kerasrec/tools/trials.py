@@ -52,7 +52,8 @@ class Bench:
             # The sample's cache gets the sample's share, so it hits as often as the real one.
             is_shared = isinstance(options.cache, bool | str)
             budget = machine.free_memory() // 4 if is_shared else int(options.cache)
-            options.cache = max(budget * count // len(everything), 2)
+            working = min(self.whole.loader.working_bytes, budget)
+            options.cache = max(working + (budget - working) * count // len(everything), 2)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DataWarning)
             return Feed(self.whole.form, numbers, options)

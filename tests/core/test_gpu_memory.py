@@ -82,6 +82,7 @@ def tfds_dataset(folder):
 
 WAYS = {
     "load": lambda folder: numbered(),
+    "examples": lambda folder: next(kerasrec.builder("topics").examples("train")),
     "readers": lambda folder: readers.to_dataset(lambda: iter([1.0, 2.0])),
     "command": lambda folder: cli.run(["profile", "topics"]),
     "tfds": tfds_dataset,

@@ -39,6 +39,18 @@ def test_columns_serialise_as_protobuf_reads_them(table):
         assert found["e"].bytes_list.value == e
 
 
+@pytest.mark.parametrize("size", [0, 1, 127, 128, 20_000, 3_000_000])
+@pytest.mark.parametrize("place", range(3))
+def test_a_feature_is_cut_out_and_leaves_the_rest(size, place):
+    others = [("id", pa.array([b"\x0a\x05image" * 30])), ("image_span", pa.array([[1, 2]]))]
+    image = ("image", pa.array([os.urandom(size)]))
+    (record,) = columns.serialise(dict([*others[:place], image, *others[place:]])).to_pylist()
+    rest, value = columns.cut_out(memoryview(record), b"image")
+    assert bytes(value) == image[1][0].as_py()
+    (expected,) = columns.serialise(dict(others)).to_pylist()
+    assert tf.train.Example.FromString(rest) == tf.train.Example.FromString(expected)
+
+
 def shards_of(builder, split="train"):
     return sorted(Path(builder.info.path).glob(f"*-{split}.tfrecord-*"))
 

@@ -39,6 +39,27 @@ def test_every_slice_has_the_pixels_of_a_full_decode(options, channels):
         np.testing.assert_array_equal(lazy[region], whole[region])
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"subsampling": kind} for kind in range(3)),
+        {"progressive": True},
+        {"restart_marker_blocks": 2},
+        {"keep_rgb": True},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize(("stored", "channels"), [(3, 3), (3, 1), (1, 3), (1, 1)])
+def test_a_crop_that_skips_columns_has_them_too(options, stored, channels, monkeypatch):
+    monkeypatch.setattr("kerasrec.tasks.lazy_jpeg._PIXELS_WORTH_AN_OP", -1)
+    data = jpeg(NOISE if stored == 3 else NOISE[..., 0], **options)
+    whole, lazy = decode(data, channels), LazyJpeg(memoryview(data), (53, 41, channels))
+    rng = np.random.default_rng(0)
+    for _ in range(150):
+        region = tuple(slice(*sorted(rng.choice(side + 1, 2, replace=False))) for side in (53, 41))
+        np.testing.assert_array_equal(lazy[region], whole[region], str(region))
+
+
 @pytest.mark.parametrize("size", [40, 100, 200])
 @pytest.mark.parametrize("steps", [None, "fixed, then random"])
 def test_a_large_photo_is_decoded_small_to_the_same_picture(size, steps, monkeypatch):
