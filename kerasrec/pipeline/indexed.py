@@ -60,6 +60,8 @@ def steps_per_block(feed: Feed) -> int:
 def indexed_batches(feed: Feed) -> tf.data.Dataset:
     """Batches of `(x, y)`, of unknown cardinality."""
     blocks = Spans(feed, steps_per_block(feed))
+    # Traced now, since in an epoch every thread would wait for the one that traces.
+    _ = feed.loader.traced_parse
     return batches_of(feed, blocks.dataset(), lambda *block: feed.load(*blocks.steps(*block)))
 
 

@@ -6,6 +6,8 @@ import re
 import numpy as np
 import simplejpeg
 
+from kerasrec.core.tf_crops import crop_decoder
+
 # Baseline, extended and progressive frames.
 _USUAL_FRAMES = (0xC0, 0xC1, 0xC2)
 _LOSSLESS_FRAMES = (0xC3, 0xC7, 0xCB, 0xCF)
@@ -14,7 +16,7 @@ _FRAMES = {*range(0xC0, 0xD0)} - {0xC4, 0xC8, 0xCC}
 _SEGMENT = re.compile(rb"\xff([^\x00\x01\xd0-\xd8\xff])(..)", re.DOTALL)
 # Colour is interpolated from the pixels around.
 _MARGIN = 2
-_PIXELS_WORTH_AN_OP = 300_000
+_PIXELS_WORTH_AN_OP = 20_000
 
 
 class LazyJpeg:
@@ -28,31 +30,21 @@ class LazyJpeg:
         self._colours = "RGB" if shape[2] == 3 else "GRAY"
 
     def __getitem__(self, region: tuple[slice, slice]) -> np.ndarray:
-        """A JPEG is read from the top, so a header that claims fewer rows saves the rest."""
         top, bottom, _ = region[0].indices(self.shape[0])
         left, right, _ = region[1].indices(self.shape[1])
         data = self._data
         marker, at = _frame_header(data)
         unwanted = bottom * self.shape[1] - (bottom - top) * (right - left)
-        if unwanted > _PIXELS_WORTH_AN_OP and marker in _USUAL_FRAMES:
-            return self._cropped(top, bottom, left, right)
+        if unwanted > _PIXELS_WORTH_AN_OP and marker in _USUAL_FRAMES and (crop := crop_decoder()):
+            start, stop = max(left - _MARGIN, 0), min(right + _MARGIN, self.shape[1])
+            window = top, start, bottom - top, stop - start
+            return crop(bytes(data), window, self.shape[2])[:, left - start : right - start]
+        # A JPEG is read from the top, so a header that claims fewer rows saves the rest.
         rows = bottom + _MARGIN
         if rows < self.shape[0] and marker in _USUAL_FRAMES:
             data = b"".join([data[:at], rows.to_bytes(2, "big"), memoryview(data)[at + 2 :]])
         pixels = simplejpeg.decode_jpeg(data, self._colours, strict=False)
         return np.asarray(pixels)[top:bottom, region[1]]
-
-    def _cropped(self, top: int, bottom: int, left: int, right: int) -> np.ndarray:
-        """TensorFlow's decoder also skips what lies above and beside, but costs more to call."""
-        import tensorflow as tf
-
-        start, stop = max(left - _MARGIN, 0), min(right + _MARGIN, self.shape[1])
-        window = np.array([top, start, bottom - top, stop - start], np.int32)
-        with tf.device("/CPU:0"):
-            pixels = tf.io.decode_and_crop_jpeg(
-                bytes(self._data), window, self.shape[2], dct_method="INTEGER_ACCURATE"
-            )
-        return np.asarray(memoryview(pixels))[:, left - start : right - start]
 
     def decode_into(self, pixels: np.ndarray) -> None:
         simplejpeg.decode_jpeg(self._data, self._colours, buffer=pixels.reshape(-1), strict=False)

@@ -6,6 +6,7 @@ from PIL import Image
 
 import kerasrec
 from kerasrec.augment import RandomFlip, Resize
+from kerasrec.core.tf_crops import crop_decoder
 from kerasrec.tasks.image_checks import decode
 from kerasrec.tasks.lazy_jpeg import LazyJpeg
 
@@ -52,6 +53,7 @@ def test_every_slice_has_the_pixels_of_a_full_decode(options, channels):
 @pytest.mark.parametrize(("stored", "channels"), [(3, 3), (3, 1), (1, 3), (1, 1)])
 def test_a_crop_that_skips_columns_has_them_too(options, stored, channels, monkeypatch):
     monkeypatch.setattr("kerasrec.tasks.lazy_jpeg._PIXELS_WORTH_AN_OP", -1)
+    assert crop_decoder(), "TensorFlow has changed the private names that crop_decoder uses"
     data = jpeg(NOISE if stored == 3 else NOISE[..., 0], **options)
     whole, lazy = decode(data, channels), LazyJpeg(memoryview(data), (53, 41, channels))
     rng = np.random.default_rng(0)
