@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import os
+import sys
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -14,6 +15,7 @@ from benchmarks import (
     harness,
     photos,
     preparing,
+    quick,
     readers_row,
     scale,
     small_records,
@@ -23,14 +25,16 @@ from benchmarks.harness import Row
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("rows", nargs="*", help="the rows to run; all by default")
-    parser.add_argument("--photos", type=Path, help="a folder with JPEGs to make the photos from")
-    parser.add_argument("--voc", type=Path, help="a Pascal VOC dataset, such as BCCD")
+    parser.add_argument("rows", nargs="*", help="the rows to run, all by default; or `quick`")
+    parser.add_argument(
+        "--photos", type=Path, help="a folder of JPEGs to use in place of the stand-ins"
+    )
+    parser.add_argument("--voc", type=Path, help="a Pascal VOC dataset, such as BCCD, likewise")
     parser.add_argument("--fashion", type=Path, default="/usr/share/datasets/fashion-mnist")
     parser.add_argument(
         "--work", type=Path, default=Path(tempfile.gettempdir(), "kerasrec-benchmarks")
     )
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, help=f"5 by default, and {quick.ROUNDS} for `quick`")
     parser.add_argument("--only", nargs="+", help="only contenders whose names hold one of these")
     given = parser.parse_args()
     places = data.Places(given.work, given.photos, given.voc, given.fashion)
@@ -44,22 +48,20 @@ def main() -> None:
         "fashion": partial(
             small_records.row, "Fashion-MNIST, batch 256", data.fashion_mnist, 60_000
         ),
-        "photos": photos.row,
+        "photos": partial(photos.row, places),
         "detection": partial(detection.row, places),
-        **preparing.rows(places),
+        "prepare-photos": partial(preparing.photos_row, places),
+        "prepare-text": partial(preparing.texts_row, places),
         "readers": readers_row.row,
     }
-    needs = {
-        "fashion": "fashion",
-        "photos": "photos",
-        "prepare-photos": "photos",
-        "detection": "voc",
-    }
+    if given.rows == ["quick"]:
+        headlines = (rows[name]() for name in ("text", "photos", "detection", "prepare-photos"))
+        sys.exit(0 if quick.run(headlines, places, given.rounds or quick.ROUNDS) else 1)
     for name in given.rows or [*rows, "scale"]:
         if name not in (*rows, "scale"):
-            parser.error(f"the rows are {', '.join(rows)} and scale")
-        if name in needs and not os.path.isdir(getattr(places, needs[name]) or ""):
-            print(f"Skipped {name}: it needs --{needs[name]}.\n")
+            parser.error(f"the rows are {', '.join(rows)} and scale; `quick` stands alone")
+        if name == "fashion" and not places.fashion.is_dir():
+            print("Skipped fashion: it needs --fashion.\n")
         elif name == "scale":
             print(scale.report(places), flush=True)
         else:
@@ -69,7 +71,7 @@ def main() -> None:
                     n: c for n, c in row.contenders.items() if any(p in n for p in given.only)
                 }
                 row = dataclasses.replace(row, contenders=chosen, comparisons=[])
-            print(harness.report(row, harness.measure(row, places, given.rounds)), flush=True)
+            print(harness.report(row, harness.measure(row, places, given.rounds or 5)), flush=True)
 
 
 if __name__ == "__main__":

@@ -4,18 +4,20 @@ import contextlib
 import dataclasses
 import gzip
 import shutil
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
-TEXT_COUNT, TEXT_LENGTH, PHOTO_COUNT = 200_000, 64, 2000
+from benchmarks import pictures
+
+TEXT_COUNT, TEXT_LENGTH, PHOTO_COUNT = 200_000, 64, 1000
 
 
 @dataclasses.dataclass(frozen=True)
 class Places:
-    """Where the data is: scratch space, sample photos, a VOC folder, and Fashion-MNIST."""
+    """Scratch space, any photos and VOC folder that the user gave, and Fashion-MNIST."""
 
     work: Path
     photos: Path | None
@@ -49,29 +51,37 @@ def fashion_mnist(places: Places) -> tuple[np.ndarray, np.ndarray]:
 
 
 def photo_folder(places: Places) -> Path:
-    """Ten class folders of 500x375 JPEGs, each a different crop of a sample photo."""
-    folder = places.work / "photos"
+    """Ten class folders of JPEGs: the stand-ins, or up to as many of the user's, as they are."""
+    given = places.photos.rglob("*") if places.photos else ()
+    sources = sorted(path for path in given if path.suffix.lower() in (".jpg", ".jpeg"))
+    if places.photos and not sources:
+        raise SystemExit(f"There is no JPEG in {places.photos}.")
+    recipe = str(sources) if sources else Path(pictures.__file__).read_text()
+    folder = places.work / f"photos-{zlib.crc32(recipe.encode()):08x}"
     if not folder.exists():
-        assert places.photos
-        sources = sorted(
-            p for p in places.photos.rglob("*") if p.suffix.lower() in (".jpg", ".jpeg")
-        )
-        rng = np.random.default_rng(0)
         with making(folder) as partial:
-            for number in range(PHOTO_COUNT):
-                with Image.open(sources[rng.integers(len(sources))]) as source:
-                    box = np.tile(source.size, 2) * (
-                        rng.uniform(0, 0.1, 4) + np.array([0, 0, 0.9, 0.9])
-                    )
-                    photo = source.convert("RGB").resize((500, 375), box=tuple(box))
-                (partial / f"class{number % 10}").mkdir(parents=True, exist_ok=True)
-                photo.save(partial / f"class{number % 10}" / f"{number}.jpg", quality=95)
+            for label in range(10):
+                (partial / f"class{label}").mkdir(parents=True)
+            chosen = np.random.default_rng(0).permutation(len(sources))[:PHOTO_COUNT]
+            for number, position in enumerate(chosen):
+                shutil.copyfile(sources[position], partial / f"class{number % 10}/{number}.jpg")
+            if not sources:
+                pictures.write_photos(partial, PHOTO_COUNT)
     return folder
 
 
 def labelled_photos(places: Places) -> list[tuple[Path, int]]:
     paths = sorted(photo_folder(places).glob("*/*.jpg"), key=lambda path: int(path.stem))
     return [(path, int(path.parent.name[-1])) for path in paths]
+
+
+def voc_folder(places: Places) -> Path:
+    folder = places.voc or places.work / "voc"
+    if not places.voc and not folder.exists():
+        with making(folder) as partial:
+            partial.mkdir()
+            pictures.write_voc(partial)
+    return folder
 
 
 def text_table(places: Places, count: int) -> Path:

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks import data
 from benchmarks.data import Places
-from benchmarks.harness import Contender, Epoch, Row
+from benchmarks.harness import Comparison, Contender, Epoch, Row
 
 BATCH, SIDE = 16, 416
 # Epochs in one pass, so that starting an iterator does not weigh on so small a set.
@@ -31,10 +32,14 @@ def _builder(places: Places) -> Any:
 
     import kerasrec
 
-    builder = kerasrec.builder(places.voc, data_dir=places.work)
+    builder = kerasrec.builder(data.voc_folder(places), data_dir=places.work)
     with warnings.catch_warnings(action="ignore"):
         builder.prepare()
     return builder
+
+
+def train_count(places: Places) -> int:
+    return int(_builder(places).info.splits["train"].num_examples)
 
 
 def ours(built_in: bool, cache: Any, places: Places) -> Epoch:
@@ -64,7 +69,7 @@ def per_example(cached: str, places: Places) -> Epoch:
     cv2.setNumThreads(1)
     builder, auto = _builder(places), tf.data.AUTOTUNE
     most = max(split.statistics["most_boxes"] for split in builder.info.splits.values())
-    by_name = {path.name: str(path) for path in places.voc.rglob("*.jpg")} if places.voc else {}
+    by_name = {path.name: str(path) for path in data.voc_folder(places).rglob("*.jpg")}
     examples = list(builder.examples())
     paths = [by_name[os.path.basename(each["id"])] for each in examples]
     rows = [np.column_stack([each["boxes"], each["labels"]]) for each in examples]
@@ -121,12 +126,15 @@ def row(places: Places) -> Row:
         decoded: partial(per_example, "decoded"),
         letterboxed: partial(per_example, "letterboxed"),
     }
+    bridged, built_in = "kerasrec, albumentations", "kerasrec, built-in steps"
     comparisons = [
-        ("albumentations, uncached", "kerasrec, albumentations, cache=False", [usual]),
-        ("albumentations, cached", "kerasrec, albumentations", [decoded, letterboxed]),
-        ("albumentations, against the uncached peer", "kerasrec, albumentations", [usual]),
-        ("Built-in steps, cached", "kerasrec, built-in steps", [decoded, letterboxed]),
-        ("Built-in steps, against the uncached peer", "kerasrec, built-in steps", [usual]),
+        Comparison("albumentations, `cache=False`", f"{bridged}, cache=False", [usual], True),
+        Comparison("albumentations, later epochs", bridged, [decoded, letterboxed], True),
+        Comparison("albumentations, later epochs, against no cache", bridged, [usual]),
+        Comparison("Built-in steps, later epochs", built_in, [decoded, letterboxed], True),
+        Comparison("Built-in steps, later epochs, against no cache", built_in, [usual]),
     ]
-    count = REPEAT * _builder(places).info.splits["train"].num_examples
-    return Row("Detection at 416, five transforms, batch 16", count, contenders, comparisons)
+    count = REPEAT * train_count(places)
+    return Row(
+        "Detection at 416, five transforms, batch 16", count, contenders, comparisons, [decoded]
+    )

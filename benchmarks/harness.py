@@ -7,20 +7,29 @@ import resource
 import statistics
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 
 from benchmarks.data import Places
 
-# Set-up, which is not timed, returns a function that gives one epoch's batches.
+# Set-up returns a function that gives one epoch's batches. Only going through those is timed.
 Epoch = Callable[[], Iterable[Any]]
 Contender = Callable[[Places], Epoch]
 
 # An epoch that is over in a blink is repeated, so that each figure covers at least this long.
 _SHORTEST_ROUND = 1.0
+
+
+class Comparison(NamedTuple):
+    """One contender against the best of some peers. `title` names its line in the manual."""
+
+    title: str
+    ours: str
+    peers: list[str]
+    is_headline: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,13 +38,14 @@ class Row:
 
     Attributes:
         examples: How many an epoch must have.
-        comparisons: A title, one contender, and the peers whose best it is measured against.
+        never_best: Peers that full runs show to be well behind another, which a quick run skips.
     """
 
     title: str
     examples: int
     contenders: dict[str, Contender]
-    comparisons: list[tuple[str, str, list[str]]]
+    comparisons: list[Comparison]
+    never_best: Collection[str] = ()
     most_rounds: int = 100
 
 
@@ -50,12 +60,14 @@ class Result:
     peak_bytes: int = 0
 
 
-def measure(row: Row, places: Places, rounds: int) -> dict[str, Result]:
-    context = multiprocessing.get_context("spawn")
+def measure(row: Row, places: Places, rounds: int, is_quick: bool = False) -> dict[str, Result]:
+    """A quick run imports once for all, and so gives neither first passes nor true memory."""
+    context = multiprocessing.get_context("forkserver" if is_quick else "spawn")
+    context.set_forkserver_preload(["tensorflow", "keras", "kerasrec.pipeline.datasets"])
     results, pipes, workers = {}, {}, []
     for name, contender in row.contenders.items():
         pipes[name], theirs = context.Pipe()
-        arguments = (contender, places, row.examples, theirs)
+        arguments = (contender, places, row.examples, is_quick, theirs)
         workers.append(context.Process(target=_serve, args=arguments, daemon=True))
         workers[-1].start()
         theirs.close()
@@ -66,10 +78,19 @@ def measure(row: Row, places: Places, rounds: int) -> dict[str, Result]:
         for name, pipe in pipes.items():
             pipe.send(True)
             results[name] = pipe.recv()
-    for pipe, worker in zip(pipes.values(), workers, strict=True):
+    for pipe in pipes.values():
         pipe.send(False)
+    for worker in workers:
         worker.join()
     return results
+
+
+def compare(comparison: Comparison, results: dict[str, Result]) -> tuple[str, float, list[float]]:
+    """The best peer, the median ratio to it, and the ratio of each round."""
+    best = max(comparison.peers, key=lambda peer: statistics.median(results[peer].rates))
+    pairs = zip(results[comparison.ours].rates, results[best].rates, strict=True)
+    ratios = [ours / theirs for ours, theirs in pairs]
+    return best, statistics.median(ratios), ratios
 
 
 def report(row: Row, results: dict[str, Result]) -> str:
@@ -87,15 +108,10 @@ def report(row: Row, results: dict[str, Result]) -> str:
             f"| {result.peak_bytes >> 20:,} |"
         )
     lines.append("")
-    for title, ours, peers in row.comparisons:
-        best = max(
-            (p for p in peers if p in results), key=lambda p: statistics.median(results[p].rates)
-        )
-        ratios = [a / b for a, b in zip(results[ours].rates, results[best].rates, strict=True)]
-        lines.append(
-            f"- {title}: **{statistics.median(ratios):.2f}x** ({min(ratios):.2f} to "
-            f"{max(ratios):.2f}) of {best}"
-        )
+    for comparison in row.comparisons:
+        best, ratio, ratios = compare(comparison, results)
+        spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
+        lines.append(f"- {comparison.title}: **{ratio:.2f}x** ({spread}) of {best}")
     return "\n".join(lines) + "\n"
 
 
@@ -103,12 +119,15 @@ def peak_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
 
 
-def _serve(contender: Contender, places: Places, examples: int, pipe: Connection) -> None:
+def _serve(
+    contender: Contender, places: Places, examples: int, is_quick: bool, pipe: Connection
+) -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # The standard output is for the tables alone.
     sys.stdout = sys.stderr
     epoch, result = contender(places), Result()
-    result.first_rate = examples / _timed(epoch)[0]
+    if not is_quick:
+        result.first_rate = examples / _timed(epoch)[0]
     result.batch = _checked_form(epoch, examples)
     pipe.send(result)
     while pipe.recv():
@@ -126,9 +145,10 @@ def _serve(contender: Contender, places: Places, examples: int, pipe: Connection
 
 
 def _timed(epoch: Epoch) -> tuple[float, float]:
+    dataset = epoch()
     wall, cpu = time.perf_counter(), time.process_time()
     # Held until the clock has stopped: dropping an autotuned iterator can stall, which hurts peers.
-    batches = iter(epoch())
+    batches = iter(dataset)
     for _ in batches:
         pass
     return time.perf_counter() - wall, time.process_time() - cpu

@@ -1,5 +1,7 @@
 """Photos through a random resized crop to 224 and a flip, at batch 64."""
 
+import ctypes
+import gc
 import importlib.util
 from collections.abc import Iterator
 from functools import partial
@@ -8,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from benchmarks import data, preparing
-from benchmarks.data import PHOTO_COUNT, Places
-from benchmarks.harness import Contender, Epoch, Row
+from benchmarks.data import Places
+from benchmarks.harness import Comparison, Contender, Epoch, Row
 
 BATCH, SIDE = 64, 224
 AREAS, RATIOS = (0.08, 1.0), (3 / 4, 4 / 3)
@@ -27,6 +29,17 @@ def ours(cache: Any, places: Places) -> Epoch:
     return lambda: dataset
 
 
+def our_first_epochs(places: Places) -> Epoch:
+    """Each pass is the first of a new dataset, whose cache must get its memory from the system."""
+
+    def epoch() -> Any:
+        gc.collect()
+        ctypes.CDLL(None).malloc_trim(0)
+        return ours("auto", places)()
+
+    return epoch
+
+
 def _window(shape: Any) -> Any:
     """y, x, height and width, drawn as `RandomResizedCrop` draws them."""
     import tensorflow as tf
@@ -40,7 +53,7 @@ def _window(shape: Any) -> Any:
 
 
 def _sampled_window(shape: Any) -> Any:
-    """The ImageNet recipe's one native op; its crops are larger on average."""
+    """The ImageNet recipe's one native op; its crops are an eighth smaller, so it does less."""
     import tensorflow as tf
 
     start, size, _ = tf.image.sample_distorted_bounding_box(
@@ -86,13 +99,11 @@ def with_tf_data(way: str, window: Any, places: Places) -> Epoch:
     paths, labels = zip(*data.labelled_photos(places), strict=True)
     files = tf.data.Dataset.from_tensor_slices(([*map(str, paths)], [*labels]))
     if way == "files":
-        dataset = files.shuffle(PHOTO_COUNT).map(
-            lambda p, y: from_jpeg(tf.io.read_file(p), y), auto
-        )
+        dataset = files.shuffle(len(paths)).map(lambda p, y: from_jpeg(tf.io.read_file(p), y), auto)
     elif way == "tfds":
         import tensorflow_datasets as tfds
 
-        builder = preparing.tfds_photos(places, places.work / "tfds")
+        builder = preparing.tfds_photos(places, places.work / f"tfds-{paths[0].parts[-3]}")
         decoders, config = (
             {"image": tfds.decode.SkipDecoding()},
             tfds.ReadConfig(try_autocache=False),
@@ -100,12 +111,12 @@ def with_tf_data(way: str, window: Any, places: Places) -> Epoch:
         records = builder.as_dataset(
             split="train", as_supervised=True, decoders=decoders, read_config=config
         )
-        dataset = records.shuffle(PHOTO_COUNT).map(from_jpeg, auto)
+        dataset = records.shuffle(len(paths)).map(from_jpeg, auto)
     else:
         decoded = files.map(
             lambda p, y: (tf.io.decode_jpeg(tf.io.read_file(p), 3), y), auto
         ).cache()
-        dataset = decoded.shuffle(PHOTO_COUNT).map(
+        dataset = decoded.shuffle(len(paths)).map(
             from_pixels if way == "cache" else crop_and_resize, auto
         )
     dataset = dataset.batch(BATCH).prefetch(auto)
@@ -172,48 +183,50 @@ def with_dali(places: Places) -> Epoch:
         images = fn.resize(crops, resize_x=width, resize_y=SIDE, antialias=False, dtype=types.FLOAT)
         return images, labels
 
-    pipeline = graph()
+    pipeline, count = graph(), len(data.labelled_photos(places))
     pipeline.build()
 
     def epoch() -> Iterator[Any]:
-        for _ in range(-(-PHOTO_COUNT // BATCH)):
+        for _ in range(-(-count // BATCH)):
             images, labels = pipeline.run()
             yield np.asarray(images.as_tensor()), labels.as_array()[:, 0]
 
     return epoch
 
 
-def row() -> Row:
-    uncached: dict[str, Contender] = {
-        "tf.data, decode_and_crop_jpeg": partial(with_tf_data, "files", _window),
-        "tf.data, the same with sample_distorted_bounding_box": partial(
-            with_tf_data, "files", _sampled_window
+def row(places: Places) -> Row:
+    slower: dict[str, Contender] = {
+        "tf.data, decode_and_crop_jpeg, our own draw of the crop": partial(
+            with_tf_data, "files", _window
         ),
         "TFDS, decode_and_crop_jpeg": partial(with_tf_data, "tfds", _window),
         "image_dataset_from_directory": with_keras,
-        "Grain + OpenCV": with_grain,
     }
+    native = "tf.data, decode_and_crop_jpeg"
+    uncached = {native: partial(with_tf_data, "files", _sampled_window), **slower}
+    if importlib.util.find_spec("grain"):
+        uncached["Grain + OpenCV"] = with_grain
     if importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.dali"):
         uncached["DALI on the CPU"] = with_dali
+    fused = "tf.data, .cache() + crop_and_resize"
     cached: dict[str, Contender] = {
         "tf.data, .cache() + resize": partial(with_tf_data, "cache", _window),
-        "tf.data, .cache() + crop_and_resize": partial(with_tf_data, "fused", _window),
+        fused: partial(with_tf_data, "fused", _window),
     }
     contenders = {
         "kerasrec, cache=False": partial(ours, False),
+        "kerasrec, first epochs": our_first_epochs,
         **uncached,
         "kerasrec": partial(ours, "auto"),
         'kerasrec, cache="disk"': partial(ours, "disk"),
         **cached,
     }
     comparisons = [
-        ("Uncached", "kerasrec, cache=False", [*uncached]),
-        ("Cached, against uncached peers", "kerasrec", [*uncached]),
-        ("Cached", "kerasrec", [*cached]),
+        Comparison("Photos, `cache=False`", "kerasrec, cache=False", [*uncached], True),
+        Comparison("Photos, the first epoch", "kerasrec, first epochs", [*uncached], True),
+        Comparison("Photos, later epochs", "kerasrec", [*cached], True),
+        Comparison("Photos, later epochs, against no cache", "kerasrec", [*uncached]),
     ]
-    return Row(
-        "Photos: random resized crop to 224 and flip, batch 64",
-        PHOTO_COUNT,
-        dict(contenders),
-        comparisons,
-    )
+    title = "Photos: random resized crop to 224 and flip, batch 64"
+    count = len(data.labelled_photos(places))
+    return Row(title, count, dict(contenders), comparisons, never_best={*slower, fused})

@@ -13,7 +13,7 @@ import simplejpeg
 
 from benchmarks import data
 from benchmarks.data import Places
-from benchmarks.harness import Contender, Epoch, Row
+from benchmarks.harness import Comparison, Contender, Epoch, Row
 
 TEXT_ROWS = 1_000_000
 
@@ -96,25 +96,26 @@ def afresh(prepare: Callable[[Places, Path], Any], places: Places) -> Epoch:
     return epoch
 
 
-def rows(places: Places) -> dict[str, Callable[[], Row]]:
-    def row(title: str, count: int, ours: Any, peers: dict[str, Any], rounds: int) -> Row:
-        contenders: dict[str, Contender] = {
-            name: partial(afresh, each) for name, each in {"kerasrec": ours, **peers}.items()
-        }
-        return Row(
-            title, count, contenders, [("Preparing", "kerasrec", [p]) for p in peers], rounds
-        )
+def photos_row(places: Places) -> Row:
+    unread, checking = "TFDS, copying the files unread", "TFDS, decoding each to check it"
+    contenders: dict[str, Contender] = {
+        "kerasrec": partial(afresh, our_photos),
+        unread: partial(afresh, tfds_photos),
+        checking: partial(afresh, partial(tfds_photos, check=True)),
+    }
+    comparisons = [
+        Comparison("Preparing photos", "kerasrec", [unread], is_headline=True),
+        Comparison("Preparing photos, against the same check", "kerasrec", [checking]),
+    ]
+    return Row("Preparing the photos", len(data.labelled_photos(places)), contenders, comparisons)
 
-    def photos() -> Row:
-        data.photo_folder(places)
-        peers = {
-            "TFDS, copying the files unread": tfds_photos,
-            "TFDS, decoding each to check it": partial(tfds_photos, check=True),
-        }
-        return row("Preparing the photos", data.PHOTO_COUNT, our_photos, peers, 100)
 
-    def texts() -> Row:
-        data.text_table(places, TEXT_ROWS)
-        return row("Preparing 1,000,000 text rows", TEXT_ROWS, our_texts, {"TFDS": tfds_texts}, 2)
-
-    return {"prepare-photos": photos, "prepare-text": texts}
+def texts_row(places: Places) -> Row:
+    data.text_table(places, TEXT_ROWS)
+    contenders: dict[str, Contender] = {
+        "kerasrec": partial(afresh, our_texts),
+        "TFDS": partial(afresh, tfds_texts),
+    }
+    title = "Preparing 1,000,000 text rows"
+    comparisons = [Comparison(title, "kerasrec", ["TFDS"])]
+    return Row(title, TEXT_ROWS, contenders, comparisons, most_rounds=2)

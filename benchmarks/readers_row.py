@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from benchmarks.data import Places
-from benchmarks.harness import Contender, Epoch, Row
+from benchmarks.harness import Comparison, Contender, Epoch, Row
 
 SAMPLES, FEATURES, BATCH = 25_600, 16, 256
 
@@ -38,4 +38,9 @@ def row() -> Row:
         ours: partial(streamed, False),
         peer: partial(streamed, True),
     }
-    return Row("A Python reader, batch 256", SAMPLES, contenders, [("Streaming", ours, [peer])])
+    return Row(
+        "A Python reader, batch 256",
+        SAMPLES,
+        contenders,
+        [Comparison("`readers.to_dataset`", ours, [peer])],
+    )

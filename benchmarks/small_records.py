@@ -1,5 +1,6 @@
 """Token ids and 28x28 images at batch 256."""
 
+import importlib.util
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 
 from benchmarks import data
 from benchmarks.data import Places
-from benchmarks.harness import Epoch, Row
+from benchmarks.harness import Comparison, Epoch, Row
 
 Arrays = Callable[[Places], tuple[np.ndarray, np.ndarray]]
 BATCH, BUFFER, SHARDS = 256, 10_000, 4
@@ -175,7 +176,10 @@ def row(title: str, arrays: Arrays, count: int) -> Row:
         "tf.data, from_tensor_slices": partial(from_memory, arrays, "slices"),
         "tf.data, shuffled range + gather": partial(from_memory, arrays, "gather"),
     }
-    permuting = {"tf.data, NumPy permutation + gather": partial(from_memory, arrays, "permute")}
+    gather = "tf.data, NumPy permutation + gather"
+    permuting = {gather: partial(from_memory, arrays, "permute")}
+    if importlib.util.find_spec("grain"):
+        permuting["Grain, in memory"] = partial(with_grain, arrays)
     contenders = {
         "kerasrec, cache=False": partial(ours, arrays, False),
         **per_record,
@@ -184,19 +188,16 @@ def row(title: str, arrays: Arrays, count: int) -> Row:
         "kerasrec": partial(ours, arrays, "auto"),
         **in_memory,
         **permuting,
-        "Grain, in memory": partial(with_grain, arrays),
         "a constant batch": partial(from_memory, arrays, "constant"),
     }
+    name, uncached = "Texts" if is_text else "Fashion-MNIST", "kerasrec, cache=False"
     comparisons = [
-        ("Uncached, against per-record parsing", "kerasrec, cache=False", [*per_record]),
-        ("Uncached, against batch parsing", "kerasrec, cache=False", [*batch_parsing, "TFDS"]),
-        ("Cached, against per-record parsing", "kerasrec", [*per_record]),
-        ("Cached, against tf.data's own shuffle in memory", "kerasrec", [*in_memory]),
-        (
-            "Cached, against anything in memory",
-            "kerasrec",
-            [*in_memory, *permuting, "Grain, in memory"],
-        ),
-        ("Cached, against the limit", "kerasrec", ["a constant batch"]),
+        Comparison(f"{name}, `cache=False`", uncached, [*batch_parsing, "TFDS"], is_text),
+        Comparison(f"{name}, `cache=False`, against per-record parsing", uncached, [*per_record]),
+        Comparison(f"{name}, later epochs", "kerasrec", [*in_memory, *permuting], is_text),
+        Comparison(f"{name}, later epochs, against tf.data's shuffle", "kerasrec", [*in_memory]),
+        Comparison(f"{name}, later epochs, against per-record parsing", "kerasrec", [*per_record]),
+        Comparison(f"{name}, later epochs, against the limit", "kerasrec", ["a constant batch"]),
     ]
-    return Row(title, count, dict(contenders), comparisons)
+    best = {"tf.data, batch parse, one reader", "tf.data, batch parse, int64 lists", gather}
+    return Row(title, count, dict(contenders), comparisons, contenders.keys() - best)
