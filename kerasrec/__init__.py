@@ -9,15 +9,15 @@ from kerasrec.core.lazy import lazy_names
 if TYPE_CHECKING:
     from kerasrec import augment, callbacks, readers, records, testing
     from kerasrec.augment import image_augmentor
-    from kerasrec.datasets.task_builders import (
+    from kerasrec.builders import (
         DetectionBuilder,
         ImageClassificationBuilder,
         TextClassificationBuilder,
     )
     from kerasrec.loading import builder, list_datasets, load
-    from kerasrec.tools.pictures import show
-    from kerasrec.tools.profiling import profile
-    from kerasrec.tools.tuning import autotune
+    from kerasrec.tuning.autotuning import autotune
+    from kerasrec.tuning.profiling import profile
+    from kerasrec.viewing.pictures import show
 
 __version__ = "0.1.0"
 
@@ -44,15 +44,15 @@ __all__ = [
 __getattr__, __dir__ = lazy_names(
     __name__,
     {
-        "DetectionBuilder": "datasets.task_builders",
-        "ImageClassificationBuilder": "datasets.task_builders",
-        "TextClassificationBuilder": "datasets.task_builders",
-        "autotune": "tools.tuning",
+        "DetectionBuilder": "builders",
+        "ImageClassificationBuilder": "builders",
+        "TextClassificationBuilder": "builders",
+        "autotune": "tuning.autotuning",
         "builder": "loading",
         "image_augmentor": "augment",
         "list_datasets": "loading",
         "load": "loading",
-        "profile": "tools.profiling",
-        "show": "tools.pictures",
+        "profile": "tuning.profiling",
+        "show": "viewing.pictures",
     },
 )

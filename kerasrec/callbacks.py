@@ -17,9 +17,9 @@ from kerasrec.augment.keras_bridge import KerasStep
 from kerasrec.core.checkpoints import Checkpoint
 from kerasrec.core.errors import OptionError, brief
 from kerasrec.core.files import is_remote
-from kerasrec.datasets.fingerprint import digest
-from kerasrec.pipeline.datasets import feed_of
-from kerasrec.pipeline.feed import Feed
+from kerasrec.pipeline.batching import Pipeline
+from kerasrec.pipeline.datasets import pipeline_of
+from kerasrec.preparing.fingerprint import digest
 from kerasrec.records.manifest import PROBLEMS_NAME
 
 __all__ = ["Resume"]
@@ -56,7 +56,7 @@ class Resume(keras.callbacks.Callback):
         save_freq: int | Literal["epoch"] = "epoch",
     ) -> None:
         super().__init__()
-        self._dataset, self._feed = ds, _resumable_feed(ds)
+        self._dataset, self._pipeline = ds, _resumable_pipeline(ds)
         if (
             not isinstance(directory, str | os.PathLike)
             or not directory
@@ -72,7 +72,7 @@ class Resume(keras.callbacks.Callback):
                 '`save_freq` should be "epoch" or a positive number of batches. '
                 f"Received: save_freq={brief(save_freq)}."
             )
-        self._steps = self._feed.order.steps
+        self._steps = self._pipeline.order.steps
         self._period = int(save_freq) if is_count else self._steps
         self._checkpoint = Checkpoint(os.path.abspath(os.path.expanduser(directory)))
         self._quiet = contextlib.ExitStack()
@@ -80,7 +80,7 @@ class Resume(keras.callbacks.Callback):
     def on_train_begin(self, logs: Any = None) -> None:
         _check_fit(self._dataset, self.params.get("steps"), self._steps)
         self._checkpoint.check_writable()
-        self._facts = _facts(self._feed)
+        self._facts = _facts(self._pipeline)
         # The epoch, and how many of its steps are done. The epoch is None until `fit` names it.
         self._epoch: int | None = None
         self._step = 0
@@ -106,11 +106,11 @@ class Resume(keras.callbacks.Callback):
             self._restore(self._values)
             self._values = []
         assert self._epoch is not None
-        self._feed.clock.pinned = self._epoch, self._step
-        self._passes_before = self._feed.clock.passes
+        self._pipeline.clock.pinned = self._epoch, self._step
+        self._passes_before = self._pipeline.clock.passes
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        if self._step == self._skipped and self._feed.clock.passes != self._passes_before + 1:
+        if self._step == self._skipped and self._pipeline.clock.passes != self._passes_before + 1:
             raise OptionError(
                 "`fit` is not the one reader of the dataset that Resume was given, so its position "
                 "is unknown. Pass the same dataset to both, and do not read it during an epoch."
@@ -142,7 +142,7 @@ class Resume(keras.callbacks.Callback):
         self.model._initial_epoch = None
 
     def _resume(self, saved: dict[str, Any], values: list[bytes]) -> None:
-        if self._feed.order.seed_was_drawn:
+        if self._pipeline.order.seed_was_drawn:
             self._facts["`seed`"] = saved["facts"]["`seed`"]
         for name, then in saved["facts"].items():
             if (now := self._facts.get(name, then)) != then:
@@ -152,7 +152,7 @@ class Resume(keras.callbacks.Callback):
         for part, now in self._layout().items():
             if now != saved["layout"][part]:
                 raise self._refusal(f"it was saved with other {part}")
-        self._feed.order.reseed(self._facts["`seed`"])
+        self._pipeline.order.reseed(self._facts["`seed`"])
         self._epoch, self._step = saved["epoch"], saved["step"]
         self._restore(values)
         self._values = values if self._step else []
@@ -203,27 +203,27 @@ class Resume(keras.callbacks.Callback):
         )
 
 
-def _resumable_feed(dataset: Any) -> Feed:
-    feed = feed_of(dataset)
-    if feed is None:
+def _resumable_pipeline(dataset: Any) -> Pipeline:
+    pipeline = pipeline_of(dataset)
+    if pipeline is None:
         raise OptionError(
             "Resume needs the dataset as `kerasrec.load` returned it, with nothing applied since. "
             "To train on `ds.map(...)`, give that to `fit` and `ds` itself to Resume. "
             f"Received: {type(dataset).__name__}."
         )
-    if feed.options.streaming or feed.options.service:
+    if pipeline.options.streaming or pipeline.options.service:
         raise OptionError(
             "Resume cannot find its place in a dataset that is streamed or comes from a `service`. "
             "Load it with streaming=False and no `service`, or use "
             "keras.callbacks.BackupAndRestore, which restarts the epoch."
         )
-    if feed.options.repeat != 1:
+    if pipeline.options.repeat != 1:
         raise OptionError(
             f"Resume needs each epoch of `fit` to be one pass over the data, and repeat="
-            f"{feed.options.repeat} joins several. Leave out `repeat` and `steps_per_epoch`; "
+            f"{pipeline.options.repeat} joins several. Leave out `repeat` and `steps_per_epoch`; "
             "`save_freq` sets how often to save."
         )
-    return feed
+    return pipeline
 
 
 def _input_of_fit(default: tf.data.Dataset) -> Any:
@@ -250,21 +250,21 @@ def _check_fit(dataset: tf.data.Dataset, steps_of_fit: int | None, steps: int) -
         )
 
 
-def _facts(feed: Feed) -> dict[str, Any]:
+def _facts(pipeline: Pipeline) -> dict[str, Any]:
     """All that decides the batches, as JSON, under the names that a refusal uses."""
-    manifest, options = feed.form.store.manifest, feed.options
+    manifest, options = pipeline.form.store.manifest, pipeline.options
     # The index has each record's checksum, so a store that is moved or made again still matches.
     checksums = {name: each.crc for name, each in manifest.assets.items() if name != PROBLEMS_NAME}
     settings = {name: value for name, value in options if name not in _FREE_OPTIONS} | {
-        "seed": feed.order.seed,
+        "seed": pipeline.order.seed,
         "augment": [_described(step) for step in options.augment],
         "preprocess": [_described(step) for step in options.preprocess],
     }
     facts = {
         "the store's checksum": digest(checksums, manifest.class_names, manifest.layout),
-        "the checksum of the examples that `split` selects": digest(feed.numbers),
+        "the checksum of the examples that `split` selects": digest(pipeline.numbers),
         **{f"`{name}`": value for name, value in settings.items()},
-        "the number of examples in an epoch": feed.order.size,
+        "the number of examples in an epoch": pipeline.order.size,
     }
     return dict(json.loads(json.dumps(facts)))
 

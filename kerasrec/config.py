@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import Any, get_args
 
 from kerasrec.augment.specs import parse_steps
-from kerasrec.core import files, registry
+from kerasrec.core import files, paths, registry
+from kerasrec.core.declared_options import options_model
 from kerasrec.core.errors import DataError, OptionError, brief
+from kerasrec.core.pipeline_options import PipelineOptions, Preset
 from kerasrec.core.splits import split_name
 from kerasrec.core.validation import validated
 from kerasrec.core.yaml_files import read_yaml
-from kerasrec.datasets import paths
-from kerasrec.datasets.declared_options import options_model
-from kerasrec.pipeline.options import PipelineOptions, Preset
 
 SUFFIXES = (".yaml", ".yml")
 # Source options that may name a file.

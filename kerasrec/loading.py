@@ -6,14 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kerasrec import config
-from kerasrec.core import files, registry
+from kerasrec.builders import Builder, StoredBuilder, register_built_ins, state_of
+from kerasrec.core import files, paths, registry
+from kerasrec.core.declared_options import options_model
 from kerasrec.core.errors import OptionError, brief, suggestion, unknown
-from kerasrec.datasets import builtin, paths
-from kerasrec.datasets.builder import Builder
-from kerasrec.datasets.declared_options import options_model
+from kerasrec.core.pipeline_options import PipelineOptions
 from kerasrec.datasets.recognition import recognise
-from kerasrec.datasets.stored import StoredBuilder
-from kerasrec.pipeline.options import PipelineOptions
 from kerasrec.records.manifest import MANIFEST_NAME, is_store
 
 Source = paths.PathOption | Builder | type[Builder]
@@ -45,7 +43,7 @@ def builder(source: Source, **options: Any) -> Builder:
 
     It takes the same sources and source options. Nothing is stored until it is first used.
     """
-    builtin.register_all()
+    register_built_ins()
     if isinstance(source, Builder):
         for name in options:
             raise unknown("option for a builder that is already made:", name, _PIPELINE_NAMES)
@@ -66,7 +64,7 @@ def builder(source: Source, **options: Any) -> Builder:
 
 def list_datasets() -> list[str]:
     """The names of the registered builders and plugins, and of the configs that `load` finds."""
-    builtin.register_all()
+    register_built_ins()
     return sorted({*registry.names(), *config.config_names()})
 
 
@@ -119,15 +117,15 @@ def _from_path(path: paths.PathOption, options: dict[str, Any]) -> Builder:
             return _from_config(found[0], options)
         folder = found[0].removesuffix(os.sep + MANIFEST_NAME)
         if is_store(folder):
-            return StoredBuilder(folder, **options)
+            return StoredBuilder(paths.absolute(folder), **options)
     listing = paths.Listing(found[0])
-    builder_class = recognise(listing)
+    found_format = recognise(listing)
     # An OD pipeline config is itself the source, and there `path` means its records.
-    own_option = builder_class._source_option(listing)
+    own_option = found_format.path_option(listing)
     if own_option in options:
         raise OptionError(f"The source is already a path, so `{own_option}` cannot be given too.")
-    chosen = _construct(builder_class, {own_option: path, **options})
-    chosen._listings[listing.path] = listing
+    chosen = _construct(_registered(found_format.name), {own_option: path, **options})
+    state_of(chosen).source.known_listings[listing.path] = listing
     return chosen
 
 
@@ -144,8 +142,10 @@ def _from_config(path: str, overrides: dict[str, Any]) -> Builder:
             chosen = builder(read.builder, **options)
         else:
             chosen = _construct(_registered(read.builder), options)
-            chosen._all_listings()  # So that a missing file is blamed on the config.
-    chosen._preset, chosen._config_path = read.preset, path
+            # So that a missing file is blamed on the config.
+            state_of(chosen).source.listings()
+    state = state_of(chosen)
+    state.config_preset, state.config_path = read.preset, path
     return chosen
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from kerasrec import loading
-from kerasrec.datasets.builder import Builder
-from kerasrec.datasets.fingerprint import digest
+from kerasrec.builders import Builder, StoredBuilder, state_of
+from kerasrec.preparing.fingerprint import digest
 
 __all__ = ["check_builder"]
 
@@ -51,7 +51,7 @@ def _dataset(builder: Builder, split: str, **options: Any) -> Any:
         fixed |= {"target_format": "dict", "max_boxes": None, "extra_fields": []}
     else:
         fixed |= {"label_mode": "int", "length_buckets": False}
-    if builder._form.layout.get("channels"):
+    if state_of(builder).form.layout.get("channels"):
         fixed["image_size"] = _IMAGE_SIZE
     return builder.as_dataset(split, augment=None, preprocess=None, **fixed, **options)
 
@@ -97,9 +97,9 @@ def _check_split(builder: Builder, split: str) -> None:
 
 
 def _check_generate_repeats(builder: Builder) -> None:
-    if type(builder).generate is Builder.generate:
+    if isinstance(builder, StoredBuilder):
         return
-    for split in builder._split_names():
+    for split in state_of(builder).source.plan.splits:
         first, second = (list(map(digest, islice(builder.generate(split), 200))) for _ in range(2))
         _require(first == second, f"{split}: `generate` gave other examples on a second run")
 

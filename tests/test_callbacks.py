@@ -13,7 +13,7 @@ import kerasrec
 from kerasrec.augment import RandomFlip
 from kerasrec.augment.albumentations_bridge import library
 from kerasrec.callbacks import Resume
-from kerasrec.pipeline.datasets import feed_of
+from kerasrec.pipeline.datasets import pipeline_of
 from tests.fresh_process import forked, result_of
 from tests.numbered import CLASS_WEIGHT, Numbered, fit, numbered, numbers_in, small_model, state_of
 
@@ -51,7 +51,7 @@ def one_run(folder, name, seed, save_freq, kill=None, how=die, peeks=0, **model_
         return example
 
     train = numbered(seed=seed, augment=[jitter, RandomFlip()], cache=False)
-    (folder.parent / f"{name}.seed").write_text(str(feed_of(train).order.seed))
+    (folder.parent / f"{name}.seed").write_text(str(pipeline_of(train).order.seed))
     for _ in range(peeks):
         list(train)
     model = small_model(**model_options)
@@ -280,7 +280,7 @@ def test_what_cannot_be_resumed_is_refused_at_once(make, cause):
 def test_a_service_is_refused():
     dataset = numbered()
     # Set afterwards, so that no dispatcher is needed.
-    feed_of(dataset).options.service = "grpc://localhost:5050"
+    pipeline_of(dataset).options.service = "grpc://localhost:5050"
     with pytest.raises(kerasrec.KerasrecError, match="`service`"):
         Resume(dataset, "run")
 

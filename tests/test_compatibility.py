@@ -13,11 +13,11 @@ import tensorflow as tf
 import typer
 
 import kerasrec
+from kerasrec.builders import register_built_ins
 from kerasrec.cli.commands import app
 from kerasrec.core import registry
-from kerasrec.datasets import builtin
-from kerasrec.datasets.declared_options import options_model
-from kerasrec.pipeline.options import PipelineOptions
+from kerasrec.core.declared_options import options_model
+from kerasrec.core.pipeline_options import PipelineOptions
 from tests import frozen
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -85,7 +85,7 @@ def arguments(value):
 
 def surface():
     """Each public name with its arguments, each builder's options and each command's flags."""
-    builtin.register_all()
+    register_built_ins()
     found = {"pipeline options": list(PipelineOptions.model_fields)}
     for module in (importlib.import_module(f"kerasrec{name}") for name in MODULES):
         found |= {f"{module.__name__}.{n}": arguments(getattr(module, n)) for n in module.__all__}

@@ -29,10 +29,10 @@ def test_snippets_run(page, tmp_path, monkeypatch):
 
 def _registered():
     """A copy of the registry, since two pages may give their builders one name."""
+    from kerasrec.builders import register_built_ins
     from kerasrec.core import registry
-    from kerasrec.datasets import builtin
 
-    builtin.register_all()
+    register_built_ins()
     return {n: c for n, c in registry.registered().items() if c.__module__.startswith("kerasrec.")}
 
 
@@ -48,8 +48,8 @@ def test_links_lead_somewhere(page):
 
 
 def test_every_option_and_builder_is_in_the_manual():
-    from kerasrec.datasets.declared_options import options_model
-    from kerasrec.pipeline.options import PipelineOptions
+    from kerasrec.core.declared_options import options_model
+    from kerasrec.core.pipeline_options import PipelineOptions
 
     manual = "".join(page.read_text() for page in PAGES)
     names = set(PipelineOptions.model_fields)

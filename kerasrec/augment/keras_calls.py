@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kerasrec.core.tf_options import leave_gpus_to_keras
+from kerasrec.interop.tf_options import leave_gpus_to_keras
 
 Arrays = dict[str, np.ndarray]
 Seed = tuple[int, int]

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import kerasrec
+from kerasrec.builders import state_of
 from kerasrec.cli import printing
 from kerasrec.cli.flags import SERVING, STORING, DataDir, taking
 from kerasrec.cli.messages import PROBLEMS_FOUND, skip_problem_summary
@@ -53,7 +54,7 @@ def _before_any(
 @app.command("list")
 def list_sources(as_json: AsJson = False) -> None:
     """List the datasets, formats, plugins and configs that have a name."""
-    from kerasrec.tools.sources import known_sources
+    from kerasrec.viewing.sources import known_sources
 
     (printing.as_json if as_json else printing.sources)(known_sources())
 
@@ -62,7 +63,7 @@ def list_sources(as_json: AsJson = False) -> None:
 @taking(STORING)
 def prepare(source: Source, as_json: AsJson = False, *, options: Options) -> None:
     """Check a source and store it, so that training starts at once."""
-    from kerasrec.tools.overview import overview
+    from kerasrec.viewing.overview import overview
 
     facts = overview(_divided(source, options)[0])
     (printing.as_json if as_json else printing.prepared)(facts)
@@ -72,7 +73,7 @@ def prepare(source: Source, as_json: AsJson = False, *, options: Options) -> Non
 @taking(STORING)
 def info(source: Source, as_json: AsJson = False, *, options: Options) -> None:
     """Print the splits, class counts, sizes or lengths, and problems."""
-    from kerasrec.tools.overview import overview
+    from kerasrec.viewing.overview import overview
 
     skip_problem_summary()
     facts = overview(_divided(source, options)[0])
@@ -83,7 +84,7 @@ def info(source: Source, as_json: AsJson = False, *, options: Options) -> None:
 @taking(STORING)
 def check(source: Source, as_json: AsJson = False, *, options: Options) -> None:
     """List every problem and read the store's checksums. Exits with 1 if any is found."""
-    from kerasrec.tools import checking
+    from kerasrec.viewing import checking
 
     skip_problem_summary()
     findings = checking.check(_one(source), options)
@@ -105,7 +106,7 @@ def show(
     options: Options,
 ) -> None:
     """Draw images, or print texts, exactly as the model gets them."""
-    from kerasrec.tools.overview import has_masks
+    from kerasrec.viewing.overview import has_masks
 
     builder, serving = _divided(source, options)
     is_text = builder.info.task == "text_classification"
@@ -115,7 +116,9 @@ def show(
         print(shown)
     if output:
         printing.line(f"Wrote {output}")
-    if has_masks(builder) and "extra_fields" not in serving | builder._preset.for_split("train"):
+    if has_masks(builder) and "extra_fields" not in serving | state_of(
+        builder
+    ).config_preset.for_split("train"):
         print("This dataset has masks too. `--extra-fields masks` adds them to the batch.")
 
 
@@ -128,7 +131,7 @@ def report(
     options: Options,
 ) -> None:
     """Write one HTML page of samples, plots, leaks and problems."""
-    from kerasrec.tools.report import write_report
+    from kerasrec.viewing.report import write_report
 
     printing.line(f"Wrote {write_report(_one(source), options, output)}")
 
@@ -142,7 +145,7 @@ def inspect(
     as_json: AsJson = False,
 ) -> None:
     """Print what TFRecord files hold, and how to open them."""
-    from kerasrec.tools.inspection import inspect_records
+    from kerasrec.viewing.inspection import inspect_records
 
     found = inspect_records(files, count)
     (printing.as_json if as_json else printing.records)(found)
@@ -159,7 +162,7 @@ def init(
     options: Options,
 ) -> None:
     """Write a commented YAML config for the layout found at a path."""
-    from kerasrec.tools.templates import write_config
+    from kerasrec.viewing.templates import write_config
 
     printing.line(f"Wrote {write_config(_one(source), options, output)}")
 
@@ -176,7 +179,7 @@ def profile(
     options: Options,
 ) -> None:
     """Time each stage of the pipeline, and name the slowest."""
-    from kerasrec.tools.saved_models import load_model
+    from kerasrec.tuning.saved_models import load_model
 
     builder, serving = _divided(source, options)
     result = kerasrec.profile(builder, load_model(model) if model else None, **serving)
@@ -193,15 +196,15 @@ def cache(
     as_json: AsJson = False,
 ) -> None:
     """List the stores with their sizes, and remove the stale ones."""
-    from kerasrec.tools.stores import survey
+    from kerasrec.preparing.cleaning import survey
 
     (printing.as_json if as_json else printing.stores)(survey(data_dir, clean))
 
 
 def _divided(source: list[str], options: Options) -> tuple[Any, Options]:
+    from kerasrec.core.pipeline_options import PipelineOptions
     from kerasrec.core.validation import validated
     from kerasrec.loading import builder_and_options
-    from kerasrec.pipeline.options import PipelineOptions
 
     builder, serving = builder_and_options(_one(source), options)
     validated(PipelineOptions, {key: serving[key] for key in serving.keys() - {"split"}})

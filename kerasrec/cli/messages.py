@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from kerasrec.core.errors import DataWarning, KerasrecError, printable
-from kerasrec.tools.op_errors import unwrapping
+from kerasrec.interop.op_errors import unwrapping
 
 PROBLEMS_FOUND, MISTAKE = 1, 2
 

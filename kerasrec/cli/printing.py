@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from kerasrec.core.errors import printable
 from kerasrec.core.problems import Problem
-from kerasrec.tools.wording import counted, one_line
+from kerasrec.viewing.wording import counted, one_line
 
 if TYPE_CHECKING:
-    from kerasrec.tools.checking import Findings
+    from kerasrec.viewing.checking import Findings
 
 _MOST_CLASSES, _MOST_FILES = 40, 10
 
@@ -35,7 +35,7 @@ def sources(found: list[dict[str, str]]) -> None:
 
 
 def prepared(facts: dict[str, Any]) -> None:
-    from kerasrec.tools.overview import headline
+    from kerasrec.viewing.overview import headline
 
     line(headline(facts))
     line(", ".join(f"{name}: {each['num_examples']:,}" for name, each in facts["splits"].items()))
@@ -43,8 +43,8 @@ def prepared(facts: dict[str, Any]) -> None:
 
 
 def overview(facts: dict[str, Any]) -> None:
-    from kerasrec.datasets.preparing.policy import summary
-    from kerasrec.tools.overview import class_table, headline, split_table
+    from kerasrec.preparing.policy import summary
+    from kerasrec.viewing.overview import class_table, headline, split_table
 
     line(headline(facts))
     columns = range(1, len(facts["splits"]) + 1)

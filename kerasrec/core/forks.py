@@ -49,7 +49,7 @@ def _guarded(method: Callable[..., Any]) -> Callable[..., Any]:
 def _is_ours(dataset: Any) -> bool:
     if dataset is None:
         return False
-    return hasattr(dataset, "_kerasrec_feed") or any(map(_is_ours, dataset._inputs()))
+    return hasattr(dataset, "_kerasrec_pipeline") or any(map(_is_ours, dataset._inputs()))
 
 
 if hasattr(os, "register_at_fork"):

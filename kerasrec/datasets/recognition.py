@@ -3,22 +3,16 @@
 import os
 from collections import Counter
 
-from kerasrec.core import registry
 from kerasrec.core.errors import OptionError, listed
-from kerasrec.datasets.builder import Builder
-from kerasrec.datasets.file_builder import FileBuilder
-from kerasrec.datasets.paths import Listing
+from kerasrec.core.paths import Listing
+from kerasrec.datasets.catalogue import built_in_sources
+from kerasrec.datasets.file_source import FileSource
 
 
-def recognise(listing: Listing) -> type[Builder]:
+def recognise(listing: Listing) -> type[FileSource]:
     """The one format that is surest of this path."""
-    # A user's subclass of a format inherits its recognition, but is only ever chosen by name.
-    formats = {
-        name: each
-        for name, each in sorted(registry.registered().items())
-        if issubclass(each, Builder) and "_recognise" in vars(each)
-    }
-    scores = {name: each._recognise(listing) for name, each in formats.items()}
+    formats = {n: each for n, each in built_in_sources().items() if issubclass(each, FileSource)}
+    scores = {name: each.recognise(listing) for name, each in formats.items()}
     best = [name for name, score in scores.items() if score and score == max(scores.values())]
     if len(best) == 1:
         return formats[best[0]]
@@ -27,10 +21,9 @@ def recognise(listing: Listing) -> type[Builder]:
             f"{listing.path} fits several layouts: {listed(best)}. {_seen(listing)} Name the one "
             f"you mean, as in load({best[0]!r}, path={listing.path!r})."
         )
-    choices = [name for name, each in formats.items() if issubclass(each, FileBuilder)]
     raise OptionError(
         f"{listing.path} fits no known layout. {_seen(listing)} Point at the dataset's own file or "
-        f"folder, or name its builder, as in load(NAME, path=...), from: {', '.join(choices)}."
+        f"folder, or name its builder, as in load(NAME, path=...), from: {', '.join(formats)}."
     )
 
 

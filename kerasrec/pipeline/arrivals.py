@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from kerasrec.core.errors import warn
-from kerasrec.pipeline.feed import Feed
-from kerasrec.tasks.task import Arrays
+from kerasrec.features.task import Arrays
+from kerasrec.pipeline.batching import Pipeline
 
 _MOST_EARLY_BYTES = 256 << 20
 
@@ -20,15 +20,20 @@ class Arrivals:
     """
 
     def __init__(
-        self, feed: Feed, epoch: int, positions: np.ndarray, block_size: int, is_served: bool
+        self,
+        pipeline: Pipeline,
+        epoch: int,
+        positions: np.ndarray,
+        block_size: int,
+        is_served: bool,
     ) -> None:
         self.epoch = epoch
-        self._feed, self._positions, self._size = feed, positions, block_size
+        self._pipeline, self._positions, self._size = pipeline, positions, block_size
         self._is_served = is_served
         self._keys = itertools.count()
         self._due: dict[int, Arrays | np.ndarray] = {}
         # By record number.
-        self._has_come = np.zeros(feed.form.store.first_numbers[-1] if is_served else 0, bool)
+        self._has_come = np.zeros(pipeline.form.store.first_numbers[-1] if is_served else 0, bool)
         # An unshuffled epoch keeps early blocks, under their lowest number, until their turn.
         self._early: dict[int, Arrays] = {}
         self._passed = 0
@@ -42,7 +47,7 @@ class Arrivals:
         numbers = block["_numbers"]
         is_new = not self._has_come[numbers[0]]
         self._has_come[numbers] = True
-        if self._feed.order.shuffle:
+        if self._pipeline.order.shuffle:
             return self._keys_for([block])
         if is_new:
             self._early[int(numbers[0])] = block
@@ -52,13 +57,13 @@ class Arrivals:
         positions = self._positions
         if not self._is_served:
             return self._keys_for([positions])
-        lost = positions[~self._has_come[self._feed.numbers[positions]]]
+        lost = positions[~self._has_come[self._pipeline.numbers[positions]]]
         if len(lost):
             warn(
-                f"The service at {self._feed.options.service} did not deliver {len(lost):,} "
+                f"The service at {self._pipeline.options.service} did not deliver {len(lost):,} "
                 "examples of this epoch, as happens when a worker is lost. They are read here."
             )
-        if self._feed.order.shuffle:
+        if self._pipeline.order.shuffle:
             blocks = [lost[at : at + self._size] for at in range(0, len(lost), self._size)]
         else:
             blocks = self._in_turn(is_closing=True)
@@ -71,7 +76,7 @@ class Arrivals:
     def _in_turn(self, is_closing: bool) -> list[Any]:
         blocks = []
         while len(positions := self._positions[self._passed : self._passed + self._size]):
-            numbers = self._feed.numbers[positions]
+            numbers = self._pipeline.numbers[positions]
             block = self._early.pop(int(numbers.min()), None)
             if block is None and not is_closing and self._early_bytes() <= _MOST_EARLY_BYTES:
                 break

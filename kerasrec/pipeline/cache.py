@@ -12,8 +12,8 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from kerasrec.core import files, machine
-from kerasrec.tasks.lazy_jpeg import LazyJpeg
-from kerasrec.tasks.task import Arrays, Example, Field
+from kerasrec.features.lazy_jpeg import LazyJpeg
+from kerasrec.features.task import Arrays, Example, Field
 
 # The dict, the id and the array headers of one example.
 _EXAMPLE_OVERHEAD = 700

@@ -12,19 +12,19 @@ import tensorflow as tf
 from kerasrec.augment.specs import implied_options, parse_steps
 from kerasrec.core.errors import OptionError
 from kerasrec.core.machine import usable_cores
+from kerasrec.core.pipeline_options import PipelineOptions, Preset
 from kerasrec.core.splits import TRAIN
-from kerasrec.core.tf_options import leave_gpus_to_keras, without_tuning_thread
 from kerasrec.core.validation import validated
+from kerasrec.features.catalogue import TASKS
+from kerasrec.features.task import Form
+from kerasrec.interop.tf_options import leave_gpus_to_keras, without_tuning_thread
 from kerasrec.pipeline import devices
-from kerasrec.pipeline.feed import Feed
+from kerasrec.pipeline.batching import Pipeline
 from kerasrec.pipeline.indexed import as_written, indexed_batches
 from kerasrec.pipeline.modes import settle_mode
-from kerasrec.pipeline.options import PipelineOptions, Preset
 from kerasrec.pipeline.selection import Selection, select
 from kerasrec.pipeline.service import service_batches
 from kerasrec.pipeline.streamed import streamed_batches
-from kerasrec.tasks.catalogue import TASKS
-from kerasrec.tasks.task import Form
 
 _SMALLEST_BUFFER_BUDGET = 64 << 20
 _KERAS_SHUFFLE_WARNING = "`shuffle=True` was passed, but .* provided as a tf.data.Dataset"
@@ -34,14 +34,16 @@ def datasets_for(form: Form, split: Any, preset: Preset, keywords: Mapping[str, 
     """One dataset, or a list of them for a list of splits."""
     split = split if split is not None else preset.split
     if isinstance(split, list | tuple):
-        feeds = [feed_for(form, each, preset, keywords, place) for place, each in enumerate(split)]
-        return [dataset_of(feed) for feed in feeds]
-    return dataset_of(feed_for(form, split, preset, keywords))
+        pipelines = [
+            pipeline_for(form, each, preset, keywords, place) for place, each in enumerate(split)
+        ]
+        return [dataset_of(pipeline) for pipeline in pipelines]
+    return dataset_of(pipeline_for(form, split, preset, keywords))
 
 
-def feed_for(
+def pipeline_for(
     form: Form, split: Any, preset: Preset, keywords: Mapping[str, Any], place: int | None = None
-) -> Feed:
+) -> Pipeline:
     """Settles every default. `place` is the split's position if it was given in a list."""
     leave_gpus_to_keras()
     form.store.check_sizes()
@@ -70,32 +72,36 @@ def feed_for(
     options.data_format = options.data_format or keras.config.image_data_format()
     settle_mode(form.store, options)
     devices.settle_remainder(options, len(selection.numbers))
-    feed = Feed(form, selection.numbers, options)
-    feed.order.seed_was_drawn = seed_was_drawn
-    devices.check_replicas(feed.order, options)
-    feed.clock.before_pass = lambda: devices.follow_running_model(feed.order, options)
-    return feed
+    pipeline = Pipeline(form, selection.numbers, options)
+    pipeline.order.seed_was_drawn = seed_was_drawn
+    devices.check_replicas(pipeline.order, options)
+    pipeline.clock.before_pass = lambda: devices.follow_running_model(pipeline.order, options)
+    return pipeline
 
 
-def dataset_of(feed: Feed) -> tf.data.Dataset:
-    options = feed.options
+def dataset_of(pipeline: Pipeline) -> tf.data.Dataset:
+    options = pipeline.options
     from_store = streamed_batches if options.streaming else indexed_batches
-    dataset = feed.loader.batched(service_batches(feed) if options.service else from_store(feed))
-    dataset = _with_length(dataset, feed.order.steps * options.repeat if options.repeat else None)
+    dataset = pipeline.loader.batched(
+        service_batches(pipeline) if options.service else from_store(pipeline)
+    )
+    dataset = _with_length(
+        dataset, pipeline.order.steps * options.repeat if options.repeat else None
+    )
     if options.prefetch != 0:
         dataset = dataset.prefetch(options.prefetch or tf.data.AUTOTUNE)
-    dataset = devices.placed(dataset.with_options(_tuning(feed)), options)
+    dataset = devices.placed(dataset.with_options(_tuning(pipeline)), options)
     if options.shuffle:
         # `fit` gives this for every dataset, and asks for the very shuffle that has been done.
         warnings.filterwarnings("ignore", _KERAS_SHUFFLE_WARNING, UserWarning, r"keras\.")
-    dataset._kerasrec_feed = feed
-    weakref.finalize(dataset, feed.release).atexit = False
+    dataset._kerasrec_pipeline = pipeline
+    weakref.finalize(dataset, pipeline.release).atexit = False
     return dataset
 
 
-def feed_of(dataset: Any) -> Feed | None:
-    """The feed behind a dataset that `load` returned, if nothing has been applied to it since."""
-    return getattr(dataset, "_kerasrec_feed", None)
+def pipeline_of(dataset: Any) -> Pipeline | None:
+    """The pipeline of a dataset that `load` returned, if nothing has been applied to it since."""
+    return getattr(dataset, "_kerasrec_pipeline", None)
 
 
 def _is_training(split: str, selection: Selection, place: int | None) -> bool:
@@ -130,14 +136,14 @@ def _with_length(dataset: tf.data.Dataset, steps: int | None) -> tf.data.Dataset
     return dataset.concatenate(nothing.repeat()).take(-1 if steps is None else steps)
 
 
-def _tuning(feed: Feed) -> tf.data.Options:
-    threads = feed.options.parallelism or usable_cores()
+def _tuning(pipeline: Pipeline) -> tf.data.Options:
+    threads = pipeline.options.parallelism or usable_cores()
     options = without_tuning_thread()
     # Callbacks block their threads, and must not take those that run the model.
     options.threading.private_threadpool_size = threads
-    in_flight = 3 * (threads + 1) * feed.order.batch_size * feed.example_bytes
+    in_flight = 3 * (threads + 1) * pipeline.order.batch_size * pipeline.example_bytes
     options.autotune.ram_budget = max(in_flight, _SMALLEST_BUFFER_BUDGET)
     # Starting threads with the iterator would use up an epoch for each one that Keras discards.
     options.experimental_warm_start = False
-    options.experimental_distribute.auto_shard_policy = devices.shard_policy(feed.options)
+    options.experimental_distribute.auto_shard_policy = devices.shard_policy(pipeline.options)
     return options

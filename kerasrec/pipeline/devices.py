@@ -4,14 +4,14 @@ import keras
 import tensorflow as tf
 
 from kerasrec.core.errors import OptionError, brief, listed, warn
-from kerasrec.core.replicas import (
+from kerasrec.core.pipeline_options import PipelineOptions
+from kerasrec.interop.replicas import (
     Replicas,
     awaited_on_jax,
     distribution_of_any_thread,
     keras_calls,
     of_distribution,
 )
-from kerasrec.pipeline.options import PipelineOptions
 from kerasrec.pipeline.order import Order
 from kerasrec.pipeline.placement import Placed
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from kerasrec.augment.chain import Chain, Partner, size_given
 from kerasrec.core.errors import OptionError
+from kerasrec.core.pipeline_options import PipelineOptions
+from kerasrec.features.image_records import Decoder, ImageForm
+from kerasrec.features.task import Arrays, Example, Field
 from kerasrec.pipeline.cache import Budget, DiskSpace, ExampleCache
 from kerasrec.pipeline.loader import Loader
-from kerasrec.pipeline.options import PipelineOptions
-from kerasrec.tasks.image_records import Decoder, ImageForm
-from kerasrec.tasks.task import Arrays, Example, Field
 
 _LARGEST_KEPT_SIDE = 1024
 # Images being worked on may take this much beside the budget, so that a small one slows nothing.

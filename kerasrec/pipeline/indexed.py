@@ -1,4 +1,4 @@
-"""A feed as a `tf.data` pipeline that fetches records by index."""
+"""A `tf.data` dataset that fetches records by index."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from kerasrec.core.gate import gated
-from kerasrec.pipeline.feed import Feed
-from kerasrec.tasks.task import Arrays
+from kerasrec.features.task import Arrays
+from kerasrec.interop.gate import gated
+from kerasrec.pipeline.batching import Pipeline
 
 # Each call into Python makes a block of equal batches, to spread the cost of the call.
 _BLOCK_BYTES = 16 << 20
@@ -22,24 +22,28 @@ as_written = tf.autograph.experimental.do_not_convert
 class Spans:
     """Cuts each epoch into spans of `length` steps. A short last batch is a span of its own."""
 
-    def __init__(self, feed: Feed, length: int) -> None:
-        order, self._feed = feed.order, feed
+    def __init__(self, pipeline: Pipeline, length: int) -> None:
+        order, self._pipeline = pipeline.order, pipeline
         full_steps = order.size // order.batch_size
         # Span i holds the steps from bounds[i] to bounds[i + 1].
         self._bounds = np.unique([*range(0, full_steps, length), full_steps, order.steps])
 
     def dataset(self) -> tf.data.Dataset:
         """The arguments of `steps` for each span of a pass."""
-        feed, bounds, count = self._feed, self._bounds, len(self._bounds) - 1
+        pipeline, bounds, count = self._pipeline, self._bounds, len(self._bounds) - 1
 
         def start_pass() -> np.ndarray:
-            epoch, step = feed.clock.start_pass()
+            epoch, step = pipeline.clock.start_pass()
             return np.array([epoch, step, np.searchsorted(bounds, step, "right") - 1], np.int64)
 
         def spans_of_pass(_: tf.Tensor) -> tf.data.Dataset:
             # Inside `flat_map`, so that an iterator that is never read uses up no epoch.
             start = tf.numpy_function(gated(start_pass), [], tf.int64)
-            stop = count * feed.options.repeat if feed.options.repeat else np.iinfo(np.int64).max
+            stop = (
+                count * pipeline.options.repeat
+                if pipeline.options.repeat
+                else np.iinfo(np.int64).max
+            )
             spans = tf.data.Dataset.range(tf.reshape(start[2], []), stop if count else 0)
             return tf.data.Dataset.zip(tf.data.Dataset.from_tensors(start).repeat(), spans)
 
@@ -52,49 +56,56 @@ class Spans:
         return int(start[0]) + epochs_on, int(first), int(self._bounds[span + 1])
 
 
-def steps_per_block(feed: Feed) -> int:
-    most = _MOST_HEAVY_EXAMPLES if feed.loader.is_heavy else _MOST_LIGHT_EXAMPLES
-    return max(min(most, _BLOCK_BYTES // feed.example_bytes) // feed.order.batch_size, 1)
+def steps_per_block(pipeline: Pipeline) -> int:
+    most = _MOST_HEAVY_EXAMPLES if pipeline.loader.is_heavy else _MOST_LIGHT_EXAMPLES
+    return max(min(most, _BLOCK_BYTES // pipeline.example_bytes) // pipeline.order.batch_size, 1)
 
 
-def indexed_batches(feed: Feed) -> tf.data.Dataset:
+def indexed_batches(pipeline: Pipeline) -> tf.data.Dataset:
     """Batches of `(x, y)`, of unknown cardinality."""
-    blocks = Spans(feed, steps_per_block(feed))
+    blocks = Spans(pipeline, steps_per_block(pipeline))
     # Traced now, since in an epoch every thread would wait for the one that traces.
-    _ = feed.loader.traced_parse
-    return batches_of(feed, blocks.dataset(), lambda *block: feed.load(*blocks.steps(*block)))
+    _ = pipeline.loader.traced_parse
+    return batches_of(
+        pipeline, blocks.dataset(), lambda *block: pipeline.load(*blocks.steps(*block))
+    )
 
 
-def batches_of(feed: Feed, blocks: tf.data.Dataset, load: Callable[..., Arrays]) -> tf.data.Dataset:
+def batches_of(
+    pipeline: Pipeline, blocks: tf.data.Dataset, load: Callable[..., Arrays]
+) -> tf.data.Dataset:
     """The batches of blocks. `load` gives a block's arrays: whole batches, or one short one."""
-    stacked = steps_per_block(feed) > 1
+    stacked = steps_per_block(pipeline) > 1
 
     def load_block(*block: np.ndarray) -> list[np.ndarray]:
         arrays = load(*block)
-        steps = (-(-len(arrays["input"]) // feed.order.batch_size),) if stacked else ()
-        return [arrays[n].reshape(*steps, -1, *f.shape) for n, f in feed.loader.fields.items()]
+        steps = (-(-len(arrays["input"]) // pipeline.order.batch_size),) if stacked else ()
+        return [arrays[n].reshape(*steps, -1, *f.shape) for n, f in pipeline.loader.fields.items()]
 
-    blocks = map_in_python(feed, blocks, load_block, stacked)
+    blocks = map_in_python(pipeline, blocks, load_block, stacked)
     if not stacked:
         return blocks
     return blocks.flat_map(as_written(lambda *pair: tf.data.Dataset.from_tensor_slices(pair)))
 
 
 def map_in_python(
-    feed: Feed, dataset: tf.data.Dataset, load: Callable[..., list[np.ndarray]], stacked: bool
+    pipeline: Pipeline,
+    dataset: tf.data.Dataset,
+    load: Callable[..., list[np.ndarray]],
+    stacked: bool,
 ) -> tf.data.Dataset:
     """Maps `load`, which gives the loader's fields for a batch or a stack of them, to `(x, y)`."""
-    fields, order = feed.loader.fields, feed.order
+    fields, order = pipeline.loader.fields, pipeline.order
     dtypes = [tf.string if dtype is object else tf.as_dtype(dtype) for _, dtype in fields.values()]
-    is_static = feed.options.drop_remainder is True
+    is_static = pipeline.options.drop_remainder is True
     leading = [*([None] if stacked else []), order.batch_size if is_static else None]
 
     def element(*inputs: tf.Tensor) -> tuple[Any, Any]:
         tensors = dict(zip(fields, tf.numpy_function(gated(load), inputs, dtypes), strict=True))
         for name, tensor in tensors.items():
             tensor.set_shape([*leading, *fields[name].shape])
-        return feed.loader.element(tensors)
+        return pipeline.loader.element(tensors)
 
     return dataset.map(
-        as_written(element), num_parallel_calls=feed.loader.calls, deterministic=True
+        as_written(element), num_parallel_calls=pipeline.loader.calls, deterministic=True
     )

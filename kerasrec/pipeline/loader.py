@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from kerasrec.core.machine import usable_cores
+from kerasrec.core.pipeline_options import PipelineOptions
+from kerasrec.features.task import Arrays, Field, Form, Targets
 from kerasrec.pipeline.buffers import Buffers
 from kerasrec.pipeline.cache import Budget, RowCache
-from kerasrec.pipeline.options import PipelineOptions
-from kerasrec.tasks.task import Arrays, Field, Form, Targets
 
 # Rows are widened in pieces: small, to stay in the processor's cache, but few, for the GIL.
 _WIDENING_BYTES = 2 << 20

@@ -4,7 +4,7 @@ import re
 
 from kerasrec.core import files
 from kerasrec.core.errors import OptionError, brief
-from kerasrec.pipeline.options import PipelineOptions
+from kerasrec.core.pipeline_options import PipelineOptions
 from kerasrec.records.store import Store
 
 _SERVICE = re.compile(r"grpc://([\w.-]+|\[[0-9a-fA-F:]+\]):[0-9]{1,5}")

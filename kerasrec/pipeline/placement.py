@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from kerasrec.core.tf_options import without_tuning_thread
+from kerasrec.interop.tf_options import without_tuning_thread
 
 
 class Placed(tf.data.Dataset):

@@ -1,4 +1,4 @@
-"""A feed whose records are read, parsed and decoded by the workers of a tf.data service.
+"""A pipeline whose records are read, parsed and decoded by the workers of a tf.data service.
 
 Workers can call no Python and repeat what is seeded, so each epoch is registered as a dataset of
 its own. The dispatcher deals out its windows.
@@ -15,16 +15,16 @@ import tensorflow as tf
 
 from kerasrec.core import seeds
 from kerasrec.core.errors import OptionError
-from kerasrec.core.gate import gated
-from kerasrec.core.tf_options import without_tuning_thread
+from kerasrec.features.image_records import ImageForm
+from kerasrec.features.task import Arrays
+from kerasrec.interop.gate import gated
+from kerasrec.interop.tf_options import without_tuning_thread
 from kerasrec.pipeline import reads
 from kerasrec.pipeline.arrivals import Arrivals
-from kerasrec.pipeline.feed import Feed
+from kerasrec.pipeline.batching import Pipeline
 from kerasrec.pipeline.indexed import Spans, as_written, batches_of, steps_per_block
 from kerasrec.pipeline.streamed import finish_block, parsed_blocks
 from kerasrec.pipeline.windows import WindowedOrder
-from kerasrec.tasks.image_records import ImageForm
-from kerasrec.tasks.task import Arrays
 
 _PATIENCE_SECONDS = 10
 _LONGEST_SILENCE_SECONDS = 60
@@ -36,26 +36,26 @@ _MOST_OPEN_EPOCHS = 8
 _service = tf.data.experimental.service
 
 
-def service_batches(feed: Feed) -> tf.data.Dataset:
+def service_batches(pipeline: Pipeline) -> tf.data.Dataset:
     """Batches of `(x, y)`, of unknown cardinality."""
-    return _Client(feed).batches()
+    return _Client(pipeline).batches()
 
 
 class _Client:
-    def __init__(self, feed: Feed) -> None:
-        self._feed, self._address = feed, str(feed.options.service)
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline, self._address = pipeline, str(pipeline.options.service)
         self._decodes = (
-            isinstance(feed.form, ImageForm) and feed.form.layout["encoding"] == "encoded"
+            isinstance(pipeline.form, ImageForm) and pipeline.form.layout["encoding"] == "encoded"
         )
-        self._block_size = self._steps_per_block() * feed.order.batch_size
-        self._spans = Spans(feed, max(feed.order.steps, 1))
+        self._block_size = self._steps_per_block() * pipeline.order.batch_size
+        self._spans = Spans(pipeline, max(pipeline.order.steps, 1))
         self._tokens = itertools.count()
         self._open: dict[int, tuple[Arrivals, Iterator[int]]] = {}
         _await_workers(self._address)
 
     def batches(self) -> tf.data.Dataset:
         keys = self._spans.dataset().flat_map(as_written(self._keys_of_span))
-        return batches_of(self._feed, keys, self._load)
+        return batches_of(self._pipeline, keys, self._load)
 
     def _keys_of_span(self, *span: tf.Tensor) -> tf.data.Dataset:
         """The arguments of `_load` for each block, as it falls due."""
@@ -71,13 +71,13 @@ class _Client:
 
     def _begin(self, *span: np.ndarray) -> np.int64:
         """Opens a span, and returns its token."""
-        feed, size = self._feed, self._feed.order.batch_size
+        pipeline, size = self._pipeline, self._pipeline.order.batch_size
         epoch, first, stop = self._spans.steps(*span)
-        positions = feed.order.positions(epoch)[first * size : stop * size]
+        positions = pipeline.order.positions(epoch)[first * size : stop * size]
         # The short batch must come last, which no worker can promise.
         is_served = len(positions) >= size
-        arrivals = Arrivals(feed, epoch, positions, self._block_size, is_served)
-        blocks = self._served(feed.numbers[positions], epoch) if is_served else ()
+        arrivals = Arrivals(pipeline, epoch, positions, self._block_size, is_served)
+        blocks = self._served(pipeline.numbers[positions], epoch) if is_served else ()
         token = next(self._tokens)
         self._open[token] = arrivals, arrivals.keys_as_due(blocks)
         self._open.pop(token - 2 * _MOST_OPEN_EPOCHS, None)
@@ -99,11 +99,11 @@ class _Client:
         return np.int64(next(self._opened(token)[1], -1))
 
     def _load(self, token: np.ndarray, key: np.ndarray) -> Arrays:
-        feed, arrivals = self._feed, self._opened(token)[0]
+        pipeline, arrivals = self._pipeline, self._opened(token)[0]
         block = arrivals.take(int(key))
         if isinstance(block, dict):
-            return finish_block(feed, arrivals.epoch, block)
-        return feed.loader.load(block, feed.seeds(arrivals.epoch, feed.numbers[block]))
+            return finish_block(pipeline, arrivals.epoch, block)
+        return pipeline.loader.load(block, pipeline.seeds(arrivals.epoch, pipeline.numbers[block]))
 
     def _opened(self, token: np.ndarray) -> tuple[Arrivals, Iterator[int]]:
         if int(token) not in self._open:
@@ -114,54 +114,54 @@ class _Client:
         return self._open[int(token)]
 
     def _windows(self, numbers: np.ndarray) -> list[np.ndarray]:
-        order = self._feed.order
+        order = self._pipeline.order
         assert isinstance(order, WindowedOrder)
         size = order.window_steps * order.batch_size if order.shuffle else self._block_size
         return np.split(numbers, range(size, len(numbers), size))
 
     def _for_workers(self, numbers: np.ndarray, epoch: int) -> tf.data.Dataset:
         """Blocks of the records with these numbers, from native ops alone."""
-        feed, store = self._feed, self._feed.form.store
+        pipeline, store = self._pipeline, self._pipeline.form.store
         plans = [reads.plan(store, np.sort(window)) for window in self._windows(numbers)]
         places, wanted = (tf.constant(np.concatenate(each)) for each in zip(*plans, strict=True))
         bounds = tf.constant(np.cumsum([0, *(len(each.places) for each in plans)]))
-        seed = tf.constant(seeds.derive(feed.order.seed, epoch, "windows") >> 1, tf.int64)
+        seed = tf.constant(seeds.derive(pipeline.order.seed, epoch, "windows") >> 1, tf.int64)
 
         def read_window(window: tf.Tensor) -> tf.data.Dataset:
             own = slice(bounds[window], bounds[window + 1])
             return reads.read(
-                store, reads.Reads(places[own], wanted[own]), feed.options.num_readers
+                store, reads.Reads(places[own], wanted[own]), pipeline.options.num_readers
             )
 
         def blocks_of(numbers: tf.Tensor, records: tf.Tensor) -> tf.data.Dataset:
             ranks = tf.range(tf.size(numbers))
-            if feed.order.shuffle:
+            if pipeline.order.shuffle:
                 ranks = tf.random.experimental.stateless_shuffle(ranks, [seed, numbers[0]])
-            return parsed_blocks(feed.loader.parse, self._block_size, ranks, numbers, records)
+            return parsed_blocks(pipeline.loader.parse, self._block_size, ranks, numbers, records)
 
         windows = tf.data.Dataset.range(len(plans)).flat_map(as_written(read_window))
         blocks = windows.prefetch(1).flat_map(as_written(blocks_of))
         if not self._decodes:
             return blocks
-        assert isinstance(feed.form, ImageForm)
-        channels = feed.options.channels or feed.form.layout["channels"]
-        decode = functools.partial(feed.form.decode_natively, channels=channels)
+        assert isinstance(pipeline.form, ImageForm)
+        channels = pipeline.options.channels or pipeline.form.layout["channels"]
+        decode = functools.partial(pipeline.form.decode_natively, channels=channels)
         return blocks.map(as_written(decode), num_parallel_calls=tf.data.AUTOTUNE)
 
     def _steps_per_block(self) -> int:
-        feed = self._feed
+        pipeline = self._pipeline
         if not self._decodes:
-            return steps_per_block(feed)
-        splits = feed.form.store.manifest.splits.values()
+            return steps_per_block(pipeline)
+        splits = pipeline.form.store.manifest.splits.values()
         pixels = max(split.statistics["pixels"] // split.num_examples for split in splits)
-        batch_bytes = 3 * pixels * feed.order.batch_size
+        batch_bytes = 3 * pixels * pipeline.order.batch_size
         if batch_bytes > _LARGEST_BLOCK_BYTES:
             raise OptionError(
                 f"A batch of these images takes {batch_bytes >> 20:,} MiB when decoded, past the "
                 f"{_LARGEST_BLOCK_BYTES >> 20:,} that a `service` can send. Store them smaller "
                 "with `max_side`, or lower `batch_size`."
             )
-        return max(min(steps_per_block(feed), _USUAL_BLOCK_BYTES // batch_bytes), 1)
+        return max(min(steps_per_block(pipeline), _USUAL_BLOCK_BYTES // batch_bytes), 1)
 
 
 def _until_silent(blocks: tf.data.Dataset) -> Iterator[Arrays]:

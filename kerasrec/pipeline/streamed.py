@@ -1,4 +1,4 @@
-"""A feed as a `tf.data` pipeline that reads runs of records with native ops, a window at a time."""
+"""A `tf.data` dataset that reads runs of records with native ops, a window at a time."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,36 +6,36 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from kerasrec.core.gate import gated
+from kerasrec.features.task import Arrays
+from kerasrec.interop.gate import gated
 from kerasrec.pipeline import reads
-from kerasrec.pipeline.feed import Feed
+from kerasrec.pipeline.batching import Pipeline
 from kerasrec.pipeline.indexed import Spans, as_written, batches_of, steps_per_block
 from kerasrec.pipeline.windows import WindowedOrder
-from kerasrec.tasks.task import Arrays
 
 
-def streamed_batches(feed: Feed) -> tf.data.Dataset:
-    """Batches of `(x, y)` in the feed's order, of unknown cardinality."""
-    order, store = feed.order, feed.form.store
+def streamed_batches(pipeline: Pipeline) -> tf.data.Dataset:
+    """Batches of `(x, y)` in the pipeline's order, of unknown cardinality."""
+    order, store = pipeline.order, pipeline.form.store
     assert isinstance(order, WindowedOrder)
-    windows = Spans(feed, order.window_steps)
-    block_size = steps_per_block(feed) * order.batch_size
+    windows = Spans(pipeline, order.window_steps)
+    block_size = steps_per_block(pipeline) * order.batch_size
 
     def plan(*window: np.ndarray) -> list[Any]:
         epoch, first, stop = windows.steps(*window)
         positions = order.positions(epoch)[first * order.batch_size : stop * order.batch_size]
-        numbers, ranks = np.unique(feed.numbers[positions], return_inverse=True)
+        numbers, ranks = np.unique(pipeline.numbers[positions], return_inverse=True)
         return [np.int64(epoch), ranks.astype(np.int64), *reads.plan(store, numbers)]
 
     def read_window(*window: tf.Tensor) -> tf.data.Dataset:
         dtypes = [tf.int64, tf.int64, tf.int64, tf.string]
         planned = tf.numpy_function(gated(plan), window, dtypes)
         epoch, ranks, *where = map(tf.ensure_shape, planned, [[], [None], [None, 5], [None]])
-        found = reads.read(store, reads.Reads(*where), feed.options.num_readers)
+        found = reads.read(store, reads.Reads(*where), pipeline.options.num_readers)
         return found.map(as_written(lambda numbers, records: (epoch, ranks, numbers, records)))
 
     def blocks_of(epoch: tf.Tensor, *window: tf.Tensor) -> tf.data.Dataset:
-        blocks = parsed_blocks(feed.loader.parse, block_size, *window)
+        blocks = parsed_blocks(pipeline.loader.parse, block_size, *window)
         return blocks.map(as_written(lambda block: (epoch, block)))
 
     ahead = windows.dataset().flat_map(as_written(read_window)).prefetch(1)
@@ -43,10 +43,10 @@ def streamed_batches(feed: Feed) -> tf.data.Dataset:
     names = list(blocks.element_spec[1])
 
     def load(epoch: np.ndarray, *arrays: np.ndarray) -> Arrays:
-        return finish_block(feed, int(epoch), dict(zip(names, arrays, strict=True)))
+        return finish_block(pipeline, int(epoch), dict(zip(names, arrays, strict=True)))
 
     flat = blocks.map(as_written(lambda epoch, block: (epoch, *(block[name] for name in names))))
-    return batches_of(feed, flat, load)
+    return batches_of(pipeline, flat, load)
 
 
 def parsed_blocks(
@@ -66,8 +66,8 @@ def parsed_blocks(
     return tf.data.Dataset.range(0, tf.size(ranks, tf.int64), size).map(as_written(block))
 
 
-def finish_block(feed: Feed, epoch: int, block: Arrays) -> Arrays:
+def finish_block(pipeline: Pipeline, epoch: int, block: Arrays) -> Arrays:
     """The loader's fields for one of the `parsed_blocks`."""
     numbers = block["_numbers"]
-    reads.check_record(feed.form.store, numbers[0], block["_first_record"][0])
-    return feed.loader.finished(feed.loader.convert(block, feed.seeds(epoch, numbers)))
+    reads.check_record(pipeline.form.store, numbers[0], block["_first_record"][0])
+    return pipeline.loader.finished(pipeline.loader.convert(block, pipeline.seeds(epoch, numbers)))

@@ -6,11 +6,11 @@ import numpy as np
 
 from kerasrec.augment.chain import check_text_steps, run_on_text
 from kerasrec.core.errors import OptionError
+from kerasrec.core.pipeline_options import PipelineOptions
+from kerasrec.features.class_targets import ClassTargets
+from kerasrec.features.task import Arrays
+from kerasrec.features.text_classification import TextForm
 from kerasrec.pipeline.loader import Loader
-from kerasrec.pipeline.options import PipelineOptions
-from kerasrec.tasks.class_targets import ClassTargets
-from kerasrec.tasks.task import Arrays
-from kerasrec.tasks.text_classification import TextForm
 
 
 class TextLoader(Loader):

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from kerasrec.core import seeds
-from kerasrec.pipeline.options import PipelineOptions
+from kerasrec.core.pipeline_options import PipelineOptions
 from kerasrec.pipeline.order import Order
 from kerasrec.records.store import Store
 

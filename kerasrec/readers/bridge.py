@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from kerasrec.core.gate import gated
+from kerasrec.interop.gate import gated
 from kerasrec.readers.stopping import Stopped, stop_first_at_exit
 
 

@@ -4,8 +4,8 @@ from collections.abc import Generator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from kerasrec.core.errors import DataError, OptionError, unknown
-from kerasrec.core.replicas import awaited_on_jax, distribution_of_any_thread, of_distribution
-from kerasrec.core.tf_options import leave_gpus_to_keras, without_tuning_thread
+from kerasrec.interop.replicas import awaited_on_jax, distribution_of_any_thread, of_distribution
+from kerasrec.interop.tf_options import leave_gpus_to_keras, without_tuning_thread
 from kerasrec.readers.base import Reader, opened
 from kerasrec.readers.decorators import batch
 from kerasrec.readers.fields import TEXT, Field

@@ -10,12 +10,11 @@ import pydantic
 
 from kerasrec.core import files
 from kerasrec.core.errors import StoreError
+from kerasrec.core.paths import MARKER_NAME
 
 FORMAT_VERSION = 2
 MANIFEST_NAME = "kerasrec.json"
 PROBLEMS_NAME = "problems.jsonl"
-# Marks a folder of stores, so that it is never taken for source data.
-MARKER_NAME = ".kerasrec-stores"
 
 # `end` counts bytes through the split's shards laid end to end, `crc` covers the whole framed
 # record, and `size` is its number of tokens or boxes.
@@ -61,7 +60,7 @@ class Manifest(pydantic.BaseModel):
     linked_files: dict[str, int] = {}
     problem_summary: str = ""
     details: dict[str, Any] = {}
-    # What it was made from: see `datasets.preparing.freshness`.
+    # What it was made from: see `preparing.freshness`.
     origin: dict[str, Any] = {}
 
 

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import kerasrec
-from tests.tools.tiny_sources import MARKUP, photos, reviews, table
+from tests.tiny_sources import MARKUP, photos, reviews, table
 
 
 def test_list_has_datasets_formats_and_configs(command):

@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 
-from tests.tools.tiny_sources import reviews
+from tests.tiny_sources import reviews
 
 IMPORTS = """
 import sys

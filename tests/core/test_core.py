@@ -5,7 +5,7 @@ import pytest
 from kerasrec import KerasrecError
 from kerasrec.core import boxes, machine, seeds
 from kerasrec.core.errors import printable
-from kerasrec.core.gate import gated
+from kerasrec.interop.gate import gated
 
 
 @pytest.mark.parametrize("name", boxes.BOX_FORMATS)

@@ -11,7 +11,7 @@ from tensorflow.python.eager.polymorphic_function.concrete_function import Concr
 
 import kerasrec
 from kerasrec import augment
-from kerasrec.pipeline.datasets import feed_of
+from kerasrec.pipeline.datasets import pipeline_of
 from tests.builders import Numbered, Painted, Photos
 
 COUNT, SIDE = 16, 1500
@@ -49,11 +49,11 @@ class Large(kerasrec.ImageClassificationBuilder):
 )
 def test_a_batch_of_large_photos_is_never_in_memory_at_once(options):
     usual = {"augment": augment.RandomResizedCrop(32), "cache": 2 * PHOTO_BYTES + 9999}
-    feed = feed_of(kerasrec.load(Large, image_size=32, batch_size=COUNT, **usual | options))
-    assert feed.loader.traced_parse
+    pipeline = pipeline_of(kerasrec.load(Large, image_size=32, batch_size=COUNT, **usual | options))
+    assert pipeline.loader.traced_parse
     tracemalloc.start()
     try:
-        arrays = feed.load(0, 0, 1)
+        arrays = pipeline.load(0, 0, 1)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
@@ -71,7 +71,10 @@ def test_the_images_in_hand_count_against_the_budget(monkeypatch, photos, option
     dataset = kerasrec.load(Large, augment=steps, cache=photos * PHOTO_BYTES, **options)
     list(dataset)
     # 64 MiB, or nearly ten of these photos, may be in hand beside the budget.
-    assert (feed_of(dataset).loader.calls, feed_of(dataset).loader.cached) == (calls, cached)
+    assert (pipeline_of(dataset).loader.calls, pipeline_of(dataset).loader.cached) == (
+        calls,
+        cached,
+    )
 
 
 @pytest.mark.parametrize(

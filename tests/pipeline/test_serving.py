@@ -7,7 +7,7 @@ import pytest
 
 import kerasrec
 from kerasrec import KerasrecError, augment
-from kerasrec.pipeline.datasets import feed_of
+from kerasrec.pipeline.datasets import pipeline_of
 from tests.builders import Numbered, Painted, Photos, Texts, numbers_of
 
 ALL = list(range(100))
@@ -140,13 +140,13 @@ def test_neither_cache_nor_threads_change_a_batch(steps):
 def test_the_cache_stays_inside_its_budget(steps, held):
     dataset = kerasrec.load(Photos, image_size=80, cache=110_000, augment=steps)
     list(dataset)
-    assert feed_of(dataset).loader.cached == held
+    assert pipeline_of(dataset).loader.cached == held
 
 
 def test_a_dropped_dataset_frees_its_cache():
     dataset = kerasrec.load(Numbered)
     list(dataset)
-    cache = weakref.ref(feed_of(dataset).loader._row_cache)
+    cache = weakref.ref(pipeline_of(dataset).loader._row_cache)
     del dataset
     gc.collect()
     assert cache() is None

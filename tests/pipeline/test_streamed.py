@@ -7,9 +7,9 @@ import pytest
 import tensorflow as tf
 
 import kerasrec
-from kerasrec.datasets.preparing import building, chunks
 from kerasrec.pipeline import reads
-from kerasrec.pipeline.datasets import feed_of
+from kerasrec.pipeline.datasets import pipeline_of
+from kerasrec.preparing import building, chunks
 
 COUNT, CLASSES = 6000, 10
 SMALL = {"batch_size": 64, "shuffle_buffer_size": 1024, "seed": 3, "training": True}
@@ -54,13 +54,13 @@ def assert_same_batches(first, second):
 
 def test_a_remote_store_is_streamed_and_keeps_no_cache(remote, monkeypatch):
     dataset = remote.as_dataset(**SMALL)
-    monkeypatch.setattr(type(feed_of(dataset).form.store), "read", None)
+    monkeypatch.setattr(type(pipeline_of(dataset).form.store), "read", None)
     first, second = numbers(dataset), numbers(dataset)
     assert sorted(first) == sorted(second) == list(range(COUNT))
     assert first != second
     assert first == numbers(remote.as_dataset(**SMALL, num_readers=1, parallelism=1))
     assert len(dataset) == -(-COUNT // 64)
-    assert feed_of(dataset).loader._row_cache is None
+    assert pipeline_of(dataset).loader._row_cache is None
 
 
 def test_a_remote_store_is_found_again_and_opens_by_its_path(remote, monkeypatch):
@@ -96,24 +96,24 @@ def test_workers_share_out_a_slice_anew_each_epoch(remote):
 def test_a_pass_can_start_at_any_step(remote):
     dataset = remote.as_dataset(**SMALL, repeat=2)
     whole = numbers(dataset)
-    feed_of(dataset).clock.pinned = (0, 21)
+    pipeline_of(dataset).clock.pinned = (0, 21)
     assert numbers(dataset) == whole[21 * 64 :]
 
 
 def test_a_sorted_source_arrives_mixed_from_one_shard():
     builder = Sorted(data_dir=in_ram())
     dataset = builder.as_dataset(**SMALL, drop_remainder=True)
-    assert len(feed_of(dataset).form.store.manifest.splits["train"].shards) == 1
+    assert len(pipeline_of(dataset).form.store.manifest.splits["train"].shards) == 1
     shares = [np.bincount(y, minlength=CLASSES) / 64 for _, y in dataset.as_numpy_iterator()]
     # Batches drawn at random have a spread of sqrt(p (1 - p) / size) about each class's share.
     assert np.std(shares) < 1.1 * np.sqrt(0.1 * 0.9 / 64)
 
 
 def test_a_window_is_a_few_long_reads_of_no_more_than_the_buffer(remote):
-    feed = feed_of(remote.as_dataset(**SMALL))
-    window = np.sort(feed.order.positions(0)[:1024])
+    pipeline = pipeline_of(remote.as_dataset(**SMALL))
+    window = np.sort(pipeline.order.positions(0)[:1024])
     assert np.count_nonzero(np.diff(window) > 1) <= 256 + 1
-    whole = reads.plan(feed.form.store, np.arange(COUNT))
+    whole = reads.plan(pipeline.form.store, np.arange(COUNT))
     assert whole.places[:, 4].tolist() == [1000] * 6
 
 
@@ -157,7 +157,7 @@ def flip(path, _):
 def test_a_shard_harmed_after_opening_is_an_error_that_names_it(tmp_path, harm):
     builder = in_many_shards(tmp_path)
     dataset = builder.as_dataset(streaming=True, shuffle=False, shuffle_buffer_size=512)
-    paths = feed_of(dataset).form.store.shard_paths
+    paths = pipeline_of(dataset).form.store.shard_paths
     harm(paths[2], paths[3])
     with pytest.raises(tf.errors.OpError, match=f"{os.path.basename(paths[2])} is .*damaged"):
         numbers(dataset)

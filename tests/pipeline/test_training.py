@@ -6,7 +6,7 @@ from tests.builders import output_of, start_python
 
 TRAINING = """
     import json, keras, numpy as np, kerasrec
-    from kerasrec.datasets.fingerprint import digest
+    from kerasrec.preparing.fingerprint import digest
 
     keras.utils.set_random_seed(0)
     builder = kerasrec.builder("topics")

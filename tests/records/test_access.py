@@ -9,7 +9,7 @@ from PIL import Image
 
 import kerasrec
 from kerasrec.core.checkpoints import Checkpoint
-from kerasrec.tools.stores import survey
+from kerasrec.preparing.cleaning import survey
 from tests.fresh_process import complaint, result_of
 from tests.permissions import bound_by_permissions
 

@@ -86,8 +86,8 @@ def test_tfds_opens_the_store(builder, keys):
 
 
 def test_many_shards_and_a_validation_split_read_in_order(monkeypatch):
-    monkeypatch.setattr("kerasrec.datasets.preparing.chunks._CHUNK_EXAMPLES", 16)
-    monkeypatch.setattr("kerasrec.datasets.preparing.building._SHARD_BYTES", (1, 1))
+    monkeypatch.setattr("kerasrec.preparing.chunks._CHUNK_EXAMPLES", 16)
+    monkeypatch.setattr("kerasrec.preparing.building._SHARD_BYTES", (1, 1))
 
     class Sharded(Numbered):
         pass

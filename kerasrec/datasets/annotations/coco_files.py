@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from kerasrec.core.errors import OptionError, listed
+from kerasrec.core.paths import Listing
 from kerasrec.core.splits import TRAIN, usual_split
 from kerasrec.datasets.annotations import detection_files as shared
 from kerasrec.datasets.annotations.detection_files import exact_split, named_split, stem, steps
-from kerasrec.datasets.paths import Listing
 
 _DEEPEST_FILE = 4
 _MOST_FILES_TRIED = 64

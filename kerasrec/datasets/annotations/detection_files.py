@@ -10,12 +10,13 @@ from typing import Any
 
 from kerasrec.core import files
 from kerasrec.core.errors import DataError, listed
+from kerasrec.core.paths import is_hidden
+from kerasrec.core.source_options import ImageOptions
 from kerasrec.core.splits import TRAIN, usual_split
-from kerasrec.datasets.file_builder import FileBuilder, Part
+from kerasrec.datasets.file_source import FileSource
 from kerasrec.datasets.folders.folder_layout import split_in
 from kerasrec.datasets.folders.image_files import IMAGE_SUFFIXES
-from kerasrec.datasets.paths import is_hidden
-from kerasrec.datasets.task_builders import DetectionBuilder
+from kerasrec.preparing.source import Part
 
 _LARGEST_TEXT_FILE = 256 << 20
 _COMMENT = re.compile(r"#(\s|$)")
@@ -23,16 +24,18 @@ _IMAGE_FOLDER = re.compile(r"(jpe?g|png)?[ _-]?(images?|imgs?|photos|pictures|fr
 _ANNOTATION_FOLDER = re.compile(r"ann(o\w*|s)?|labels?|xmls?|jsons?", re.I)
 
 
-class DetectionFiles(FileBuilder[Part], DetectionBuilder):
+class DetectionFiles(FileSource[Part], ImageOptions):
     """The base of those formats."""
 
-    def generate(self, split: str) -> Iterator[dict[str, Any]]:
+    tasks = ("detection",)
+
+    def examples(self, split: str) -> Iterator[dict[str, Any]]:
         self._report_notices()
-        yield from super().generate(split)
+        yield from super().examples(split)
 
     def _report_notices(self) -> None:
         while self._notices:
-            self._report(*self._notices.pop(0), action="kept")
+            self.report(*self._notices.pop(0), action="kept")
 
     @functools.cached_property
     def _notices(self) -> list[tuple[str, str, str]]:
@@ -61,7 +64,7 @@ class DetectionFiles(FileBuilder[Part], DetectionBuilder):
         return splits
 
     def _images_under(self, folder: str) -> list[str]:
-        listing = self._listing(folder)
+        listing = self.listing(folder)
         return [listing.full(name) for name in listing.with_suffix(*IMAGE_SUFFIXES)]
 
     def _images_for(self, folder: str, hint: str = "") -> list[str]:
@@ -91,8 +94,8 @@ class DetectionFiles(FileBuilder[Part], DetectionBuilder):
 
     @functools.cached_property
     def _root(self) -> str:
-        given = [os.path.join(listing.folder, "") for listing in self._all_listings()]
-        return common_folder([*given, *filter(is_image, self._source_files())])
+        given = [os.path.join(listing.folder, "") for listing in self.listings()]
+        return common_folder([*given, *filter(is_image, self.watched_files())])
 
 
 def is_image(path: str) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from kerasrec.core import files
+from kerasrec.core.paths import is_hidden
 from kerasrec.core.splits import TRAIN, VALIDATION, usual_split
 from kerasrec.datasets.annotations.detection_files import (
     common_folder,
@@ -14,7 +15,6 @@ from kerasrec.datasets.annotations.detection_files import (
     stem,
     steps,
 )
-from kerasrec.datasets.paths import is_hidden
 
 _BOTH = "trainval"
 

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from kerasrec.core import files
+from kerasrec.core import files, paths
 from kerasrec.core.errors import OptionError, brief, listed
+from kerasrec.core.paths import Listing
 from kerasrec.core.splits import TRAIN, usual_split
 from kerasrec.core.yaml_files import read_yaml
-from kerasrec.datasets import paths
 from kerasrec.datasets.annotations.detection_files import (
     Unreadable,
     exact_split,
@@ -21,8 +21,7 @@ from kerasrec.datasets.annotations.detection_files import (
     stem,
     steps,
 )
-from kerasrec.datasets.paths import Listing
-from kerasrec.tasks.labels import MOST_CLASSES
+from kerasrec.features.labels import MOST_CLASSES
 
 NAMES_FILES = ("classes.txt", "_darknet.labels", "_classes.txt", "labels.txt", "names.txt")
 _USUAL_STEMS = ("data", "dataset", "obj")

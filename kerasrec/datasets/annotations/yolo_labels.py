@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from kerasrec.core import files
 from kerasrec.core.errors import brief
+from kerasrec.core.paths import is_hidden
 from kerasrec.datasets.annotations.detection_files import glimpse, number, stem
-from kerasrec.datasets.paths import is_hidden
 
 _LAST_IMAGES_FOLDER = re.compile(r"(.*[\\/])(?:jpeg)?images((?:[\\/].*)?)", re.I)
 _ROW = re.compile(rb"\d+(\.0*)?([ \t]+[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?){4}(\s|$)")

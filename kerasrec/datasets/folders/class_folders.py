@@ -9,12 +9,12 @@ from typing import Any, ClassVar, NamedTuple
 
 from kerasrec.core import files
 from kerasrec.core.errors import DataError, OptionError, listed, suggestion
+from kerasrec.core.paths import Listing, is_hidden
 from kerasrec.core.problems import Unusable
 from kerasrec.datasets.annotations.detection_files import common_folder
-from kerasrec.datasets.file_builder import FileBuilder
+from kerasrec.datasets.file_source import FileSource
 from kerasrec.datasets.folders.folder_layout import UNLABELLED_NAMES, FolderLayout, layout_of
-from kerasrec.datasets.paths import Listing, is_hidden
-from kerasrec.tasks.labels import LabelRule
+from kerasrec.features.labels import LabelRule
 
 # With a number, as in "license_07.txt", it is an example.
 _PAPERWORK = re.compile(
@@ -37,7 +37,7 @@ def is_paperwork(name: str) -> bool:
     return bool(_PAPERWORK.fullmatch(name.rpartition("/")[2]))
 
 
-class ClassFolderBuilder(FileBuilder[ClassFolder]):
+class ClassFolderSource(FileSource[ClassFolder]):
     # What the examples are called in messages.
     _things: ClassVar[str]
 
@@ -57,11 +57,11 @@ class ClassFolderBuilder(FileBuilder[ClassFolder]):
     def _report_strays(self, strays: list[str]) -> None:
         for path in strays:
             message = "it lies in no class folder, so it has no label. Move it into one."
-            self._report(path, "file outside the classes", message)
+            self.report(path, "file outside the classes", message)
 
     @staticmethod
     def _labels_among(examples: Iterable[str]) -> set[str] | None:
-        """The class names for `_recognise`; None for class folders that need a choice."""
+        """The class names for `recognise`; None for class folders that need a choice."""
         try:
             return layout_of(examples).labels
         except OptionError:
@@ -70,13 +70,13 @@ class ClassFolderBuilder(FileBuilder[ClassFolder]):
     @functools.cached_property
     def _layouts(self) -> dict[str, FolderLayout]:
         layouts, known = {}, set(self.class_names or ())
-        for listing in self._all_listings():
+        for listing in self.listings():
             layouts[listing.path] = layout_of(self._examples_in(listing), known)
             # So that a later path's only class is not taken for a wrapping folder.
             known |= layouts[listing.path].labels
         return layouts
 
-    def _find(self, listing: Listing) -> Mapping[str, Sequence[ClassFolder]]:
+    def find(self, listing: Listing) -> Mapping[str, Sequence[ClassFolder]]:
         layout = self._layouts[listing.path]
         if not layout.classes:
             loose = len(layout.strays) + sum(folder.size for folder in layout.unlabelled)
@@ -91,17 +91,17 @@ class ClassFolderBuilder(FileBuilder[ClassFolder]):
                 chosen.append(ClassFolder(listing, prefix, label))
         return found
 
-    def generate(self, split: str) -> Iterator[dict[str, Any]]:
-        if split == self._split_names()[0]:
+    def examples(self, split: str) -> Iterator[dict[str, Any]]:
+        if split == self.split_names()[0]:
             self._check_class_names()
             for path, layout in self._layouts.items():
-                self._report_layout(self._listing(path), layout)
-        yield from super().generate(split)
+                self._report_layout(self.listing(path), layout)
+        yield from super().examples(split)
 
-    def _read(self, part: ClassFolder) -> Iterator[dict[str, Any]]:
+    def read(self, part: ClassFolder) -> Iterator[dict[str, Any]]:
         others = []
         # Several paths of one split may hold the same names.
-        group = next(each for each in self._paths.values() if part.listing.path in each)
+        group = next(each for each in self.paths_by_split.values() if part.listing.path in each)
         above = (
             part.listing.full("").removeprefix(common_folder(f"{p}/" for p in group)).lstrip("/")
         )
@@ -114,17 +114,17 @@ class ClassFolderBuilder(FileBuilder[ClassFolder]):
                 others.append(name.removeprefix(part.prefix))
         if others:
             message = f"these are not {self._things}, and were not read: {listed(others, 3)}."
-            self._report(part.listing.full(part.prefix), "other files", message, "kept")
+            self.report(part.listing.full(part.prefix), "other files", message, "kept")
 
-    def _source_files(self) -> Iterable[str]:
-        for parts in self._parts.values():
+    def watched_files(self) -> Iterable[str]:
+        for parts in self.parts.values():
             for part in parts:
                 yield from map(part.listing.full, part.names)
         for path, layout in self._layouts.items():
-            yield from map(self._listing(path).full, layout.strays)
+            yield from map(self.listing(path).full, layout.strays)
 
-    def _count_hint(self, split: str) -> int:
-        return sum(len(part.names) for part in self._parts[split])
+    def count_hint(self, split: str) -> int:
+        return sum(len(part.names) for part in self.parts[split])
 
     @functools.cached_property
     def _rule(self) -> LabelRule:
@@ -143,7 +143,7 @@ class ClassFolderBuilder(FileBuilder[ClassFolder]):
         labels = {label for layout in self._layouts.values() for label in layout.labels}
         left_out = sorted(label for label in labels if self._class_of(label) is None)
         for path, layout in self._layouts.items() if left_out else ():
-            labels.update(map(os.path.basename, _empty_folders(self._listing(path), layout)))
+            labels.update(map(os.path.basename, _empty_folders(self.listing(path), layout)))
         found = set(map(self._class_of, labels))
         for number, name in enumerate(self.class_names or ()):
             if left_out and number not in found:
@@ -161,7 +161,7 @@ class ClassFolderBuilder(FileBuilder[ClassFolder]):
                     f"its {folder.size:,} {self._things} have no class, so they were not read. "
                     "To read them, sort them into class folders."
                 )
-                self._report(listing.full(folder.prefix), "unlabelled folder", message, "kept")
+                self.report(listing.full(folder.prefix), "unlabelled folder", message, "kept")
         if self.class_names:
             return
         labels = {label for each in self._layouts.values() for label in each.labels}
@@ -171,17 +171,17 @@ class ClassFolderBuilder(FileBuilder[ClassFolder]):
                     f"it holds no {self._things}, so it is not a class. To give it an id all the "
                     "same, list it in `class_names`."
                 )
-                self._report(empty, "empty class folder", message, "kept")
+                self.report(empty, "empty class folder", message, "kept")
         if len(labels) == 1:
             message = f"the only class is {listed(labels)}. Is this the dataset's own folder?"
-            self._report(listing.path, "one class", message, "kept")
+            self.report(listing.path, "one class", message, "kept")
         if layout.shared:
             message = (
                 f"the classes are taken to be {listed(sorted(labels), 4)}, but each holds the "
                 f"folders {listed(layout.shared, 4)}. If those are the classes, give the outer "
                 'folders as path={"train": ..., "test": ...}; if not, confirm with `class_names`.'
             )
-            self._report(listing.path, "same folders in every class", message, "kept")
+            self.report(listing.path, "same folders in every class", message, "kept")
 
 
 def _names_under(listing: Listing, prefix: str) -> list[str]:

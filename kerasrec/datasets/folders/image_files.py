@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 
 from kerasrec.core import files
-from kerasrec.datasets.paths import Listing
+from kerasrec.core.paths import Listing
 
 # The last few cannot be decoded; they are listed so that they are reported and not passed over.
 IMAGE_SUFFIXES = (

@@ -5,14 +5,13 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from kerasrec.core import files
+from kerasrec.core import files, paths
 from kerasrec.core.errors import DataError, KerasrecError, OptionError
+from kerasrec.core.pipeline_options import PipelineOptions, Preset
 from kerasrec.core.splits import TRAIN, VALIDATION
 from kerasrec.core.validation import validated
-from kerasrec.datasets import paths
 from kerasrec.datasets.annotations.detection_files import glimpse
 from kerasrec.datasets.foreign import od_text
-from kerasrec.pipeline.options import PipelineOptions, Preset
 
 _PLACEHOLDER = re.compile(r"PATH_TO_|\$\{|<[A-Za-z_ ]+>")
 _SECTION = re.compile(rb"\b((train|eval)_(input_reader|config)\s*:?|model\s*:?\s*\{\s*\w+)\s*\{")

@@ -12,8 +12,8 @@ from kerasrec.datasets.annotations.detection_files import glimpse
 from kerasrec.datasets.foreign import od_classes, record_roles
 from kerasrec.datasets.foreign import record_values as rv
 from kerasrec.datasets.foreign.record_boxes import corner_rows
-from kerasrec.datasets.foreign.record_builder import RecordBuilder
 from kerasrec.datasets.foreign.record_images import ImageDecoder
+from kerasrec.datasets.foreign.record_source import RecordSource
 from kerasrec.records import schema
 from kerasrec.records.features import Features, read_features
 
@@ -41,7 +41,7 @@ def have_objects(sample: Iterable[Features]) -> bool:
     return bool(is_labelled) and {_IMAGE_KEYS["image"], _CORNER_KEYS[0]} <= keys
 
 
-def label_maps_near(builder: RecordBuilder) -> list[str]:
+def label_maps_near(builder: RecordSource) -> list[str]:
     """The .pbtxt files among or beside the records that hold `item` blocks."""
     paths = builder._companions(r"(?!graph\.).*\.pbtxt|label_?map\.txt")
     return [path for path in paths if re.search(rb"\bitem\s*:?\s*[{<\[]", glimpse(path))]
@@ -55,7 +55,7 @@ class ObjectDecoder:
 
     def __init__(
         self,
-        builder: RecordBuilder,
+        builder: RecordSource,
         label_maps: Sequence[str],
         with_masks: bool = True,
         mask_type: str = "DEFAULT",
@@ -153,7 +153,7 @@ class ObjectDecoder:
     def _notice(self, where: str, kind: str, message: str) -> None:
         if message not in self._noticed:
             self._noticed.add(message)
-            self._builder._report(where, kind, message, "kept")
+            self._builder.report(where, kind, message, "kept")
 
     def _every_pair(self) -> Iterator[tuple[int | None, str]]:
         for path in self._builder._files:

@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from kerasrec.core import files
+from kerasrec.core.paths import Listing, is_hidden
 from kerasrec.core.splits import TRAIN, VALIDATION
 from kerasrec.datasets.folders.folder_layout import split_in
 from kerasrec.datasets.folders.image_files import IMAGE_SUFFIXES
-from kerasrec.datasets.paths import Listing, is_hidden
 from kerasrec.records.scanning import compression_of
 
 _SHARD = r"[-_.]([0-9]{1,6})-of-([0-9]{1,6})"

@@ -8,8 +8,8 @@ import numpy as np
 
 from kerasrec.core.errors import brief
 from kerasrec.core.problems import Unusable
+from kerasrec.features.labels import MOST_CLASSES
 from kerasrec.records.features import Features, Values
-from kerasrec.tasks.labels import MOST_CLASSES
 
 # The share of a sample that must agree, so that a few bad records do not decide.
 _MOST = 0.8

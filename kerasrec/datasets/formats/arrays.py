@@ -12,14 +12,14 @@ import numpy as np
 
 from kerasrec.core import files, machine
 from kerasrec.core.errors import DataError, OptionError, brief, listed, unknown
+from kerasrec.core.paths import Listing, absolute
+from kerasrec.core.source_options import ImageOptions, TextOptions
 from kerasrec.core.splits import TRAIN, split_name
 from kerasrec.datasets import array_values
 from kerasrec.datasets.array_values import Rows
-from kerasrec.datasets.file_builder import FileBuilder
+from kerasrec.datasets.file_source import FileSource
 from kerasrec.datasets.folders.class_folders import is_paperwork
 from kerasrec.datasets.folders.folder_layout import split_in
-from kerasrec.datasets.paths import Listing, absolute
-from kerasrec.datasets.task_builders import ImageClassificationBuilder, TextClassificationBuilder
 
 _SPLIT_WORDS = re.compile(r"train(ing)?|test(ing)?|val(id(ation|ate)?)?|dev|[^a-z0-9]")
 _INPUT_KEY = re.compile(r"x|images?|imgs?|data|inputs?|features|texts?|tokens|arr0")
@@ -38,17 +38,18 @@ class _Arrays(NamedTuple):
     class_names: list[str] | None = None
 
 
-class Arrays(FileBuilder[_Arrays], ImageClassificationBuilder, TextClassificationBuilder):
+class Arrays(FileSource[_Arrays], ImageOptions, TextOptions):
     """Images, vectors, texts or token ids as `x=` with labels as `y=`, or in an .npz file."""
 
     name = "arrays"
+    tasks = ("text_classification", "image_classification")
 
     x: Any = None
     y: Any = None
     task: Literal["image_classification", "text_classification"] | None = None
 
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        super().__init__(options)
         if (self.x is None) != (self.y is None) or (self.x is None and self.path is None):
             raise OptionError('arrays needs both `x` and `y`, or a file, as in path="mnist.npz".')
         self._given: dict[str, list[_Arrays]] = {}
@@ -58,14 +59,14 @@ class Arrays(FileBuilder[_Arrays], ImageClassificationBuilder, TextClassificatio
                 self._given[split] = [_checked(_Arrays(f"x{suffix}", x, f"y{suffix}", y))]
 
     @functools.cached_property
-    def _parts(self) -> dict[str, list[_Arrays]]:
-        return self._given or super()._parts
+    def parts(self) -> dict[str, list[_Arrays]]:
+        return self._given or super().parts
 
-    def _find(self, listing: Listing) -> Mapping[str, Sequence[_Arrays]]:
+    def find(self, listing: Listing) -> Mapping[str, Sequence[_Arrays]]:
         names = _archives(listing)
         if not names:
             raise DataError(f"{listing.path} holds no .npz file. Point at one.")
-        is_alone = not listing.is_folder and self._all_listings() == [listing]
+        is_alone = not listing.is_folder and self.listings() == [listing]
         found: dict[str, list[_Arrays]] = {}
         for name in names:
             path = listing.full(name)
@@ -77,7 +78,7 @@ class Arrays(FileBuilder[_Arrays], ImageClassificationBuilder, TextClassificatio
             used = {names_key, *(key for pair in keys.values() for key in pair)}
             if self.x is None and (others := arrays.keys() - used):
                 message = f"{listed(sorted(others))} were not read. `x=` and `y=` name the arrays."
-                self._report(path, "other arrays", message, "kept")
+                self.report(path, "other arrays", message, "kept")
             for split, (x, y) in keys.items():
                 part = _Arrays(
                     f"{name}:{x}", arrays[x], f"{name}:{y}", arrays.get(y), listing.folder, classes
@@ -105,13 +106,13 @@ class Arrays(FileBuilder[_Arrays], ImageClassificationBuilder, TextClassificatio
             )
         return {split: (key, labels.get(split)) for split, key in inputs.items()}
 
-    def _read(self, part: _Arrays) -> Iterator[dict[str, Any]]:
+    def read(self, part: _Arrays) -> Iterator[dict[str, Any]]:
         source = os.path.join(part.folder, part.x_name)
         if part.y is None:
-            self._report(source, "unlabelled split", "it has no labels, so was not read.", "kept")
+            self.report(source, "unlabelled split", "it has no labels, so was not read.", "kept")
             return
         labels, _ = array_values.labels_of(part.y_name, part.y)
-        key = "text" if self._task_name() == array_values.TEXT else "image"
+        key = "text" if self.task_name() == array_values.TEXT else "image"
         for row, (value, label) in enumerate(zip(part.x, labels, strict=True)):
             if key == "image" and isinstance(value, list | tuple):
                 value = _as_array(f"{source}[{row}]", value)
@@ -120,14 +121,14 @@ class Arrays(FileBuilder[_Arrays], ImageClassificationBuilder, TextClassificatio
 
     @functools.cached_property
     def _found_task(self) -> str:
-        first = self._parts[self._split_names()[0]][0]
+        first = self.parts[self.split_names()[0]][0]
         return array_values.task_of(first.x_name, first.x)
 
-    def _task_name(self) -> str:
+    def task_name(self) -> str:
         return self.task or self._found_task
 
-    def _declared_classes(self) -> Sequence[str] | None:
-        parts = [part for some in self._parts.values() for part in some]
+    def declared_classes(self) -> Sequence[str] | None:
+        parts = [part for some in self.parts.values() for part in some]
         if named := {tuple(part.class_names) for part in parts if part.class_names}:
             if len(named) > 1:
                 raise DataError("The .npz files list different classes. Pass `class_names=`.")
@@ -140,18 +141,18 @@ class Arrays(FileBuilder[_Arrays], ImageClassificationBuilder, TextClassificatio
             )
         return [str(number) for number in range(known.pop())] if known else None
 
-    def _source_files(self) -> Iterable[str]:
-        for listing in self._all_listings():
+    def watched_files(self) -> Iterable[str]:
+        for listing in self.listings():
             yield from map(listing.full, _archives(listing))
         for (part,) in self._given.values():
             if not isinstance(part.x, np.ndarray) or part.x.dtype.kind in "OUT":
                 yield from map(absolute, filter(array_values.is_image_file, part.x))
 
-    def _count_hint(self, split: str) -> int:
-        return sum(len(part.x) for part in self._parts[split])
+    def count_hint(self, split: str) -> int:
+        return sum(len(part.x) for part in self.parts[split])
 
     @classmethod
-    def _recognise(cls, listing: Listing) -> int:
+    def recognise(cls, listing: Listing) -> int:
         # Embeddings saved beside other data do not make it a dataset of arrays.
         count = len(listing.with_suffix(".npz"))
         return 3 if count and 2 * count >= sum(not is_paperwork(n) for n in listing.names) else 0

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
 
 import numpy as np
@@ -11,15 +11,15 @@ import pydantic
 
 from kerasrec.core.boxes import BoxFormat, to_xyxy
 from kerasrec.core.errors import OptionError, listed
+from kerasrec.core.paths import Listing
 from kerasrec.core.problems import Unusable
+from kerasrec.core.source_options import ImageOptions
 from kerasrec.datasets.annotations.detection_files import number as number_in
-from kerasrec.datasets.paths import Listing
 from kerasrec.datasets.tables import cells, columns
 from kerasrec.datasets.tables.box_columns import find_box, find_size
-from kerasrec.datasets.tables.image_tables import ImageTableBuilder, image_candidates
+from kerasrec.datasets.tables.image_tables import ImageTableSource, image_candidates
 from kerasrec.datasets.tables.table import Table
-from kerasrec.datasets.tables.table_builder import ColumnOption, Source
-from kerasrec.datasets.task_builders import DetectionBuilder
+from kerasrec.datasets.tables.table_source import ColumnOption, TableFile
 
 _BOX, _SIZE = ("box 1", "box 2", "box 3", "box 4"), ("width", "height")
 _ONLY_CLASS = "object"
@@ -35,28 +35,29 @@ class _Image:
     labels: list[Any] = dataclasses.field(default_factory=list)
 
 
-class BoxTable(ImageTableBuilder, DetectionBuilder):
+class BoxTable(ImageTableSource, ImageOptions):
     """A table of file name, class and corners, with one box a row."""
 
     name = "box_table"
+    tasks = ("detection",)
 
     box_columns: (
         Annotated[list[ColumnOption], pydantic.Field(min_length=4, max_length=4)] | None
     ) = None
     box_format: BoxFormat | None = None
 
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        super().__init__(options)
         if (self.box_format or "").startswith("rel_"):
             # Only the task, which opens the image, knows what they are fractions of.
-            vars(self)["bounding_box_format"] = "rel_xyxy"
+            self.bounding_box_format = "rel_xyxy"
 
     @classmethod
     def _is_own(cls, table: Table, listing: Listing) -> bool:
         return bool(image_candidates(table) and (find_box(table) or _packed_box(table)))
 
     @classmethod
-    def _recognise(cls, listing: Listing) -> int:
+    def recognise(cls, listing: Listing) -> int:
         return 2 if any(cls._glances(listing)) else 0
 
     def _given_columns(self) -> list[int | str | None]:
@@ -102,7 +103,7 @@ class BoxTable(ImageTableBuilder, DetectionBuilder):
             )
         return box_format, positions
 
-    def _examples(self, source: Source, roles: dict[str, int]) -> Iterator[dict[str, Any]]:
+    def _examples(self, source: TableFile, roles: dict[str, int]) -> Iterator[dict[str, Any]]:
         table = self._table(source)
         is_like_lead = table.names and self.box_columns
         box_format = self._box(self._table(self._lead) if is_like_lead else table)[0]
@@ -119,7 +120,9 @@ class BoxTable(ImageTableBuilder, DetectionBuilder):
             size = tuple(map(_number, image.size))
             yield example | ({"_size": size} if np.isfinite(size).all() else {})
 
-    def _grouped(self, source: Source, roles: dict[str, int], box_format: str) -> dict[str, _Image]:
+    def _grouped(
+        self, source: TableFile, roles: dict[str, int], box_format: str
+    ) -> dict[str, _Image]:
         """By image, in order of first mention: an image's rows need not be neighbours."""
         table = self._table(source)
         box_roles = [role for role in _BOX if role in roles]
@@ -150,7 +153,7 @@ class BoxTable(ImageTableBuilder, DetectionBuilder):
                         images[path].rows.append(number)
                 except Unusable as fault:
                     where = f"{source.path}{table.unit}{number}"
-                    self._report(where, fault.kind, fault.message, "box left out")
+                    self.report(where, fault.kind, fault.message, "box left out")
         return images
 
 

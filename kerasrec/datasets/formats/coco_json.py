@@ -10,13 +10,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from kerasrec.core import paths
 from kerasrec.core.errors import DataError, brief
+from kerasrec.core.paths import Listing
 from kerasrec.core.splits import TRAIN
-from kerasrec.datasets import paths
 from kerasrec.datasets.annotations import coco_files
 from kerasrec.datasets.annotations import detection_files as shared
 from kerasrec.datasets.annotations.detection_files import DetectionFiles, Unreadable
-from kerasrec.datasets.paths import Listing
 
 _LARGEST_JSON = 2 << 30
 _MOST_FILES_RECOGNISED = 200
@@ -38,11 +38,11 @@ class CocoJson(DetectionFiles[str]):
     masks: bool = True
 
     @classmethod
-    def _recognise(cls, listing: Listing) -> int:
+    def recognise(cls, listing: Listing) -> int:
         tried = itertools.islice(coco_files.candidates(listing), _MOST_FILES_RECOGNISED)
         return 3 if any(map(coco_files.is_coco, tried)) else 0
 
-    def _find(self, listing: Listing) -> dict[str, list[str]]:
+    def find(self, listing: Listing) -> dict[str, list[str]]:
         if not listing.is_folder:
             return {TRAIN: [listing.path]}
         splits, passed_over = coco_files.choose(listing)
@@ -59,11 +59,11 @@ class CocoJson(DetectionFiles[str]):
         if self.images is not None:
             return [one for each in paths.expand(self.images) for one in self._images_under(each)]
         found = self._images_for(os.path.dirname(path), shared.stem(path))
-        given = [each.path for each in self._all_listings() if each.is_folder]
+        given = [each.path for each in self.listings() if each.is_folder]
         around = [folder for folder in given if path.startswith(os.path.join(folder, ""))]
         return found or [image for folder in around for image in self._images_under(folder)]
 
-    def _read(self, part: str) -> Iterator[dict[str, Any]]:
+    def read(self, part: str) -> Iterator[dict[str, Any]]:
         names = self._categories[part]
         content = self._parsed.pop(part, None) or _parse(part)
         by_image = self._annotations_by_image(part, content)
@@ -81,13 +81,13 @@ class CocoJson(DetectionFiles[str]):
             name = brief(file_names[position], 200)
             if entry.get("id") is None or uses[key] > 1:
                 message = f"{name} has the id {key}, which does not single it out. Renumber it."
-                self._report(where, "bad image id", message)
+                self.report(where, "bad image id", message)
             elif len(found[position]) > 1:
                 message = f"{name} may be any of {', '.join(found[position][:3])}."
-                self._report(where, "ambiguous image", f"{message} Choose a folder with images=.")
+                self.report(where, "ambiguous image", f"{message} Choose a folder with images=.")
             elif not found[position]:
                 message = f"the image {name} was not found. Add it, or give its folder as images=."
-                self._report(where, "missing image", message)
+                self.report(where, "missing image", message)
             else:
                 image, size = found[position][0], [entry.get("width"), entry.get("height")]
                 yield {
@@ -109,13 +109,13 @@ class CocoJson(DetectionFiles[str]):
             if image_id not in image_ids:
                 message = f"no image has its image_id, {image_id}. Add the image, or delete it."
                 where = _place(path, position)
-                self._report(where, "annotation without image", message, "box left out")
+                self.report(where, "annotation without image", message, "box left out")
                 continue
             if entry.get("id") is not None:
                 first = first_with_id.setdefault(_key(entry["id"]), position)
                 if first != position and annotations[first] == entry:
                     message = f"it is a copy of annotations[{first}], so it counts once."
-                    self._report(_place(path, position), "repeated box", message, "repaired")
+                    self.report(_place(path, position), "repeated box", message, "repaired")
                     continue
                 if first != position:
                     repeats.append(position)
@@ -125,7 +125,7 @@ class CocoJson(DetectionFiles[str]):
                 f"this annotation and {len(repeats) - 1:,} more reuse the id of another. All are "
                 "read, but COCO's own tools confuse them: renumber them."
             )
-            self._report(_place(path, repeats[0]), "repeated annotation id", message, "kept")
+            self.report(_place(path, repeats[0]), "repeated annotation id", message, "kept")
         return by_image
 
     def _objects(
@@ -139,10 +139,10 @@ class CocoJson(DetectionFiles[str]):
             box = _box(entry)
             if label is None:
                 message = f"its category_id, {category}, is not in `categories`. Correct it."
-                self._report(where, "unknown category", message, "box left out")
+                self.report(where, "unknown category", message, "box left out")
             elif box is None:
                 message = f"its bbox is {brief(entry.get('bbox'))}. Write [x, y, width, height]."
-                self._report(where, "bad box", message, "box left out", label)
+                self.report(where, "bad box", message, "box left out", label)
             else:
                 area = shared.number(entry.get("area"))
                 area = area if 0 < area < math.inf else abs(box[2] * box[3])
@@ -156,7 +156,7 @@ class CocoJson(DetectionFiles[str]):
 
     @functools.cached_property
     def _files(self) -> list[str]:
-        return list(dict.fromkeys(path for s in self._split_names() for path in self._parts[s]))
+        return list(dict.fromkeys(path for s in self.split_names() for path in self.parts[s]))
 
     @functools.cached_property
     def _parsed(self) -> dict[str, _Entry]:
@@ -205,17 +205,17 @@ class CocoJson(DetectionFiles[str]):
                 ids.setdefault(name, int(key) if key.isdecimal() and len(key) < 20 else key)
         return ids
 
-    def _declared_classes(self) -> list[str] | None:
+    def declared_classes(self) -> list[str] | None:
         return list(self._category_ids) or None
 
-    def _details(self) -> dict[str, Any]:
+    def details(self) -> dict[str, Any]:
         names = self.class_names or self._category_ids
         return {"category_ids": [self._category_ids.get(name) for name in names]}
 
-    def _count_hint(self, split: str) -> int:
-        return sum(len(self._parsed.get(path, {}).get("images", ())) for path in self._parts[split])
+    def count_hint(self, split: str) -> int:
+        return sum(len(self._parsed.get(path, {}).get("images", ())) for path in self.parts[split])
 
-    def _source_files(self) -> Iterable[str]:
+    def watched_files(self) -> Iterable[str]:
         return [*self._files, *(image for path in self._files for image in self._images(path))]
 
 

@@ -15,12 +15,12 @@ import numpy as np
 
 from kerasrec.core import files
 from kerasrec.core.errors import DataError, OptionError, listed
+from kerasrec.core.paths import Listing
+from kerasrec.core.source_options import ImageOptions
 from kerasrec.core.splits import TRAIN
-from kerasrec.datasets.file_builder import FileBuilder
+from kerasrec.datasets.file_source import FileSource
 from kerasrec.datasets.folders.folder_layout import split_in
-from kerasrec.datasets.paths import Listing
-from kerasrec.datasets.task_builders import ImageClassificationBuilder
-from kerasrec.tasks.image_checks import MOST_PIXELS
+from kerasrec.features.image_checks import MOST_PIXELS
 
 _DTYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 _USUAL_NAME = re.compile(r"idx|ubyte|(images|labels)(\.gz)?$", re.IGNORECASE)
@@ -56,12 +56,13 @@ class _Pair(NamedTuple):
     name: str
 
 
-class Idx(FileBuilder[_Pair], ImageClassificationBuilder):
+class Idx(FileSource[_Pair], ImageOptions):
     """MNIST-style IDX files of images and of labels, plain or gzipped."""
 
     name = "idx"
+    tasks = ("image_classification",)
 
-    def _find(self, listing: Listing) -> Mapping[str, Sequence[_Pair]]:
+    def find(self, listing: Listing) -> Mapping[str, Sequence[_Pair]]:
         own = _files_in(listing)
         if not own:
             raise DataError(
@@ -80,7 +81,7 @@ class Idx(FileBuilder[_Pair], ImageClassificationBuilder):
                     "Put it beside them, as train-images-idx3-ubyte is for train-labels-idx1-ubyte."
                 )
             name = os.path.relpath(images.path, listing.folder)
-            is_alone = not listing.is_folder and self._all_listings() == [listing]
+            is_alone = not listing.is_folder and self.listings() == [listing]
             split = None if is_alone else split_in(name.lower().replace("t10k", "test"))
             found.setdefault(split or TRAIN, []).append(_Pair(images, labels, name))
         for split, pairs in found.items():
@@ -95,17 +96,17 @@ class Idx(FileBuilder[_Pair], ImageClassificationBuilder):
     @functools.cached_property
     def _pairs(self) -> dict[str, list[_Pair]]:
         # A glob names both files of a pair.
-        return {split: list(dict.fromkeys(pairs)) for split, pairs in self._parts.items()}
+        return {split: list(dict.fromkeys(pairs)) for split, pairs in self.parts.items()}
 
-    def generate(self, split: str) -> Iterator[dict[str, Any]]:
+    def examples(self, split: str) -> Iterator[dict[str, Any]]:
         for pair in self._pairs[split]:
-            yield from self._read(pair)
+            yield from self.read(pair)
 
-    def _read(self, part: _Pair) -> Iterator[dict[str, Any]]:
+    def read(self, part: _Pair) -> Iterator[dict[str, Any]]:
         images, labels, name = part
         if labels is None:
             message = "no IDX file of labels has a name to match, so its images were not read."
-            self._report(images.path, "unlabelled images", message, "kept")
+            self.report(images.path, "unlabelled images", message, "kept")
             return
         if images.shape[0] != labels.shape[0]:
             raise DataError(
@@ -119,15 +120,15 @@ class Idx(FileBuilder[_Pair], ImageClassificationBuilder):
             where = f"{images.path}, record {number}"
             yield {"id": f"{name}:{number}", "image": image, "label": label, "_where": where}
 
-    def _source_files(self) -> Iterable[str]:
+    def watched_files(self) -> Iterable[str]:
         pairs = [pair for some in self._pairs.values() for pair in some]
         return [file.path for pair in pairs for file in (pair.images, pair.labels) if file]
 
-    def _count_hint(self, split: str) -> int:
+    def count_hint(self, split: str) -> int:
         return sum(pair.images.shape[0] for pair in self._pairs[split])
 
     @classmethod
-    def _recognise(cls, listing: Listing) -> int:
+    def recognise(cls, listing: Listing) -> int:
         is_small = len(listing.names) <= _MOST_OPENED
         return 3 if is_small and any(_header(listing.full(n)) for n in listing.names) else 0
 

@@ -2,17 +2,18 @@
 
 from typing import Any
 
-from kerasrec.datasets.folders.class_folders import ClassFolderBuilder
+from kerasrec.core.paths import Listing
+from kerasrec.core.source_options import ImageOptions
+from kerasrec.datasets.folders.class_folders import ClassFolderSource
 from kerasrec.datasets.folders.folder_layout import CONTAINER_NAMES
 from kerasrec.datasets.folders.image_files import IMAGE_SUFFIXES, begins_like_image, images_in
-from kerasrec.datasets.paths import Listing
-from kerasrec.datasets.task_builders import ImageClassificationBuilder
 
 
-class ImageFolder(ClassFolderBuilder, ImageClassificationBuilder):
+class ImageFolder(ClassFolderSource, ImageOptions):
     """One folder of images for each class, with or without split folders above them."""
 
     name = "image_folder"
+    tasks = ("image_classification",)
     _things = "images"
 
     @classmethod
@@ -26,7 +27,7 @@ class ImageFolder(ClassFolderBuilder, ImageClassificationBuilder):
         return {"image": path}
 
     @classmethod
-    def _recognise(cls, listing: Listing) -> int:
+    def recognise(cls, listing: Listing) -> int:
         labels = cls._labels_among(images_in(listing)) if listing.is_folder else set()
         if labels is None:
             return 1

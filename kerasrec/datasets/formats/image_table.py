@@ -3,22 +3,23 @@
 from collections.abc import Iterator
 from typing import Any
 
+from kerasrec.core.paths import Listing
 from kerasrec.core.problems import Unusable
+from kerasrec.core.source_options import ImageOptions
 from kerasrec.datasets.folders.folder_layout import split_in
 from kerasrec.datasets.folders.image_files import IMAGE_SUFFIXES
-from kerasrec.datasets.paths import Listing
 from kerasrec.datasets.tables import cells, columns
 from kerasrec.datasets.tables.box_columns import find_box
-from kerasrec.datasets.tables.image_tables import ImageTableBuilder, image_candidates, names_images
+from kerasrec.datasets.tables.image_tables import ImageTableSource, image_candidates, names_images
 from kerasrec.datasets.tables.table import Table
-from kerasrec.datasets.tables.table_builder import Source
-from kerasrec.datasets.task_builders import ImageClassificationBuilder
+from kerasrec.datasets.tables.table_source import TableFile
 
 
-class ImageTable(ImageTableBuilder, ImageClassificationBuilder):
+class ImageTable(ImageTableSource, ImageOptions):
     """A table of image file names and labels."""
 
     name = "image_table"
+    tasks = ("image_classification",)
 
     @classmethod
     def _is_own(cls, table: Table, listing: Listing) -> bool:
@@ -26,7 +27,7 @@ class ImageTable(ImageTableBuilder, ImageClassificationBuilder):
         return bool(has_labels) and not find_box(table) and names_images(table, listing)
 
     @classmethod
-    def _recognise(cls, listing: Listing) -> int:
+    def recognise(cls, listing: Listing) -> int:
         images = listing.with_suffix(*IMAGE_SUFFIXES)
         folders = {name.split("/")[-2] for name in images if "/" in name}
         has_class_folders = sum(not split_in(folder) for folder in folders) > 1
@@ -50,7 +51,7 @@ class ImageTable(ImageTableBuilder, ImageClassificationBuilder):
         found = columns.label_candidates(table, [image])
         return {"image": image, "label": columns.the_one(table, "label_column", found)}
 
-    def _examples(self, source: Source, roles: dict[str, int]) -> Iterator[dict[str, Any]]:
+    def _examples(self, source: TableFile, roles: dict[str, int]) -> Iterator[dict[str, Any]]:
         unit = self._table(source).unit
         first_rows: dict[str, int] = {}
         for numbers, (names, labels) in self._blocks(source, roles):
@@ -63,12 +64,12 @@ class ImageTable(ImageTableBuilder, ImageClassificationBuilder):
                 try:
                     path = self._locate(source, name.get("path") if type(name) is dict else name)
                 except Unusable as fault:
-                    self._report(where, fault.kind, fault.message)
+                    self.report(where, fault.kind, fault.message)
                     continue
                 if (first := first_rows.setdefault(path, number)) != number:
                     message = (
                         f"{name!r} is also named at {self._relative(source.path)}{unit}{first}, "
                         "and each row is an example. Remove one if that is not meant."
                     )
-                    self._report(where, "image named twice", message, "kept")
+                    self.report(where, "image named twice", message, "kept")
                 yield {"id": self._image_id(path), "image": path, "label": label, "_where": where}

@@ -3,19 +3,18 @@
 import functools
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError
 
-from kerasrec.core import files
+from kerasrec.core import files, paths
 from kerasrec.core.errors import DataError, brief
+from kerasrec.core.paths import Listing
 from kerasrec.core.splits import TRAIN
-from kerasrec.datasets import paths
 from kerasrec.datasets.annotations import detection_files as shared
 from kerasrec.datasets.annotations import voc_images, voc_splits
 from kerasrec.datasets.annotations.detection_files import DetectionFiles, Unreadable
 from kerasrec.datasets.annotations.voc_splits import Entry
-from kerasrec.datasets.paths import Listing
 
 _LARGEST_XML = 16 << 20
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -36,14 +35,14 @@ class PascalVoc(DetectionFiles[Entry]):
     images: str | os.PathLike[str] | None = None
     one_based: bool = False
 
-    def _forget_source(self) -> None:
-        super()._forget_source()
-        # Both are filled in by `_find`.
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        super().__init__(options)
+        # Both are filled in by `find`.
         self._pairs = voc_images.Pairs()
         self._lists: list[str] = []
 
     @classmethod
-    def _recognise(cls, listing: Listing) -> int:
+    def recognise(cls, listing: Listing) -> int:
         if _root_of_list(listing):
             return 3
         xmls = listing.with_suffix(".xml")
@@ -52,9 +51,9 @@ class PascalVoc(DetectionFiles[Entry]):
         found = (re.search(pattern, shared.glimpse(listing.full(name))) for name in sample)
         return 3 if any(found) else 0
 
-    def _find(self, listing: Listing) -> dict[str, list[Entry]]:
+    def find(self, listing: Listing) -> dict[str, list[Entry]]:
         root = _root_of_list(listing)
-        source = self._listing(root) if root else listing
+        source = self.listing(root) if root else listing
         xmls = [source.full(name) for name in source.with_suffix(".xml")]
         if not xmls:
             raise DataError(f"{source.path} holds no .xml file. Point at the VOC dataset's folder.")
@@ -101,27 +100,27 @@ class PascalVoc(DetectionFiles[Entry]):
         self._note_unread(unlisted, "in no split", cause, "Add them to a list to use them.")
         return splits
 
-    def generate(self, split: str) -> Iterator[dict[str, Any]]:
-        yield from super().generate(split)
-        if split == self._split_names()[-1] and all(e.is_folder for e in self._all_listings()):
+    def examples(self, split: str) -> Iterator[dict[str, Any]]:
+        yield from super().examples(split)
+        if split == self.split_names()[-1] and all(e.is_folder for e in self.listings()):
             cause = "having no XML file"
             remedy = "Give an image of background an XML file with no object."
             self._note_unread(self._unannotated(), "image without annotation", cause, remedy)
             self._report_notices()
 
     def _unannotated(self) -> list[str]:
-        given = tuple(os.path.join(listing.folder, "") for listing in self._all_listings())
+        given = tuple(os.path.join(listing.folder, "") for listing in self.listings())
         return [image for image in self._pairs.unclaimed() if image.startswith(given)]
 
-    def _read(self, part: Entry) -> Iterator[dict[str, Any]]:
+    def read(self, part: Entry) -> Iterator[dict[str, Any]]:
         if part.where:
             message = f"{brief(part.xml)} has no XML file. Add it, or remove the line."
-            self._report(part.where, "missing annotation", message)
+            self.report(part.where, "missing annotation", message)
             return
         try:
             root = _parse(part.xml)
         except Unreadable as fault:
-            self._report(fault.where, "bad XML", fault.cause)
+            self.report(fault.where, "bad XML", fault.cause)
             return
         filename = _text(root, "filename")
         images = self._pairs.images_of(part.xml, filename)
@@ -129,13 +128,13 @@ class PascalVoc(DetectionFiles[Entry]):
             yield {"id": self._id(images[0]), "image": images[0], **self._objects(root, part.xml)}
         elif images:
             message = f"it may mean any of {', '.join(images[:3])}. Choose a folder with images=."
-            self._report(part.xml, "ambiguous image", message)
+            self.report(part.xml, "ambiguous image", message)
         else:
             message = (
                 f"no image is named like this file, or {brief(filename)}. Add the image, or give "
                 "its folder as images=."
             )
-            self._report(part.xml, "missing image", message)
+            self.report(part.xml, "missing image", message)
 
     def _objects(self, root: Element, xml: str) -> dict[str, Any]:
         example: dict[str, Any] = {key: [] for key in ("boxes", "labels", "_box_where", *_FLAGS)}
@@ -146,7 +145,7 @@ class PascalVoc(DetectionFiles[Entry]):
                 try:
                     example["boxes"].append(self._corners(box))
                 except ValueError as fault:
-                    self._report(where, "bad box", str(fault), "box left out", label or None)
+                    self.report(where, "bad box", str(fault), "box left out", label or None)
                     continue
                 example["labels"].append(label)
                 example["_box_where"].append(where)
@@ -169,22 +168,22 @@ class PascalVoc(DetectionFiles[Entry]):
                 corners[axis if corners[axis] <= corners[axis + 2] else axis + 2] -= 1
         return corners
 
-    def _declared_classes(self) -> list[str] | None:
+    def declared_classes(self) -> list[str] | None:
         lines = (line for path in self._label_maps for _, line in shared.numbered_lines(path))
         names = dict.fromkeys(line.rsplit(":", 3)[0] for line in lines)
         # CVAT adds it for its masks.
         names.pop("background", None)
         return list(names) or None
 
-    def _source_files(self) -> Iterable[str]:
-        return [*self._pairs.paths(), *self._lists, *self._label_maps] if self._parts else []
+    def watched_files(self) -> Iterable[str]:
+        return [*self._pairs.paths(), *self._lists, *self._label_maps] if self.parts else []
 
-    def _count_hint(self, split: str) -> int:
-        return len(self._parts[split])
+    def count_hint(self, split: str) -> int:
+        return len(self.parts[split])
 
     @functools.cached_property
     def _label_maps(self) -> list[str]:
-        found = [os.path.join(each.folder, "labelmap.txt") for each in self._all_listings()]
+        found = [os.path.join(each.folder, "labelmap.txt") for each in self.listings()]
         are_cvat = all(shared.glimpse(path).startswith(b"# label:color_rgb") for path in found)
         return found if are_cvat else []
 

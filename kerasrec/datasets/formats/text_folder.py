@@ -6,15 +6,15 @@ from typing import Any
 
 from kerasrec.core import files
 from kerasrec.core.errors import listed
+from kerasrec.core.paths import Listing
 from kerasrec.core.problems import Unusable
+from kerasrec.core.source_options import TextOptions
 from kerasrec.core.splits import usual_split
 from kerasrec.core.validation import Encoding
-from kerasrec.datasets.folders.class_folders import ClassFolderBuilder, is_paperwork
+from kerasrec.datasets.folders.class_folders import ClassFolderSource, is_paperwork
 from kerasrec.datasets.folders.folder_layout import CONTAINER_NAMES
 from kerasrec.datasets.folders.image_files import images_in
-from kerasrec.datasets.paths import Listing
-from kerasrec.datasets.task_builders import TextClassificationBuilder
-from kerasrec.tasks.text_classification import LONGEST_TEXT
+from kerasrec.features.text_classification import LONGEST_TEXT
 
 # Mail and news archives end their names in nothing, a serial number or a hash.
 _TEXT_SUFFIX = re.compile(r"(\.(txt|text|md|rst|eml|html?|[0-9]*|[0-9a-f]{8,}))?", re.IGNORECASE)
@@ -26,10 +26,11 @@ def _is_text(name: str) -> bool:
     return bool(_TEXT_SUFFIX.fullmatch(os.path.splitext(name)[1])) and not is_paperwork(name)
 
 
-class TextFolder(ClassFolderBuilder, TextClassificationBuilder):
+class TextFolder(ClassFolderSource, TextOptions):
     """One folder of text files for each class, with or without split folders above them."""
 
     name = "text_folder"
+    tasks = ("text_classification",)
     _things = "texts"
 
     encoding: Encoding = "utf-8"
@@ -55,7 +56,7 @@ class TextFolder(ClassFolderBuilder, TextClassificationBuilder):
             fault = Unusable("unreadable text", f"it cannot be read ({error}). Restore it.")
         except Unusable as error:
             fault = error
-        self._report(where, fault.kind, fault.message, label=label)
+        self.report(where, fault.kind, fault.message, label=label)
         return None
 
     def _text_of(self, path: str) -> str:
@@ -73,10 +74,10 @@ class TextFolder(ClassFolderBuilder, TextClassificationBuilder):
         if strays:
             names = listed(map(os.path.basename, strays), 3)
             message = f"these lie in no class folder, and were not read: {names}."
-            self._report(os.path.dirname(strays[0]), "file outside the classes", message, "kept")
+            self.report(os.path.dirname(strays[0]), "file outside the classes", message, "kept")
 
     @classmethod
-    def _recognise(cls, listing: Listing) -> int:
+    def recognise(cls, listing: Listing) -> int:
         texts = cls._examples_in(listing) if listing.is_folder else []
         stems = (os.path.splitext(os.path.basename(name))[0] for name in texts)
         # Files named for splits are tables.

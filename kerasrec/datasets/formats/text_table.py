@@ -5,24 +5,25 @@ from collections.abc import Iterator
 from typing import Any
 
 from kerasrec.core.errors import OptionError
+from kerasrec.core.paths import Listing
+from kerasrec.core.source_options import TextOptions
 from kerasrec.datasets.folders.folder_layout import split_in
 from kerasrec.datasets.folders.image_files import IMAGE_SUFFIXES
-from kerasrec.datasets.paths import Listing
 from kerasrec.datasets.tables import cells, columns, finding
 from kerasrec.datasets.tables.table import Table
-from kerasrec.datasets.tables.table_builder import ColumnOption, Source, TableBuilder
-from kerasrec.datasets.task_builders import TextClassificationBuilder
+from kerasrec.datasets.tables.table_source import ColumnOption, TableFile, TableSource
 
 
-class TextTable(TableBuilder, TextClassificationBuilder):
+class TextTable(TableSource, TextOptions):
     """Texts and labels in CSV, TSV, JSON Lines, JSON or Parquet."""
 
     name = "text_table"
+    tasks = ("text_classification",)
 
     text_column: ColumnOption | None = None
 
     @classmethod
-    def _recognise(cls, listing: Listing) -> int:
+    def recognise(cls, listing: Listing) -> int:
         if not listing.is_folder:
             name = listing.names[0].lower()
             if "." not in name or name.endswith((".data", ".dat", ".train", ".dev", ".test")):
@@ -74,7 +75,7 @@ class TextTable(TableBuilder, TextClassificationBuilder):
             roles["label"] = columns.the_one(table, "label_column", found)
         return {"text": roles["text"], "label": roles["label"]}
 
-    def _examples(self, source: Source, roles: dict[str, int]) -> Iterator[dict[str, Any]]:
+    def _examples(self, source: TableFile, roles: dict[str, int]) -> Iterator[dict[str, Any]]:
         prefix = self._relative(source.path) + self._table(source).unit
         for numbers, (texts, labels) in self._blocks(source, roles):
             for number, text, label in zip(numbers, texts, labels, strict=True):

@@ -5,24 +5,23 @@ import fnmatch
 import functools
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from kerasrec.core import files
+from kerasrec.core import files, paths
 from kerasrec.core.errors import DataError, OptionError, listed, warn
-from kerasrec.datasets import paths
+from kerasrec.core.pipeline_options import Preset
+from kerasrec.core.source_options import ImageOptions
 from kerasrec.datasets.foreign import od_records, record_files
 from kerasrec.datasets.foreign.od_pipeline import PipelineConfig, is_pipeline_config
-from kerasrec.datasets.foreign.record_builder import Decoder, RecordBuilder
-from kerasrec.datasets.task_builders import DetectionBuilder
-from kerasrec.pipeline.options import Preset
+from kerasrec.datasets.foreign.record_source import Decoder, RecordSource
 from kerasrec.records import schema
 from kerasrec.records.scanning import stop
 from kerasrec.records.store import Store
 
 
-class TfObjectDetection(RecordBuilder, DetectionBuilder):
+class TfObjectDetection(RecordSource, ImageOptions):
     """TF Object Detection API records, with a label_map.pbtxt or a pipeline.config.
 
     Attributes:
@@ -31,20 +30,23 @@ class TfObjectDetection(RecordBuilder, DetectionBuilder):
     """
 
     name = "tf_object_detection"
+    tasks = ("detection",)
 
     label_map: str | Path | None = None
     pipeline_config: str | Path | None = None
 
-    def __init__(self, **options: Any) -> None:
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        given, options = dict(options), dict(options)
         path = options.get("path")
-        is_one_path = isinstance(path, str | os.PathLike) and "pipeline_config" not in options
+        is_one_path = isinstance(path, str | os.PathLike) and not options["pipeline_config"]
         if is_one_path and is_pipeline_config(paths.absolute(str(path))):
             options |= {"pipeline_config": path, "path": None}
-        super().__init__(**options)
+        super().__init__(options)
+        self.given_options = given
         self._config = None
         if self.pipeline_config is not None:
             self._config = config = PipelineConfig(paths.absolute(self.pipeline_config))
-            self._options["pipeline_config"] = config.path
+            self.options["pipeline_config"] = config.path
             self.path = config.record_paths() if self.path is None else self.path
             # Only these change the store, so a new learning rate does not rebuild it.
             vars(self)["version"] = (
@@ -52,7 +54,7 @@ class TfObjectDetection(RecordBuilder, DetectionBuilder):
             )
 
     @classmethod
-    def _recognise(cls, listing: paths.Listing) -> int:
+    def recognise(cls, listing: paths.Listing) -> int:
         if not listing.is_folder and is_pipeline_config(listing.path):
             return 3
         if (path := record_files.first_record_file(listing)) is None:
@@ -72,11 +74,11 @@ class TfObjectDetection(RecordBuilder, DetectionBuilder):
         return 0
 
     @classmethod
-    def _source_option(cls, listing: paths.Listing) -> str:
+    def path_option(cls, listing: paths.Listing) -> str:
         is_config = not listing.is_folder and is_pipeline_config(listing.path)
         return "pipeline_config" if is_config else "path"
 
-    def _find(self, listing: paths.Listing) -> Any:
+    def find(self, listing: paths.Listing) -> Any:
         is_bare = listing.is_folder and not self._config
         if (
             is_bare
@@ -87,7 +89,7 @@ class TfObjectDetection(RecordBuilder, DetectionBuilder):
                 f"{listing.path} holds pipeline configs ({listed(map(os.path.basename, found), 3)})"
                 f" but no records. Load one config, as in load({found[0]!r}, path=...)."
             )
-        return super()._find(listing)
+        return super().find(listing)
 
     def _divided(self, names: list[str]) -> dict[str, list[str]]:
         """A file that has the name in an input reader's path belongs to that reader's split."""
@@ -104,19 +106,18 @@ class TfObjectDetection(RecordBuilder, DetectionBuilder):
                 splits.setdefault(split, []).extend(rest)
         return splits
 
-    def _source_files(self) -> Iterable[str]:
+    def watched_files(self) -> Iterable[str]:
         return [*self._files, *self._label_maps]
 
-    def _source_preset(self) -> Preset:
-        has_masks = self._opened is None or _has_masks(self._opened.store)
+    def preset(self, store: Store | None) -> Preset:
+        has_masks = store is None or _has_masks(store)
         return self._config.preset(has_masks) if self._config else Preset()
 
     def _make_decoder(self) -> Decoder:
         masks = (self._config.with_masks, self._config.mask_type) if self._config else ()
         return od_records.ObjectDecoder(self, self._label_maps, *masks)
 
-    def _open(self, beam_options: Any) -> Store:
-        store = super()._open(beam_options)
+    def warn_about(self, store: Store) -> None:
         if config := self._config:
             ignored = config.ignored(len(store.manifest.class_names))
             if config.label_map_path and not self._label_maps:
@@ -129,7 +130,6 @@ class TfObjectDetection(RecordBuilder, DetectionBuilder):
                     f"{config.path}: beside the model's and the training's own settings, these are "
                     f"ignored: {', '.join(ignored)}.{' To augment, pass `augment=`.' * has_steps}"
                 )
-        return store
 
     @functools.cached_property
     def _label_maps(self) -> list[str]:

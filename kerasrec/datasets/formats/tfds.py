@@ -3,17 +3,17 @@
 import functools
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from kerasrec.core import files
 from kerasrec.core.errors import DataError, KerasrecError, OptionError, listed, suggestion
+from kerasrec.core.paths import Listing, absolute
+from kerasrec.core.source_options import ImageOptions, TextOptions
 from kerasrec.core.splits import split_name
-from kerasrec.core.tf_options import leave_gpus_to_keras
-from kerasrec.datasets.file_builder import FileBuilder
+from kerasrec.datasets.file_source import FileSource
 from kerasrec.datasets.foreign.tfds_features import Schema
-from kerasrec.datasets.paths import Listing, absolute
-from kerasrec.datasets.task_builders import DetectionBuilder, TextClassificationBuilder
+from kerasrec.interop.tf_options import leave_gpus_to_keras
 from kerasrec.records import scanning
 from kerasrec.records.manifest import is_store
 
@@ -38,18 +38,19 @@ class _Shard(NamedTuple):
     schema: Schema
 
 
-class Tfds(FileBuilder[_Shard], DetectionBuilder, TextClassificationBuilder):
+class Tfds(FileSource[_Shard], ImageOptions, TextOptions):
     """A dataset of the TFDS catalogue (`dataset`), or a folder that TFDS prepared (`path`)."""
 
     name = "tfds"
+    tasks = ("text_classification", "image_classification", "detection")
 
     dataset: str | None = None
     feature_keys: dict[Literal["image", "text", "boxes", "label"], str] = {}
     # TFDS shows images as TensorFlow decodes them, and its boxes are in that frame.
     exif: Literal["auto", "upright", "stored"] = "stored"
 
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        super().__init__(options)
         if self.dataset is None and self.path is None:
             raise OptionError('tfds needs dataset="mnist", or the `path` of a prepared folder.')
         if self.dataset is not None and not _CATALOGUE_NAME.fullmatch(self.dataset):
@@ -61,14 +62,14 @@ class Tfds(FileBuilder[_Shard], DetectionBuilder, TextClassificationBuilder):
         self._keys = {str(role): key for role, key in self.feature_keys.items()}
 
     @functools.cached_property
-    def _paths(self) -> dict[str | None, list[str]]:
-        return {None: [self._downloaded(self.dataset)]} if self.dataset else super()._paths
+    def paths_by_split(self) -> dict[str | None, list[str]]:
+        return {None: [self._downloaded(self.dataset)]} if self.dataset else super().paths_by_split
 
     @functools.cached_property
-    def _parts(self) -> dict[str, list[_Shard]]:
+    def parts(self) -> dict[str, list[_Shard]]:
         if self.dataset:
-            return self._find(self._all_listings()[0])
-        return super()._parts
+            return self.find(self.listings()[0])
+        return super().parts
 
     def _downloaded(self, name: str) -> str:
         import tensorflow_datasets as tfds
@@ -97,7 +98,7 @@ class Tfds(FileBuilder[_Shard], DetectionBuilder, TextClassificationBuilder):
                 ) from error
         return str(source.data_dir)
 
-    def _find(self, listing: Listing) -> dict[str, list[_Shard]]:
+    def find(self, listing: Listing) -> dict[str, list[_Shard]]:
         import tensorflow_datasets as tfds
 
         folder = _one_folder(listing)
@@ -122,7 +123,7 @@ class Tfds(FileBuilder[_Shard], DetectionBuilder, TextClassificationBuilder):
 
     @functools.cached_property
     def _schema(self) -> Schema:
-        first, *others = (shard.schema for shards in self._parts.values() for shard in shards)
+        first, *others = (shard.schema for shards in self.parts.values() for shard in shards)
         for other in others:
             if (other.task, other.class_names) != (first.task, first.class_names):
                 raise DataError("The TFDS folders differ in task or classes. Load them apart.")
@@ -133,29 +134,29 @@ class Tfds(FileBuilder[_Shard], DetectionBuilder, TextClassificationBuilder):
         """TFDS fills a split whose answers are withheld with the label -1, or with no boxes."""
         return [
             split
-            for split in super()._split_names()
+            for split in super().split_names()
             if any(
                 example.get("label") != -1 and len(example.get("labels", "x"))
-                for shard in self._parts[split]
-                for example in self._read(shard)
+                for shard in self.parts[split]
+                for example in self.read(shard)
             )
         ]
 
-    def _split_names(self) -> Sequence[str]:
+    def split_names(self) -> Sequence[str]:
         if not self._labelled:
             raise DataError(f"No split of {self!r} has labels. Choose others with `feature_keys`.")
         return self._labelled
 
-    def generate(self, split: str) -> Iterator[dict[str, Any]]:
+    def examples(self, split: str) -> Iterator[dict[str, Any]]:
         if split == self._labelled[0]:
-            for name in sorted(self._parts.keys() - self._labelled):
-                message = f"none of its {self._count_hint(name):,} examples has a label."
-                self._report(
+            for name in sorted(self.parts.keys() - self._labelled):
+                message = f"none of its {self.count_hint(name):,} examples has a label."
+                self.report(
                     f"split {name}", "unlabelled split", f"{message} It was not read.", "kept"
                 )
-        yield from super().generate(split)
+        yield from super().examples(split)
 
-    def _read(self, part: _Shard) -> Iterator[dict[str, Any]]:
+    def read(self, part: _Shard) -> Iterator[dict[str, Any]]:
         from google.protobuf.message import DecodeError
 
         name, count = os.path.basename(part.path), 0
@@ -173,27 +174,27 @@ class Tfds(FileBuilder[_Shard], DetectionBuilder, TextClassificationBuilder):
                 f"{part.num_examples:,}. Prepare or copy the dataset again."
             )
 
-    def _task_name(self) -> str:
-        vars(self)["bounding_box_format"] = self._schema.box_format
+    def task_name(self) -> str:
+        self.bounding_box_format = self._schema.box_format
         return self._schema.task
 
-    def _declared_classes(self) -> Sequence[str] | None:
+    def declared_classes(self) -> Sequence[str] | None:
         return self._schema.class_names
 
-    def _source_files(self) -> Iterable[str]:
-        for folder in map(_one_folder, self._all_listings()):
+    def watched_files(self) -> Iterable[str]:
+        for folder in map(_one_folder, self.listings()):
             for name in files.children(folder):
                 if re.search(r"\.(json|txt)$|-of-[0-9]+|\.(tfrecord|array_record|parquet)", name):
                     yield os.path.join(folder, name)
 
-    def _count_hint(self, split: str) -> int:
-        return sum(shard.num_examples for shard in self._parts[split])
+    def count_hint(self, split: str) -> int:
+        return sum(shard.num_examples for shard in self.parts[split])
 
-    def _details(self) -> dict[str, Any]:
+    def details(self) -> dict[str, Any]:
         return {"feature_keys": self._schema.keys}
 
     @classmethod
-    def _recognise(cls, listing: Listing) -> int:
+    def recognise(cls, listing: Listing) -> int:
         return 3 if _folders(listing) else 0
 
 

@@ -9,18 +9,18 @@ import numpy as np
 import pydantic
 
 from kerasrec.core.errors import DataError, OptionError, brief, listed
+from kerasrec.core.paths import Listing
+from kerasrec.core.source_options import ImageOptions, TextOptions
 from kerasrec.core.validation import Positive
 from kerasrec.datasets.annotations.detection_files import numbered_lines
 from kerasrec.datasets.foreign import od_records, record_files, record_roles
 from kerasrec.datasets.foreign import record_values as rv
 from kerasrec.datasets.foreign.record_boxes import BoxDecoder
-from kerasrec.datasets.foreign.record_builder import Decoder, RecordBuilder
 from kerasrec.datasets.foreign.record_images import ImageDecoder
-from kerasrec.datasets.paths import Listing
-from kerasrec.datasets.task_builders import DetectionBuilder, TextClassificationBuilder
+from kerasrec.datasets.foreign.record_source import Decoder, RecordSource
+from kerasrec.features.labels import MOST_CLASSES
 from kerasrec.records import schema
 from kerasrec.records.features import Features
-from kerasrec.tasks.labels import MOST_CLASSES
 
 _RAW_ROLES = ("image", "text", "label", "shape", "boxes")
 # TF-Slim's and TFRecorder's files, and their usual likes.
@@ -58,7 +58,7 @@ Shape = Annotated[
 ]
 
 
-class TfRecords(RecordBuilder, TextClassificationBuilder, DetectionBuilder):
+class TfRecords(RecordSource, TextOptions, ImageOptions):
     """Anyone's TFRecord files of images, texts or boxes, with no schema given.
 
     Attributes:
@@ -71,6 +71,7 @@ class TfRecords(RecordBuilder, TextClassificationBuilder, DetectionBuilder):
     """
 
     name = "tfrecords"
+    tasks = ("text_classification", "image_classification", "detection")
 
     feature_keys: Annotated[dict[str, str | None], _by_role(record_roles.ROLES)] = {}
     dtypes: Annotated[dict[str, Dtype], _by_role(_RAW_ROLES)] = {}
@@ -78,10 +79,10 @@ class TfRecords(RecordBuilder, TextClassificationBuilder, DetectionBuilder):
     box_columns: list[str] | None = None
 
     @classmethod
-    def _recognise(cls, listing: Listing) -> int:
+    def recognise(cls, listing: Listing) -> int:
         return 2 if record_files.first_record_file(listing) else 0
 
-    def _source_files(self) -> Iterable[str]:
+    def watched_files(self) -> Iterable[str]:
         return [*self._files, *self._names_files(), *od_records.label_maps_near(self)]
 
     def _make_decoder(self) -> Decoder:
@@ -192,13 +193,13 @@ class _InferredDecoder:
         if not name or (label, name.casefold()) in self._named:
             return
         self._named.add((label, name.casefold()))
-        names = self._builder._id_names
+        names = self._builder.id_names
         if label in names:
             message = (
                 f"the class id {label} is {brief(name)} here, and {brief(names[label])} in an "
                 "earlier record. The id was used; check that every file numbers the classes alike."
             )
-            self._builder._report(where, "class id with several names", message, "kept")
+            self._builder.report(where, "class id with several names", message, "kept")
         else:
             # ImageNet has two classes called "crane".
             names[label] = f"{name} ({label})" if name in names.values() else name

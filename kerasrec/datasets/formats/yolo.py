@@ -4,17 +4,17 @@ import functools
 import itertools
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kerasrec.core import files
 from kerasrec.core.errors import DataError, OptionError, brief, listed
+from kerasrec.core.paths import Listing
 from kerasrec.core.splits import TRAIN
 from kerasrec.datasets.annotations import detection_files as shared
 from kerasrec.datasets.annotations import yolo_files, yolo_labels
 from kerasrec.datasets.annotations.detection_files import DetectionFiles, Unreadable, stem
 from kerasrec.datasets.annotations.yolo_files import Description
-from kerasrec.datasets.paths import Listing
 
 _LARGEST_LABEL_FILE = 16 << 20
 _SAMPLE = 20
@@ -35,16 +35,16 @@ class Yolo(DetectionFiles[_Item]):
     name = "yolo"
     bounding_box_format = "rel_center_xywh"
 
-    def _forget_source(self) -> None:
-        super()._forget_source()
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        super().__init__(options)
         self._labels = yolo_labels.Labels()
-        # What `_find` has met beside the images and their labels.
+        # What `find` has met beside the images and their labels.
         self._descriptions: list[Description] = []
         self._names_files: list[str] = []
         self._lists: list[str] = []
 
     @classmethod
-    def _recognise(cls, listing: Listing) -> int:
+    def recognise(cls, listing: Listing) -> int:
         may_have_labels = not listing.is_folder or listing.with_suffix(".txt")
         if may_have_labels and yolo_files.descriptions(listing):
             return 3
@@ -57,13 +57,13 @@ class Yolo(DetectionFiles[_Item]):
         paired = [path for path in texts if stem(path) in stems]
         return 3 if any(map(yolo_labels.has_rows, paired[:: len(paired) // _SAMPLE + 1])) else 0
 
-    def _find(self, listing: Listing) -> dict[str, list[_Item]]:
+    def find(self, listing: Listing) -> dict[str, list[_Item]]:
         if not listing.is_folder and listing.path.lower().endswith(".txt"):
             splits = {TRAIN: self._listed(listing.path, [])}
             self._look_for_names(listing.folder, splits)
         elif not listing.is_folder and listing.path.endswith(".names"):
             self._names_files.append(listing.path)
-            splits = self._undescribed(self._listing(listing.folder))
+            splits = self._undescribed(self.listing(listing.folder))
         elif description := self._description(listing):
             splits = self._described(description)
         else:
@@ -90,7 +90,7 @@ class Yolo(DetectionFiles[_Item]):
     def _described(self, description: Description) -> dict[str, list[_Item]]:
         path = description.sources[0]
         splits = (
-            {} if description.splits else self._undescribed(self._listing(os.path.dirname(path)))
+            {} if description.splits else self._undescribed(self.listing(os.path.dirname(path)))
         )
         for split, entries in description.splits.items():
             for entry in entries:
@@ -176,26 +176,26 @@ class Yolo(DetectionFiles[_Item]):
                 return
             self._names_files.extend(found := yolo_files.names_files([folder]))
 
-    def generate(self, split: str) -> Iterator[dict[str, Any]]:
-        items = [item for item in self._parts[split] if item.image]
+    def examples(self, split: str) -> Iterator[dict[str, Any]]:
+        items = [item for item in self.parts[split] if item.image]
         labels = Counter(item.label for item in items)
         if items and labels.pop(None, 0) == len(items):
             message = "no image has a label file, so all were taken as background. Add `labels`."
-            self._report(f"split {split}", "split without annotations", message, "kept")
+            self.report(f"split {split}", "split without annotations", message, "kept")
         for label in (label for label, count in labels.items() if label and count > 1):
             message = "several images have this name, and each was given its boxes. Rename them."
-            self._report(label, "shared label file", message, "kept")
-        yield from super().generate(split)
+            self.report(label, "shared label file", message, "kept")
+        yield from super().examples(split)
 
-    def _read(self, part: _Item) -> Iterator[dict[str, Any]]:
+    def read(self, part: _Item) -> Iterator[dict[str, Any]]:
         if part.image is None:
             message = "its image was not found. Add the image, or remove this."
-            self._report(part.where or str(part.label), "missing image", message)
+            self.report(part.where or str(part.label), "missing image", message)
             return
         try:
             lines = shared.numbered_lines(part.label, _LARGEST_LABEL_FILE) if part.label else []
         except Unreadable as fault:
-            self._report(fault.where, "bad label file", fault.cause)
+            self.report(fault.where, "bad label file", fault.cause)
             return
         rows: dict[str, yolo_labels.Row] = {}
         seen: dict[tuple[Any, ...], int] = {}
@@ -204,17 +204,17 @@ class Yolo(DetectionFiles[_Item]):
             try:
                 row = yolo_labels.parse_row(line, self._known_names, part.has_keypoints)
             except ValueError as fault:
-                self._report(where, "bad row", str(fault), "box left out")
+                self.report(where, "bad row", str(fault), "box left out")
                 continue
             first = seen.setdefault((row.label, *row.box, row.mask and line), number)
             if first == number:
                 rows[where] = row
             else:
                 message = f"it is a copy of line {first}, so it counts once."
-                self._report(where, "repeated box", message, "repaired")
+                self.report(where, "repeated box", message, "repaired")
         if lines and not rows:
             message = "none of its rows can be read, and its image is not background. Mend them."
-            self._report(str(part.label), "bad label file", message)
+            self.report(str(part.label), "bad label file", message)
             return
         masks = [row.mask for row in rows.values()]
         yield {
@@ -227,8 +227,8 @@ class Yolo(DetectionFiles[_Item]):
             "_box_where": list(rows),
         }
 
-    def _declared_classes(self) -> list[str] | None:
-        if not self._parts:  # Finding them also finds the names.
+    def declared_classes(self) -> list[str] | None:
+        if not self.parts:  # Finding them also finds the names.
             return None
         described = {each.sources[0]: each.names for each in self._descriptions if each.names}
         from_files = {path: yolo_files.read_names(path) for path in self._names_files}
@@ -236,10 +236,10 @@ class Yolo(DetectionFiles[_Item]):
 
     @functools.cached_property
     def _known_names(self) -> set[str]:
-        return set(self.class_names or self._declared_classes() or ())
+        return set(self.class_names or self.declared_classes() or ())
 
-    def _source_files(self) -> Iterable[str]:
-        items = [item for items in self._parts.values() for item in items]
+    def watched_files(self) -> Iterable[str]:
+        items = [item for items in self.parts.values() for item in items]
         return [
             *filter(None, (path for item in items for path in (item.image, item.label))),
             *(path for each in self._descriptions for path in each.sources),
@@ -247,11 +247,11 @@ class Yolo(DetectionFiles[_Item]):
             *self._lists,
         ]
 
-    def _count_hint(self, split: str) -> int:
-        return len(self._parts[split])
+    def count_hint(self, split: str) -> int:
+        return len(self.parts[split])
 
-    def _details(self) -> dict[str, Any]:
-        bare = {s: sum(bool(i.image) and not i.label for i in g) for s, g in self._parts.items()}
+    def details(self) -> dict[str, Any]:
+        bare = {s: sum(bool(i.image) and not i.label for i in g) for s, g in self.parts.items()}
         return {"images_without_label_file": bare}
 
 

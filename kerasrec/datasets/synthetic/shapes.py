@@ -7,7 +7,8 @@ import cv2
 import numpy as np
 
 from kerasrec.core import seeds
-from kerasrec.datasets.task_builders import DetectionBuilder, ImageClassificationBuilder
+from kerasrec.core.source_options import ImageOptions
+from kerasrec.datasets.synthetic.base import SyntheticSource
 
 _SHAPES = ["circle", "cross", "square", "triangle"]
 
@@ -48,37 +49,31 @@ def _paint(
     return np.asarray(mask)
 
 
-class Shapes(ImageClassificationBuilder):
+class Shapes(SyntheticSource, ImageOptions):
     """Synthetic 32x32 pictures of one of four shapes: 3,000 train, 400 validation, 400 test."""
 
     name = "shapes"
-    _counts = {"train": 3000, "validation": 400, "test": 400}
-    splits = tuple(_counts)
+    tasks = ("image_classification",)
+    counts = {"train": 3000, "validation": 400, "test": 400}
 
-    def generate(self, split: str) -> Iterator[dict[str, Any]]:
-        rng = np.random.default_rng(seeds.derive(self.name, split))
-        for number in range(self._counts[split]):
+    def read(self, part: str) -> Iterator[dict[str, Any]]:
+        rng = np.random.default_rng(seeds.derive(self.name, part))
+        for number in range(self.counts[part]):
             image, shape = _background(rng, 32, 32), _SHAPES[number % len(_SHAPES)]
             _paint(rng, image, shape, rng.uniform(7, 13), np.zeros((32, 32), bool))
             yield {"image": image, "label": shape}
 
-    def _count_hint(self, split: str) -> int:
-        return self._counts[split]
 
-    def _details(self) -> dict[str, Any]:
-        return {"synthetic": True}
-
-
-class ShapesDetection(DetectionBuilder):
+class ShapesDetection(SyntheticSource, ImageOptions):
     """Synthetic 128x96 pictures of up to four shapes, with masks: 400, 64 and 64 images."""
 
     name = "shapes_detection"
-    _counts = {"train": 400, "validation": 64, "test": 64}
-    splits = tuple(_counts)
+    tasks = ("detection",)
+    counts = {"train": 400, "validation": 64, "test": 64}
 
-    def generate(self, split: str) -> Iterator[dict[str, Any]]:
-        rng = np.random.default_rng(seeds.derive(self.name, split))
-        for _ in range(self._counts[split]):
+    def read(self, part: str) -> Iterator[dict[str, Any]]:
+        rng = np.random.default_rng(seeds.derive(self.name, part))
+        for _ in range(self.counts[part]):
             image, taken = _background(rng, 96, 128), np.zeros((96, 128), bool)
             boxes, labels, masks = [], [], []
             for shape in rng.choice(_SHAPES, rng.integers(1, 5)).tolist():
@@ -90,9 +85,3 @@ class ShapesDetection(DetectionBuilder):
                     labels.append(shape)
                     masks.append(mask)
             yield {"image": image, "boxes": boxes, "labels": labels, "masks": masks}
-
-    def _count_hint(self, split: str) -> int:
-        return self._counts[split]
-
-    def _details(self) -> dict[str, Any]:
-        return {"synthetic": True}

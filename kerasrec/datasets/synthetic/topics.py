@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from kerasrec.core import seeds
-from kerasrec.datasets.task_builders import TextClassificationBuilder
+from kerasrec.core.source_options import TextOptions
+from kerasrec.datasets.synthetic.base import SyntheticSource
 
-_COUNTS = {"train": 4000, "validation": 500, "test": 500}
 _TOPIC_WORDS = {
     "cooking": "oven simmer garlic flour recipe butter roast pan dough salt soup bake onion sauce",
     "finance": "bond market shares profit bank loan budget tax invest rate debt audit fund price",
@@ -20,26 +20,21 @@ _COMMON_WORDS = (
 )
 
 
-class Topics(TextClassificationBuilder):
+class Topics(SyntheticSource, TextOptions):
     """Synthetic bags of words on four topics: 4,000 train, 500 validation and 500 test texts."""
 
     name = "topics"
-    splits = tuple(_COUNTS)
+    tasks = ("text_classification",)
+    counts = {"train": 4000, "validation": 500, "test": 500}
 
-    def generate(self, split: str) -> Iterator[dict[str, Any]]:
-        rng = random.Random(seeds.derive(self.name, split))
+    def read(self, part: str) -> Iterator[dict[str, Any]]:
+        rng = random.Random(seeds.derive(self.name, part))
         words = {topic: text.split() for topic, text in _TOPIC_WORDS.items()}
         any_topic = [word for group in words.values() for word in group]
         common = _COMMON_WORDS.split()
-        for number in range(_COUNTS[split]):
+        for number in range(self.counts[part]):
             topic = list(words)[number % len(words)]
             # Words of other topics stray in, so no single word gives the answer.
             pools = rng.choices([words[topic], any_topic, common], [3, 2, 5], k=rng.randint(8, 24))
             text = " ".join(rng.choice(pool) for pool in pools)
             yield {"text": f"{text.capitalize()}.", "label": topic}
-
-    def _count_hint(self, split: str) -> int:
-        return _COUNTS[split]
-
-    def _details(self) -> dict[str, Any]:
-        return {"synthetic": True}

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 from kerasrec.core import files
 from kerasrec.core.errors import KerasrecError, OptionError, listed
+from kerasrec.core.paths import Listing
 from kerasrec.core.splits import TRAIN, usual_split
 from kerasrec.datasets.folders.folder_layout import split_in
-from kerasrec.datasets.paths import Listing
 from kerasrec.datasets.tables.delimited import DelimitedTable
 from kerasrec.datasets.tables.json_table import JsonTable
 from kerasrec.datasets.tables.parquet import ParquetTable

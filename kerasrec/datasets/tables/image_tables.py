@@ -2,13 +2,13 @@
 
 import functools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from kerasrec.core import files
+from kerasrec.core import files, paths
 from kerasrec.core.errors import DataError, OptionError, brief, listed
+from kerasrec.core.paths import Listing
 from kerasrec.core.problems import Unusable
-from kerasrec.datasets import paths
 from kerasrec.datasets.annotations.detection_files import (
     common_folder,
     exact_split,
@@ -17,31 +17,27 @@ from kerasrec.datasets.annotations.detection_files import (
 )
 from kerasrec.datasets.folders.folder_layout import split_in
 from kerasrec.datasets.folders.image_files import IMAGE_SUFFIXES
-from kerasrec.datasets.paths import Listing
 from kerasrec.datasets.tables import cells, columns, finding
 from kerasrec.datasets.tables.image_index import ImageIndex
 from kerasrec.datasets.tables.table import Table, ignore
-from kerasrec.datasets.tables.table_builder import ColumnOption, Source, TableBuilder
+from kerasrec.datasets.tables.table_source import ColumnOption, TableFile, TableSource
 
 _MOST_GLANCES = 12
 
 
-class ImageTableBuilder(TableBuilder):
+class ImageTableSource(TableSource):
     """One role of its columns is "image"."""
 
     image_column: ColumnOption | None = None
     images: paths.OnePath | None = None
 
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        super().__init__(options)
         if self.images is not None:
-            self.images = self._options["images"] = paths.absolute(self.images).rstrip("/") or "/"
+            self.images = self.options["images"] = paths.absolute(self.images).rstrip("/") or "/"
             if not files.is_folder(self.images):
                 raise OptionError(f"`images` must name a folder, and {self.images} is none.")
-
-    def _forget_source(self) -> None:
-        super()._forget_source()
-        self._indexes: dict[Source, ImageIndex] = {}
+        self._indexes: dict[TableFile, ImageIndex] = {}
         self._candidates: set[str] = set()
         self._used: set[str] = set()
 
@@ -74,8 +70,8 @@ class ImageTableBuilder(TableBuilder):
             return columns.given(table, "image_column", self.image_column)
         return columns.the_one(table, "image_column", image_candidates(table))
 
-    def _source_files(self) -> Iterable[str]:
-        yield from super()._source_files()
+    def watched_files(self) -> Iterable[str]:
+        yield from super().watched_files()
         for source in self._sources:
             table = self._table(source)
             if not (roles := table.sample and self._roles(table)):
@@ -87,9 +83,9 @@ class ImageTableBuilder(TableBuilder):
                     yield from (index.expected(str(name)) for name in block.columns[0])
         yield from self._candidates
 
-    def generate(self, split: str) -> Iterator[dict[str, Any]]:
-        yield from super().generate(split)
-        if split == self._split_names()[-1] and all(s.listing.is_folder for s in self._sources):
+    def examples(self, split: str) -> Iterator[dict[str, Any]]:
+        yield from super().examples(split)
+        if split == self.split_names()[-1] and all(s.listing.is_folder for s in self._sources):
             folders = set(map(os.path.dirname, self._used))
             unused = sorted(
                 p for p in self._candidates - self._used if os.path.dirname(p) in folders
@@ -99,9 +95,9 @@ class ImageTableBuilder(TableBuilder):
                     f"no row names these images, so they were not read: "
                     f"{listed(map(os.path.basename, unused), 3)}. Add rows for them, or move them."
                 )
-                self._report(common_folder(unused), "image not in table", message, "kept")
+                self.report(common_folder(unused), "image not in table", message, "kept")
 
-    def _locate(self, source: Source, name: Any) -> str:
+    def _locate(self, source: TableFile, name: Any) -> str:
         """The path of a row's image. That of a missing one is left for the task to report."""
         if not isinstance(name, str) or not name.strip():
             raise Unusable("no image name", f"{brief(name)} names no image. Fill in its file name.")
@@ -118,24 +114,24 @@ class ImageTableBuilder(TableBuilder):
         folders = [f"{source.listing.folder}/" for source in self._sources]
         return str(self.images or common_folder([*folders, *self._candidates]))
 
-    def _sample_names(self, source: Source) -> list[str]:
+    def _sample_names(self, source: TableFile) -> list[str]:
         table = self._table(source)
         values = table.values((self._roles(table) or {})["image"])
         return [value for value in values if isinstance(value, str)]
 
-    def _index(self, source: Source) -> ImageIndex:
+    def _index(self, source: TableFile) -> ImageIndex:
         if source not in self._indexes:
             self._indexes[source] = self._find_images(source)
         return self._indexes[source]
 
-    def _find_images(self, source: Source) -> ImageIndex:
+    def _find_images(self, source: TableFile) -> ImageIndex:
         names = self._sample_names(source)
         base = str(self.images or os.path.dirname(source.path))
-        given = next(split for split, some in self._parts.items() if source in some)
+        given = next(split for split, some in self.parts.items() if source in some)
         named = finding.split_of(os.path.relpath(source.path, source.listing.folder))
-        split = named or (None if None in self._paths else given)
+        split = named or (None if None in self.paths_by_split else given)
         for folders in self._places(source):
-            listings = map(self._listing, folders)
+            listings = map(self.listing, folders)
             images = [at.full(name) for at in listings for name in at.with_suffix(*IMAGE_SUFFIXES)]
             index = ImageIndex(images, base, source.path, split)
             if not names or any(map(index.holds, names)):
@@ -149,7 +145,7 @@ class ImageTableBuilder(TableBuilder):
             "`images=`, or their column with `image_column=`."
         )
 
-    def _places(self, source: Source) -> Iterator[list[str]]:
+    def _places(self, source: TableFile) -> Iterator[list[str]]:
         """Where to look, in order. The folder above is never walked whole: it may be a home."""
         if self.images is not None:
             yield [str(self.images)]

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 import kerasrec
 from kerasrec import DataWarning, KerasrecError
-from kerasrec.tools.checking import check
+from kerasrec.viewing.checking import check
 from tests.records.plain_tensorflow import flip_byte, jpeg, noise, png, write_records
 
 pytestmark = pytest.mark.filterwarnings("error::kerasrec.DataWarning")

@@ -1,0 +1,300 @@
+"""The builders that users hold and subclass: facades over options, a source and a store."""
+
+import functools
+import os
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from kerasrec.augment.specs import parse_steps
+from kerasrec.core import registry
+from kerasrec.core.boxes import BOX_FORMATS
+from kerasrec.core.declared_options import options_model
+from kerasrec.core.errors import OptionError, brief, listed, unknown
+from kerasrec.core.forks import refuse_if_forked
+from kerasrec.core.pipeline_options import PipelineOptions, Preset
+from kerasrec.core.source_options import ImageOptions, SourceOptions, TextOptions
+from kerasrec.core.splits import TRAIN, usual_split
+from kerasrec.core.validation import validated
+from kerasrec.datasets.catalogue import built_in_sources
+from kerasrec.datasets.users_builder import UsersBuilder
+from kerasrec.features.catalogue import form_of
+from kerasrec.features.task import Form
+from kerasrec.features.text_classification import TextForm
+from kerasrec.info import DatasetInfo
+from kerasrec.pipeline.selection import select
+from kerasrec.preparing.data_folder import find_or_prepare
+from kerasrec.preparing.policy import warn_on_opening
+from kerasrec.preparing.source import Source
+from kerasrec.records.claims import Claim, claim
+from kerasrec.records.store import Store
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+
+class Builder(SourceOptions):
+    """Checks a source once, stores it, and serves the store.
+
+    Annotated class attributes are the source options: they arrive as keywords, are checked against
+    their types, and are read as attributes. Private names are the subclass's own, but for those
+    that begin with `_kerasrec`.
+
+    Attributes:
+        name: Registers the class under this name.
+        version: Change it to rebuild stores after a change that kerasrec cannot see.
+        splits: The names that `generate` is called with.
+    """
+
+    name: ClassVar[str] = ""
+    version: ClassVar[int | str] = 1
+    splits: ClassVar[Sequence[str]] = (TRAIN,)
+    _kerasrec_task: ClassVar[str]
+    _kerasrec_source: ClassVar[type[Source] | None] = None
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        own = set(cls.__annotations__) - {"bounding_box_format"}
+        for clash in sorted(own & {*PipelineOptions.model_fields, "split", "builder", "per_split"}):
+            raise OptionError(
+                f"{cls.__name__} declares the option `{clash}`, which `load` already has. "
+                "Give it another name."
+            )
+        name = vars(cls).get("name")
+        if name is not None:
+            if not isinstance(name, str) or not name:
+                raise OptionError(f"{cls.__name__}.name must be a str. Received: {brief(name)}.")
+            if not cls.__module__.startswith("kerasrec."):
+                register_built_ins()
+            registry.register(name, cls)
+
+    def __init__(self, **options: Any) -> None:
+        for name in options.keys() & {*PipelineOptions.model_fields, "split"}:
+            raise OptionError(f"`{name}` decides how data is served: pass it to `as_dataset`.")
+        options = dict(vars(validated(options_model(type(self)), options)))
+        for name in ("path", "data_dir"):
+            allowed = (str, os.PathLike, list, tuple, Mapping)[: 5 if name == "path" else 2]
+            if not isinstance(options[name], (*allowed, type(None))):
+                raise OptionError(f"`{name}` must be a path. Received: {brief(options[name])}.")
+        vars(self).update(options)
+        self._kerasrec = State(self, list(options))
+
+    def generate(self, split: str) -> Iterable[Any]:
+        """Yields the examples of a split. Override it."""
+        if self._kerasrec_source is None:
+            raise OptionError(f"{type(self).__name__} must define `generate(self, split)`.")
+        return self._kerasrec.source.examples(split)
+
+    def prepare(self, *, beam_options: Any = None) -> None:
+        """Checks and stores the data unless that is done already. First use calls it.
+
+        Args:
+            beam_options: Apache Beam `PipelineOptions`, to spread the work over a Beam runner.
+        """
+        self._kerasrec.open(beam_options)
+
+    @property
+    def info(self) -> DatasetInfo:
+        """The task, classes, splits, vocabulary, problems and path of the store."""
+        return self._kerasrec.info
+
+    def as_dataset(self, split: str | Sequence[str] | None = None, **options: Any) -> Any:
+        """A batched `tf.data.Dataset` of `(inputs, targets)`, or a list for a list of splits.
+
+        docs/options.md lists the options.
+        """
+        from kerasrec.pipeline.datasets import datasets_for
+
+        refuse_if_forked()
+        # A mistyped option should not have to wait for the store.
+        validated(PipelineOptions, options)
+        options |= {
+            n: parse_steps(options[n], n) for n in ("augment", "preprocess") if n in options
+        }
+        return datasets_for(self._kerasrec.form, split, self._kerasrec.preset(), options)
+
+    def examples(self, split: str | None = None) -> Iterator[dict[str, Any]]:
+        """Yields plain dicts in source order, which is also the order of `shuffle=False`."""
+        form = self._kerasrec.form
+        return form.read(select(form.store, split).numbers)
+
+    def encode(self, texts: str | Sequence[str]) -> np.ndarray:
+        """Encodes texts exactly as in training: int32 `[len(texts), max_length]`.
+
+        One `str` gives a batch of one.
+        """
+        return _text_form(self).inputs([texts] if isinstance(texts, str) else list(texts))
+
+    def decode(self, ids: "np.ndarray | tf.Tensor | Sequence[Any]") -> str | list[str]:
+        """The text of one row of token ids, or the texts of a batch, without the padding."""
+        form = _text_form(self)
+        rows = np.asarray(ids).tolist() if hasattr(ids, "__array__") else list(ids)
+        if rows and np.ndim(rows[0]):
+            return [form.decode(np.asarray(row).tolist()) for row in rows]
+        return form.decode(rows)
+
+    def __repr__(self) -> str:
+        place = "" if self.path is None else f" of {brief(self.path, 200)}"
+        return f"<{self.name or type(self).__name__} builder{place}>"
+
+
+def _text_form(builder: Builder) -> TextForm:
+    form = state_of(builder).form
+    if not isinstance(form, TextForm):
+        raise OptionError(f"Only text has tokens, and this is {builder.info.task} data.")
+    return form
+
+
+class TextClassificationBuilder(TextOptions, Builder):
+    """`generate` yields `{"text": str, "label": name or id}`; `text` may also be token ids.
+
+    A batch is `(int32 [B, max_length], int32 [B])`.
+
+    ```python
+    class Reviews(kerasrec.TextClassificationBuilder):
+        name = "reviews"
+
+        def generate(self, split):
+            yield {"text": "Loved it", "label": "good"}
+    ```
+    """
+
+    _kerasrec_task = "text_classification"
+
+
+class ImageClassificationBuilder(ImageOptions, Builder):
+    """`generate` yields `{"image": path, bytes or array, "label": name or id}`.
+
+    A batch is `(float32 [B, H, W, C] in 0..255, int32 [B])`.
+    """
+
+    _kerasrec_task = "image_classification"
+
+
+class DetectionBuilder(ImageOptions, Builder):
+    """`generate` yields `{"image": ..., "boxes": [N, 4], "labels": [N]}`.
+
+    It may add `masks`, and further numbers or strings for the image or for each box. A batch is
+    `(images, {"boxes": float32 [B, N, 4], "labels": int32 [B, N]})`, padded with -1.
+
+    Attributes:
+        bounding_box_format: The format in which `generate` gives boxes, by Keras's name.
+    """
+
+    _kerasrec_task = "detection"
+    bounding_box_format: ClassVar[str] = "xyxy"
+
+    def __init__(self, **options: Any) -> None:
+        if self.bounding_box_format not in BOX_FORMATS:
+            raise unknown("bounding_box_format", self.bounding_box_format, BOX_FORMATS)
+        super().__init__(**options)
+
+
+class StoredBuilder(Builder):
+    """Opens a store by its path. It needs neither the sources nor the builder that made it."""
+
+    _kerasrec_task = ""
+
+    def __init__(self, path: str, **options: Any) -> None:
+        if options:
+            raise OptionError(
+                f"{path} is a finished store, so {listed(options)} cannot apply. Load the source "
+                "with them, or pass pipeline options only."
+            )
+        super().__init__(path=path)
+
+
+class State:
+    """All that a builder keeps, in one object, so that no name of a subclass collides with it.
+
+    Attributes:
+        config_preset: The pipeline options of the config at `config_path`, if one made the builder.
+    """
+
+    def __init__(self, builder: Builder, option_names: list[str]) -> None:
+        self._builder, self._option_names = builder, option_names
+        self.config_preset, self.config_path = Preset(), ""
+        self._source: Source | None = None
+        self._form: Form | None = None
+        self._claim: Claim | None = None
+        self._opening = threading.Lock()
+        if builder._kerasrec_source:
+            # A format's options are checked against each other now, not at first use.
+            _ = self.source
+
+    @property
+    def source(self) -> Source:
+        """It follows the builder's attributes, which a subclass may set after `__init__`."""
+        builder = self._builder
+        options = {name: getattr(builder, name) for name in self._option_names}
+        if builder._kerasrec_source is None:
+            return UsersBuilder(builder, builder._kerasrec_task, options)
+        if self._source is None or any(
+            value is not self._source.given_options[name] for name, value in options.items()
+        ):
+            self._source = builder._kerasrec_source(options)
+        return self._source
+
+    @property
+    def form(self) -> Form:
+        # Through the builder, as a subclass may extend `prepare`.
+        self._builder.prepare()
+        assert self._form is not None
+        return self._form
+
+    @functools.cached_property
+    def info(self) -> DatasetInfo:
+        return DatasetInfo(self.form)
+
+    def open(self, beam_options: Any) -> None:
+        with self._opening:
+            if self._form is not None:
+                return
+            source, is_stored = self.source, isinstance(self._builder, StoredBuilder)
+            try:
+                store = Store(source.path) if is_stored else find_or_prepare(source, beam_options)
+            except BaseException:
+                # The user may mend the files, and call again.
+                self._source = None
+                raise
+            self._claim = claim(store.path)
+            source.warn_about(store)
+            warn_on_opening(source, store.manifest)
+            self._form = form_of(store)
+
+    def preset(self) -> Preset:
+        """The config's pipeline options, over those that the source sets."""
+        for name in self.config_preset.per_split:
+            # A usual split may be absent this time, as with `validation_split=None`.
+            if not usual_split(name) and name not in self.info.splits:
+                error = unknown("split", name, self.info.splits)
+                raise OptionError(f"{self.config_path}: per_split: {error}")
+        store = self._form.store if self._form else None
+        return self.config_preset.over(self.source.preset(store))
+
+
+def state_of(builder: Builder) -> State:
+    return builder._kerasrec
+
+
+_TASK_BUILDERS = (DetectionBuilder, ImageClassificationBuilder, TextClassificationBuilder)
+
+
+@functools.cache
+def register_built_ins() -> None:
+    """Gives each built-in source a builder, of each task that the source may turn out to hold."""
+    for name, source in built_in_sources().items():
+        fields = options_model(source).model_fields
+        shared = {*fields, "splits", "bounding_box_format"} & {*dir(source)}
+        members: dict[str, Any] = {
+            "name": name,
+            "__doc__": source.__doc__,
+            "__module__": source.__module__,
+            "__annotations__": {key: each.rebuild_annotation() for key, each in fields.items()},
+            **{key: getattr(source, key) for key in shared},
+            "_kerasrec_source": source,
+        }
+        bases = tuple(each for each in _TASK_BUILDERS if each._kerasrec_task in source.tasks)
+        type(source.__name__, bases, members)

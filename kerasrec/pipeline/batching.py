@@ -1,0 +1,77 @@
+"""One selection of a store under one set of options, with all defaults settled."""
+
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from kerasrec.core import seeds
+from kerasrec.core.pipeline_options import PipelineOptions
+from kerasrec.features.image_records import ImageForm
+from kerasrec.features.task import Arrays, Form
+from kerasrec.features.text_classification import TextForm
+from kerasrec.pipeline import devices
+from kerasrec.pipeline.image_loader import ImageLoader
+from kerasrec.pipeline.loader import Loader
+from kerasrec.pipeline.order import Clock, Order
+from kerasrec.pipeline.text_loader import TextLoader
+from kerasrec.pipeline.windows import WindowedOrder, window_steps
+from kerasrec.records.claims import claim
+
+
+class Pipeline:
+    """A batch is a pure function of (seed, epoch, step): `load` computes it."""
+
+    def __init__(self, form: Form, numbers: np.ndarray, options: PipelineOptions) -> None:
+        assert options.seed is not None
+        self.form, self.numbers, self.options = form, numbers, options
+        self._claim = claim(form.store.path)
+        self.loader = _loader(form, numbers, options)
+        self.clock = Clock(options.initial_epoch, options.repeat or 1)
+        make_order: Callable[..., Order] = Order
+        if options.streaming:
+            steps = window_steps(form.store, len(numbers), options)
+            make_order = functools.partial(WindowedOrder, window_steps=steps)
+        self.order = make_order(
+            len(numbers),
+            options.batch_size,
+            seed=options.seed,
+            shuffle=bool(options.shuffle),
+            training=bool(options.training),
+            shard=options.shard or (0, 1),
+            multiple=devices.last_batch_multiple(options),
+            buckets=self.loader.buckets(),
+        )
+
+    @property
+    def example_bytes(self) -> int:
+        fields = self.loader.fields.values()
+        return sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in fields)
+
+    def load(self, epoch: int, first_step: int, stop_step: int) -> Arrays:
+        """The arrays of these steps' batches, end to end."""
+        size = self.order.batch_size
+        positions = self.order.positions(epoch)[first_step * size : stop_step * size]
+        return self.loader.load(positions, self.seeds(epoch, self.numbers[positions]))
+
+    def seeds(self, epoch: int, numbers: np.ndarray) -> np.ndarray | None:
+        """Each record's seed. Outside training it is the same in every epoch."""
+        if not self.loader.is_random:
+            return None
+        varying = epoch if self.options.training else 0
+        return seeds.spread(seeds.derive(self.order.seed, varying, "examples"), numbers)
+
+    def release(self) -> None:
+        """Frees what is large. TensorFlow keeps every callback, and so the pipeline, for ever."""
+        self.loader.release()
+        self.order.forget()
+        self.form.store.release()
+        self._claim = None
+
+
+def _loader(form: Form, numbers: np.ndarray, options: PipelineOptions) -> Loader:
+    if isinstance(form, TextForm):
+        return TextLoader(form, numbers, options)
+    assert isinstance(form, ImageForm)
+    return ImageLoader(form, numbers, options)

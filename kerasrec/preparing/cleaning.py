@@ -1,0 +1,214 @@
+"""Lists the stores in a data folder, and removes those that nothing can need."""
+
+import contextlib
+import dataclasses
+import gc
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+import filelock
+
+from kerasrec.core import files
+from kerasrec.core.errors import OptionError, StoreError
+from kerasrec.preparing.data_folder import UNFINISHED_PREFIX, lock_path, stores_root
+from kerasrec.preparing.freshness import is_mended, read_receipt, receipt_path
+from kerasrec.records.claims import unclaimed
+from kerasrec.records.manifest import (
+    MANIFEST_NAME,
+    MARKER_NAME,
+    Manifest,
+    NoAccess,
+    is_store,
+    read_manifest,
+)
+from kerasrec.records.store import Store
+
+State = Literal[
+    "current",
+    "in use",
+    "sources gone",
+    "damaged",
+    "no access",
+    "being written",
+    "superseded",
+    "abandoned",
+]
+
+_FOLDER = re.compile(rf"({re.escape(UNFINISHED_PREFIX)})?([0-9a-f]{{16}})(?(1)|-[0-9a-f]{{8}})")
+_DESCRIPTIONS = {"dataset_info.json", "features.json", "label.labels.txt", "labels.labels.txt"}
+# An unfinished folder has no manifest to name its files.
+_UNFINISHED_FILE = re.compile(
+    r"[\w-]+\.(\d+\.spool|index|tfrecord-\d{5}-of-\d{5})"
+    r"|problems\.jsonl|(vocabulary|tokenizer|kerasrec)\.json"
+    r"|beam-\w{8}/(function|\d+\.job|\d+\.result)(\.[0-9a-f]{16})?"
+)
+
+
+@dataclasses.dataclass
+class Entry:
+    """A store, or the folder of an unfinished one. `modified` is in seconds since the epoch."""
+
+    path: str
+    name: str
+    state: State
+    num_bytes: int
+    modified: float
+    sources: list[str]
+
+    @property
+    def is_stale(self) -> bool:
+        return self.state in ("superseded", "abandoned")
+
+
+def survey(data_dir: str | None, clean: bool) -> dict[str, Any]:
+    """What `kerasrec cache --json` prints. With `clean`, it first removes what is stale."""
+    root = stores_root(data_dir)
+    found: dict[str, Any] = {"data_dir": root, "stores": [], "removed": [], "left": []}
+    for entry in list_stores(root):
+        described = {**dataclasses.asdict(entry), "stale": entry.is_stale}
+        strays = remove(entry) if clean and entry.is_stale else None
+        found["stores" if strays is None else "removed"].append(described)
+        found["left"] += strays or []
+    return found
+
+
+def list_stores(root: str) -> list[Entry]:
+    if files.is_remote(root):
+        raise OptionError(f"{root} is remote, and `cache` looks after local folders only.")
+    # A builder that this process has dropped claims its store until it is collected.
+    gc.collect()
+    entries, manifests = [], {}
+    for marker in sorted(Path(root).glob(f"*/{MARKER_NAME}")):
+        for folder in sorted(marker.parent.iterdir()):
+            if _FOLDER.fullmatch(folder.name) and folder.is_dir() and not folder.is_symlink():
+                # A folder may be published, or cleared away, while it is being looked at.
+                with contextlib.suppress(FileNotFoundError):
+                    entry, manifest = _look_at(folder)
+                    if not _holds_only_strays(entry):
+                        entries.append(entry)
+                    if manifest:
+                        manifests[entry.path] = manifest
+    _mark_superseded([entry for entry in entries if entry.state == "current"], manifests)
+    return entries
+
+
+def remove(entry: Entry) -> list[str] | None:
+    """Deletes what kerasrec wrote. Returns the other files, or None if the folder is in use."""
+    folder = Path(entry.path)
+    is_unfinished = entry.state == "abandoned"
+    unused = contextlib.nullcontext(True) if is_unfinished else unclaimed(entry.path)
+    with _locked(folder) as is_ours, unused as is_unused:
+        if not (is_ours and is_unused):
+            return None
+        if is_unfinished:
+            names = set(_unfinished_files(folder))
+        else:
+            manifest = read_manifest(entry.path)
+            shards = (shard.name for split in manifest.splits.values() for shard in split.shards)
+            names = {*shards, *manifest.assets, MANIFEST_NAME}
+        # The manifest goes last, since it alone says which files are kerasrec's.
+        for name in sorted(names | _DESCRIPTIONS, key=lambda name: name == MANIFEST_NAME):
+            if (folder / name).is_file() and not (folder / name).is_symlink():
+                (folder / name).unlink()
+        Path(receipt_path(entry.path)).unlink(missing_ok=True)
+        for emptied in sorted({folder, *((folder / name).parent for name in names)}, reverse=True):
+            with contextlib.suppress(OSError):
+                emptied.rmdir()
+    return [str(folder / name) for name in files.children(entry.path)]
+
+
+def _all_files(folder: Path) -> list[Path]:
+    """It follows no link to a folder."""
+    return [Path(parent, name) for parent, _, names in os.walk(folder) for name in names]
+
+
+def _unfinished_files(folder: Path) -> list[str]:
+    names = (path.relative_to(folder).as_posix() for path in _all_files(folder))
+    return list(filter(_UNFINISHED_FILE.fullmatch, names))
+
+
+def _holds_only_strays(entry: Entry) -> bool:
+    """Whether this is what `remove` left, which is the user's."""
+    if entry.state == "abandoned":
+        return bool(files.children(entry.path)) and not _unfinished_files(Path(entry.path))
+    return entry.state == "damaged" and not is_store(entry.path)
+
+
+def _look_at(folder: Path) -> tuple[Entry, Manifest | None]:
+    size = sum(status.size for status in map(files.status, map(str, _all_files(folder))) if status)
+    entry = Entry(str(folder), folder.parent.name, "current", size, folder.stat().st_mtime, [])
+    if folder.name.startswith(UNFINISHED_PREFIX):
+        with _locked(folder) as is_free:
+            entry.state = "abandoned" if is_free else "being written"
+        return entry, None
+    manifest = None
+    try:
+        manifest = read_manifest(entry.path)
+        entry.name, entry.modified = manifest.name, (folder / MANIFEST_NAME).stat().st_mtime
+        entry.sources = [p for group in manifest.origin.get("sources", {}).values() for p in group]
+        Store(entry.path)
+        is_there = all(files.is_remote(path) or os.path.exists(path) for path in entry.sources)
+        entry.state = "current" if is_there else "sources gone"
+    except NoAccess:
+        entry.state = "no access"
+    except StoreError:
+        entry.state = "damaged"
+    return entry, manifest
+
+
+def _mark_superseded(current: list[Entry], manifests: dict[str, Manifest]) -> None:
+    linked = {os.path.dirname(path) for each in manifests.values() for path in each.linked_files}
+    origins = {entry.path: manifests[entry.path].origin for entry in current}
+    by_identity: dict[str, list[Entry]] = {}
+    for entry in current:
+        by_identity.setdefault(origins[entry.path].get("identity", entry.path), []).append(entry)
+    for group in (group for group in by_identity.values() if len(group) > 1):
+        ranks = _ranks(group, origins)
+        for entry in group:
+            rivals = (e for e in group if _is_same_dataset(origins[entry.path], origins[e.path]))
+            if entry.path not in linked and any(ranks[e.path] > ranks[entry.path] for e in rivals):
+                with unclaimed(entry.path) as is_unused:
+                    is_writable = os.access(os.path.join(entry.path, MANIFEST_NAME), os.W_OK)
+                    entry.state = "in use" if is_writable and not is_unused else "superseded"
+
+
+def _ranks(group: list[Entry], origins: dict[str, dict[str, Any]]) -> dict[str, tuple[bool, float]]:
+    """A store that agrees with its files as they are now comes first, then the one last loaded.
+
+    The newest need not be the one: an edit may have been undone.
+    """
+    receipts = {entry.path: read_receipt(entry.path) for entry in group}
+    unchanged = {
+        path: receipt.source_files
+        for path, receipt in receipts.items()
+        if receipt and receipt.is_unchanged and not is_mended(origins[path])
+    }
+    # A file that was added is in none of the earlier receipts.
+    agreeing = {p for p, own in unchanged.items() if not any(own < s for s in unchanged.values())}
+    return {
+        e.path: (e.path in agreeing, r.last_opened if (r := receipts[e.path]) else e.modified)
+        for e in group
+    }
+
+
+def _is_same_dataset(one: dict[str, Any], other: dict[str, Any]) -> bool:
+    """One class of a user's gives different datasets with different values, and all may be live."""
+    names = {*one.get("settings", one["inputs"])} & {*other.get("settings", other["inputs"])}
+    scripts = {origin["script"] for origin in (one, other) if "script" in origin}
+    return len(scripts) < 2 and all(one["inputs"][name] == other["inputs"][name] for name in names)
+
+
+@contextlib.contextmanager
+def _locked(folder: Path) -> Iterator[bool]:
+    """Holds the lock that a preparation of this folder takes. Gives False if it cannot be had."""
+    key = folder.name.removeprefix(UNFINISHED_PREFIX).partition("-")[0]
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(filelock.FileLock(lock_path(str(folder.parent), key), timeout=0))
+            is_held = True
+        except OSError:
+            is_held = False
+        yield is_held

@@ -1,0 +1,151 @@
+"""Finds a builder's store, or has it made: once, under a lock, and all at once."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+import platformdirs
+
+from kerasrec.core import files, paths
+from kerasrec.core.errors import DataError, StoreError
+from kerasrec.preparing import fingerprint
+from kerasrec.preparing.building import Built, build
+from kerasrec.preparing.freshness import Snapshot, content_digests, note_opening
+from kerasrec.preparing.own_files import opened_files
+from kerasrec.preparing.runners import runner_for
+from kerasrec.preparing.source import Source
+from kerasrec.records import manifest as manifests
+from kerasrec.records import writing
+from kerasrec.records.store import Store
+
+UNFINISHED_PREFIX = ".unfinished-"
+_MOST_ATTEMPTS = 3
+
+
+def stores_root(data_dir: paths.OnePath | None = None) -> str:
+    chosen = data_dir or os.environ.get("KERASREC_DATA_DIR")
+    return paths.absolute(chosen or platformdirs.user_cache_dir("kerasrec"))
+
+
+def lock_path(home: str, key: str) -> str:
+    return os.path.join(home, f".{key}.lock")
+
+
+def find_or_prepare(source: Source, beam_options: Any) -> Store:
+    """Stores lie in `<data_dir>/<builder>/<key>-<rest>`.
+
+    `key` digests the builder, its options and its source files. `rest` digests a user's own code
+    and what came out.
+    """
+    home = os.path.join(stores_root(source.data_dir), writing.plain_name(source.name))
+    earlier, earlier_contents = None, None
+    for _ in range(_MOST_ATTEMPTS):
+        snapshot = Snapshot(source)
+        source, builder = snapshot.source, source.users_builder
+        if found := _find(home, snapshot):
+            return Store(found)
+        with _workplace(home, snapshot.key) as work:
+            if found := _find(home, snapshot):
+                return Store(found)
+            attributes, unreadable = (
+                dict(getattr(builder, "__dict__", {})),
+                snapshot.unreadable_files(),
+            )
+            with opened_files(snapshot.files if snapshot.has_users_code else None) as opened:
+                built = build(source, work, runner_for(beam_options, work))
+            changes = snapshot.compare(opened)
+            contents = content_digests(changes.edited)
+            # A change that leaves two readings alike, such as one to a stray file, mixes nothing.
+            if not changes.edited or built.manifest == earlier:
+                # A library that `generate` calls has written the same bytes again.
+                if contents and contents == earlier_contents:
+                    snapshot.look_again()
+                built.manifest.origin = snapshot.origin({**built.left_out, **unreadable}, changes)
+                return Store(_finish(built, snapshot, work, home))
+        earlier, earlier_contents = built.manifest, contents
+        # What `generate` kept of the old files must not reach the next attempt.
+        if builder is not None:
+            vars(builder).clear()
+            vars(builder).update(attributes)
+        source = source.look_again()
+    raise DataError(
+        f"The source of {source!r} changed while it was being read, {_MOST_ATTEMPTS} times over: "
+        f"{', '.join(changes.edited[:3])}. Nothing was stored. Load it again when nothing writes "
+        "to it."
+    )
+
+
+def _find(home: str, snapshot: Snapshot) -> str | None:
+    try:
+        names = files.children(home)
+    except OSError as error:
+        raise manifests.unreadable(home, error) from error
+    for name in names:
+        folder = os.path.join(home, name)
+        is_candidate = name.startswith(f"{snapshot.key}-") and manifests.is_store(folder)
+        if is_candidate and snapshot.matches(manifests.read_manifest(folder).origin):
+            note_opening(folder)
+            return folder
+    return None
+
+
+def _finish(built: Built, snapshot: Snapshot, work: str, home: str) -> str:
+    origin = built.manifest.origin
+    rest = fingerprint.digest(origin, built.manifest.model_dump()["assets"])[:8]
+    folder = os.path.join(home, f"{snapshot.key}-{rest}")
+    # A file that opens but fails further on looks mended every time, and gives this store again.
+    if manifests.is_store(folder):
+        return folder
+    with _writing_to(home):
+        writing.write_descriptions(work, built.manifest, built.tfds_features)
+        if not files.is_remote(home):
+            snapshot.write_receipt(folder, set(origin["outputs"]))
+        _publish(work, folder)
+    return folder
+
+
+@contextlib.contextmanager
+def _workplace(home: str, key: str) -> Iterator[str]:
+    """An empty local folder that only this process writes to, and that no reader looks at."""
+    with contextlib.ExitStack() as stack:
+        with _writing_to(home):
+            if files.is_remote(home):
+                work = stack.enter_context(tempfile.TemporaryDirectory(prefix="kerasrec-"))
+            else:
+                os.makedirs(home, exist_ok=True)
+                Path(home, paths.MARKER_NAME).touch()
+                stack.enter_context(filelock.FileLock(lock_path(home, key)))
+                work = os.path.join(home, UNFINISHED_PREFIX + key)
+                # Whoever made an earlier one was killed, since the lock was free.
+                shutil.rmtree(work, ignore_errors=True)
+                os.mkdir(work)
+                stack.callback(shutil.rmtree, work, ignore_errors=True)
+        yield work
+
+
+@contextlib.contextmanager
+def _writing_to(home: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise manifests.unwritable(home, error) from error
+
+
+def _publish(work: str, folder: str) -> None:
+    if not files.is_remote(folder):
+        if os.path.exists(folder):
+            raise StoreError(f"{folder} has lost its {manifests.MANIFEST_NAME}. Delete the folder.")
+        os.rename(work, folder)
+        return
+    # Object stores cannot rename a folder, so the manifest goes last and marks the store finished.
+    with files.gfile() as remote:
+        remote.makedirs(folder)
+        for name in sorted(os.listdir(work), key=lambda name: name == manifests.MANIFEST_NAME):
+            partial = os.path.join(folder, f".{os.path.basename(work)}")
+            remote.copy(os.path.join(work, name), partial, overwrite=True)
+            remote.rename(partial, os.path.join(folder, name), overwrite=True)

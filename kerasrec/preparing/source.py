@@ -1,0 +1,136 @@
+"""What preparing needs of a dataset: a plan, and the examples of each of its parts."""
+
+import abc
+import dataclasses
+import functools
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+from kerasrec.core import paths
+from kerasrec.core.errors import brief
+from kerasrec.core.pipeline_options import Preset
+from kerasrec.core.problems import Action, Problem
+from kerasrec.core.source_options import SourceOptions
+from kerasrec.records.store import Store
+
+Part = TypeVar("Part")
+
+# Files are stamped by a clock that runs up to this far behind.
+_CLOCK_TICK_NS = 20_000_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan(Generic[Part]):
+    """What a source holds, as far as that is known before its examples are read.
+
+    Attributes:
+        task: The name of a task in `features.tasks`.
+        splits: The parts of each split, such as tables or class folders, in reading order.
+        class_names: The classes that the source declares, in its own order.
+        box_format: The format of its boxes, by Keras's name.
+        count: About how many examples there are, if that is cheap to know.
+    """
+
+    task: str
+    splits: Mapping[str, Sequence[Part]]
+    class_names: Sequence[str] | None = None
+    box_format: str = "xyxy"
+    count: int | None = None
+
+
+class Source(SourceOptions, abc.ABC, Generic[Part]):
+    """One look at a dataset. It may remember what it finds, since another look is a new object.
+
+    Annotated class attributes are its options, as in a builder.
+
+    Attributes:
+        version: Raise it whenever the same files would give other examples or problems, so that
+            the stores that the earlier reader made are made again.
+        tasks: The tasks that it may hold.
+        options: The options as they enter the store's key.
+        problems: What `report` has recorded and preparing has not yet taken.
+        id_names: Names of class ids, which `read` may learn as it goes.
+        users_builder: The user's object that yields the examples, whose code is then an input.
+    """
+
+    name: ClassVar[str]
+    version: ClassVar[int | str] = 1
+    tasks: ClassVar[tuple[str, ...]]
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        self.given_options, self.options = dict(options), dict(options)
+        vars(self).update(options)
+        self.seen_at = time.time_ns() - _CLOCK_TICK_NS
+        self.problems: list[Problem] = []
+        self.id_names: dict[int, str] = {}
+        self.users_builder: object = None
+        self.known_listings: dict[str, paths.Listing] = {}
+
+    @abc.abstractmethod
+    def scan(self) -> Plan[Part]:
+        """Finds the task, the splits and their parts. It runs only when a store is to be made."""
+
+    @abc.abstractmethod
+    def read(self, part: Part) -> Iterable[Any]:
+        """The examples of one part, as plain dicts."""
+
+    @functools.cached_property
+    def plan(self) -> Plan[Part]:
+        return self.scan()
+
+    def examples(self, split: str) -> Iterator[Any]:
+        """Reads a split. Extend it to report what belongs to no one part."""
+        for part in self.plan.splits[split]:
+            yield from self.read(part)
+
+    def watched_files(self) -> Iterable[str]:
+        """Every file whose change must rebuild the store. It runs at each load, so be quick."""
+        for listing in self.listings():
+            yield from map(listing.full, listing.names)
+
+    def details(self) -> dict[str, Any]:
+        """JSON data for `info.details`, asked for once everything has been read."""
+        return {}
+
+    def preset(self, store: Store | None) -> Preset:
+        """Pipeline options that the source itself sets. `store` is None until it is open."""
+        return Preset()
+
+    def warn_about(self, store: Store) -> None:
+        """Gives the warnings that are due each time that the store is opened."""
+
+    def report(
+        self,
+        where: str,
+        kind: str,
+        message: str,
+        action: Action = "example left out",
+        label: str | int | None = None,
+    ) -> None:
+        """Records a problem in the split that is being read. `on_error` decides the rest."""
+        self.problems.append(Problem(where, kind, message, action, label=label))
+
+    @property
+    def kind(self) -> str:
+        """The name of the class that does the reading."""
+        return type(self if self.users_builder is None else self.users_builder).__qualname__
+
+    def look_again(self) -> Self:
+        return type(self)(self.given_options)
+
+    @functools.cached_property
+    def paths_by_split(self) -> dict[str | None, list[str]]:
+        return {} if self.path is None else paths.by_split(self.path)
+
+    def listing(self, path: str) -> paths.Listing:
+        if path not in self.known_listings:
+            self.known_listings[path] = paths.Listing(path)
+        return self.known_listings[path]
+
+    def listings(self) -> list[paths.Listing]:
+        return [self.listing(path) for group in self.paths_by_split.values() for path in group]
+
+    def __repr__(self) -> str:
+        place = "" if self.path is None else f" of {brief(self.path, 200)}"
+        return f"<{self.name} builder{place}>"

@@ -1,1 +1,0 @@
-"""Pictures, reports, profiling and autotuning over a builder."""
