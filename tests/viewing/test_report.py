@@ -62,3 +62,10 @@ def test_a_histogram_counts_every_value_once(values):
     svg = plots.histogram(np.array(values, np.uint32), "tokens", 5)
     counts = [int(n.replace(",", "")) for n in re.findall(r"tokens: ([\d,]+)<", svg)]
     assert sum(counts) == len(values) and len(counts) <= 40
+
+
+def test_control_characters_are_spelt_out_and_long_tables_are_cut(tmp_path):
+    rows = [("one text", "a\x1b[31m"), *((f"text {n}", f"{{{{ {n} }}}}") for n in range(1002))]
+    page = Page(write_report(table(tmp_path / "a.csv", rows), {}, tmp_path / "r.html"))
+    assert "\x1b" not in page.text and "a\\x1b[31m" in page.text and "{{ 7 }}" in page.text
+    assert "3 more are in kerasrec info --json" in page.text
