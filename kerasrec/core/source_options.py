@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import pydantic
 
-from kerasrec.core import files, paths
+from kerasrec.core import files, paths, text_files
 from kerasrec.core.validation import Positive
 
 
@@ -14,9 +14,10 @@ def _names_from(value: Any) -> Any:
     """Reads a file of one name a line."""
     if not isinstance(value, str | os.PathLike):
         return value.tolist() if isinstance(value, np.ndarray) else value
+    path = paths.absolute(value)
     try:
-        lines = files.read_bytes(paths.absolute(value)).decode("utf-8-sig").splitlines()
-    except (OSError, UnicodeDecodeError) as error:
+        lines = text_files.decode(files.read_bytes(path), path).splitlines()
+    except (OSError, text_files.Undecodable) as error:
         raise ValueError(
             f"should be a list, or a UTF-8 file of one name a line ({error})"
         ) from None

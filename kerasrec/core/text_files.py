@@ -1,0 +1,84 @@
+"""The one place where the bytes of a user's file become text.
+
+The encoding is never guessed: it is the one that the user names, or else UTF-8. A byte-order mark
+is dropped. Zero characters are refused, because UTF-16 text often passes for UTF-8 that is full
+of them.
+"""
+
+import codecs
+from collections.abc import Iterable, Iterator
+
+from kerasrec.core.errors import DataError
+
+_MARK = "\ufeff"
+_NAME_IT = (
+    'Save it as UTF-8, or pass the encoding that it was saved in, such as encoding="cp1252" '
+    '(Western Windows), "utf-16" (Excel\'s Unicode Text) or "gb18030" (Chinese).'
+)
+
+
+class Undecodable(DataError):
+    """A file that is not text in the expected encoding.
+
+    Attributes:
+        where: The file, with its line where that is known, as a `Problem` spells it.
+        cause: What is wrong and how to mend it, without the place.
+    """
+
+    def __init__(self, path: str, line: int | None, encoding: str | None) -> None:
+        super().__init__(path, line, encoding)
+        self._place = f"{path}, line {line}," if line else path
+        self._fault = f"is not {encoding or 'UTF-8'}. "
+        self._fault += _NAME_IT if encoding else "Save it as UTF-8."
+        self.where = f"{path}:{line}" if line else path
+        self.cause = f"the text {self._fault}"
+
+    def __str__(self) -> str:
+        return f"{self._place} {self._fault}"
+
+
+def decode(data: bytes, path: str, encoding: str | None = None) -> str:
+    """Returns the text of a whole file, or raises `Undecodable`.
+
+    Args:
+        data: The file's content.
+        path: The file's name, for the error.
+        encoding: The user's `encoding` option. None stands for a file that has no such option and
+            must be UTF-8, so that the error does not offer one.
+    """
+    try:
+        text = data.decode(encoding or "utf-8")
+    except UnicodeError as error:
+        raise Undecodable(path, 1 + _lines_before(error, encoding or "utf-8"), encoding) from None
+    if "\0" in text:
+        raise Undecodable(path, None, encoding)
+    return text.removeprefix(_MARK)
+
+
+def decode_stream(chunks: Iterable[bytes], path: str, encoding: str) -> Iterator[str]:
+    """Yields the text of a file that is read piece by piece, or raises `Undecodable`."""
+    line = 1
+    try:
+        for number, text in enumerate(codecs.iterdecode(chunks, encoding)):
+            # A stray zero in one row is no reason to refuse a long file.
+            if number == 0 and text.count("\0", 0, 200) > 2:
+                raise Undecodable(path, 1, encoding)
+            yield text if number else text.lstrip(_MARK)
+            line += text.count("\n")
+    except UnicodeError as error:
+        raise Undecodable(path, line + _lines_before(error, encoding), encoding) from None
+
+
+def preview(data: bytes) -> str:
+    """Returns what is legible of some bytes, to tell a file's layout before its encoding is known.
+
+    Separators, digits and English names survive from any common encoding, UTF-16 included. Other
+    letters may be lost, so a preview is never used as data.
+    """
+    return data.decode(errors="ignore").replace("\0", "").lstrip(_MARK)
+
+
+def _lines_before(error: UnicodeError, encoding: str) -> int:
+    if not isinstance(error, UnicodeDecodeError):
+        return 0
+    return error.object[: error.start].decode(encoding, "replace").count("\n")
