@@ -1,82 +1,58 @@
-"""Checks for the arguments of steps. Each returns plain Python values or raises `OptionError`."""
+"""The types of the steps' arguments. A constructor under `@checked_arguments` is held to them."""
 
-import math
-from collections.abc import Collection, Sequence
-from numbers import Integral, Real
-from typing import Any
+from collections.abc import Sequence
+from typing import Annotated, Any
 
-import numpy as np
+import pydantic
 
-from kerasrec.core.errors import OptionError, brief, unknown
+from kerasrec.core.validation import LARGEST_SIDE, must_be
 
 Size = tuple[int, int]
-Range = tuple[float, float]
-SizeLike = int | Sequence[int]
 Numbers = float | Sequence[float]
 
-LARGEST_SIDE = 16384
+
+def number(low: float = -1e30, high: float = 1e30, kind: type = float) -> Any:
+    return Annotated[kind, pydantic.Field(ge=low, le=high)]
 
 
-def refusal(name: str, wanted: str, value: object) -> OptionError:
-    return OptionError(f"`{name}` must be {wanted}. Received: {brief(value)}.")
+def several(item: Any, count: int) -> Any:
+    return Annotated[tuple[item, ...], pydantic.Field(min_length=count, max_length=count)]
 
 
-def numbers(
-    name: str,
-    value: Any,
-    counts: Collection[int],
-    wanted: str,
-    low: float = -math.inf,
-    high: float = math.inf,
-    kind: type = Real,
-) -> tuple[float, ...]:
-    """One finite number or a list of them, all within bounds."""
-    plain = value.tolist() if isinstance(value, np.ndarray) else value
-    items: Any = plain if isinstance(plain, list | tuple) else [plain]
-    if len(items) not in counts or not all(
-        isinstance(item, kind) and not isinstance(item, bool) for item in items
-    ):
-        raise refusal(name, wanted, value)
-    if not all(low <= item <= high and abs(item) < 1e30 for item in items):
-        raise refusal(name, wanted, value)
-    return tuple(map(float, items))
+def in_order(values: tuple[float, ...]) -> tuple[float, ...]:
+    """Checks that the last two values are a minimum and a maximum."""
+    if values[-2] > values[-1]:
+        raise ValueError("the minimum is above the maximum")
+    return values
 
 
-def as_size(name: str, value: Any) -> Size:
-    wanted = f"a whole number or (height, width), from 1 to {LARGEST_SIDE:,}"
-    sides = numbers(name, value, (1, 2), wanted, 1, LARGEST_SIDE, Integral)
-    return int(sides[0]), int(sides[-1])
-
-
-def as_fraction(name: str, value: Any) -> float:
-    return numbers(name, value, (1,), "a number from 0 to 1", 0, 1)[0]
-
-
-def as_visibility(value: Any) -> float | None:
-    return None if value is None else as_fraction("min_visibility", value)
-
-
-def as_range(name: str, value: Any, low: float, high: float, around: float | None = None) -> Range:
-    """A (min, max) pair. Where `around` is given, one number means that far on either side."""
+def a_range(low: float, high: float, reach: float | None = None) -> Any:
+    """Allows (min, max) within bounds and, where `reach` is given, one number up to that."""
     wanted = f"(min, max), in that order, from {low:g} to {high:g}"
-    if around is not None and not isinstance(value, list | tuple | np.ndarray):
-        most = around - low if low else high - around
-        wanted = f"a number from 0 to {most:g}, or {wanted}"
-        (reach,) = numbers(name, value, (1,), wanted, 0, most)
-        return max(around - reach, low), around + reach
-    first, last = numbers(name, value, (2,), wanted, low, high)
-    if first > last:
-        raise refusal(name, wanted, value)
-    return first, last
+    pair: Any = Annotated[several(number(low, high), 2), pydantic.AfterValidator(in_order)]
+    if reach is None:
+        return must_be(wanted, pair)
+    return must_be(f"a number from 0 to {reach:g}, or {wanted}", number(0, reach) | pair)
 
 
-def as_color(name: str, value: Any) -> tuple[float, ...]:
-    """Three channel values; a grey image uses the first."""
-    values = numbers(name, value, (1, 3), "a number, or three for red, green and blue")
-    return values if len(values) == 3 else values * 3
+def one_or(count: int, item: Any, wanted: str) -> Any:
+    return must_be(wanted, item | several(item, count))
 
 
-def as_choice(name: str, value: Any, choices: Collection[str]) -> str:
-    if not isinstance(value, str) or value not in choices:
-        raise unknown(name, value, choices)
-    return value
+_SIDES = f"a whole number or (height, width), from 1 to {LARGEST_SIDE:,}"
+SizeLike = Annotated[int | Sequence[int], one_or(2, number(1, LARGEST_SIDE, int), _SIDES)]
+Color = Annotated[Numbers, one_or(3, number(), "a number, or three for red, green and blue")]
+Fraction = Annotated[float, must_be("a number from 0 to 1", number(0, 1))]
+
+
+def repeated(value: Any, count: int) -> Any:
+    """Returns a tuple as it is, and one number as a tuple of `count`."""
+    return value if isinstance(value, tuple) else (value,) * count
+
+
+def spread(value: Any, around: float = 0) -> tuple[float, float]:
+    """Returns a range as it is, and one number as that far on either side of `around`."""
+    if isinstance(value, tuple):
+        return value
+    # A range around 1 holds factors, which stop at 0.
+    return max(around - value, 0.0) if around else 0 - value, around + value

@@ -1,13 +1,20 @@
 """Steps that change the values of pixels, each in one pass over the image."""
 
 import math
+from typing import Annotated
 
 import cv2
 import numpy as np
 
-from kerasrec.augment.arguments import Numbers, as_fraction, as_range, numbers, refusal
+from kerasrec.augment.arguments import Fraction, Numbers, a_range, number, one_or, repeated, spread
 from kerasrec.augment.scene import Scene
 from kerasrec.augment.step import Context, Step
+from kerasrec.core.errors import OptionError
+from kerasrec.core.validation import checked_arguments, must_be
+
+Factor = Annotated[Numbers, a_range(0, 10, reach=9)]
+Mean = Annotated[Numbers, one_or(3, number(), "one number or three")]
+Deviation = Annotated[Numbers, one_or(3, number(1e-12), "one number or three, above 0")]
 
 _LUMA = (0.299, 0.587, 0.114)
 _TO_YIQ = np.array([_LUMA, (0.5959, -0.2746, -0.3213), (0.2115, -0.5227, 0.3112)])
@@ -22,30 +29,37 @@ _GREY, _CHROMA, _QUARTER_TURN = (
 class ColorJitter(Step):
     """Changes brightness, contrast, saturation and hue by random amounts.
 
-    Each takes (min, max), or one number for that much either way.
+    Each amount is (min, max), or one number for that much either way.
 
     Args:
-        brightness: a factor on every value; 0.2 means (0.8, 1.2).
-        contrast: a factor on the distance from the image's mean grey.
-        saturation: a factor on the distance from the pixel's own grey.
-        hue: a share of the colour wheel, at most 0.5.
-        p: the probability that the step acts.
+        brightness: A factor on every value. 0.2 means (0.8, 1.2).
+        contrast: A factor on the distance from the image's mean grey.
+        saturation: A factor on the distance from the pixel's own grey.
+        hue: A share of the colour wheel, at most 0.5.
+        p: The probability that the step acts.
+
+    Example:
+        ```python
+        step = kerasrec.augment.ColorJitter(brightness=0.2, hue=0.05)
+        dataset = kerasrec.load("shapes", augment=step)
+        ```
     """
 
+    @checked_arguments
     def __init__(
         self,
-        brightness: Numbers = 0.0,
-        contrast: Numbers = 0.0,
-        saturation: Numbers = 0.0,
-        hue: Numbers = 0.0,
+        brightness: Factor = 0.0,
+        contrast: Factor = 0.0,
+        saturation: Factor = 0.0,
+        hue: Annotated[Numbers, a_range(-0.5, 0.5, reach=0.5)] = 0.0,
         *,
-        p: float = 1.0,
+        p: Fraction = 1.0,
     ) -> None:
-        self.brightness = as_range("brightness", brightness, 0, 10, around=1)
-        self.contrast = as_range("contrast", contrast, 0, 10, around=1)
-        self.saturation = as_range("saturation", saturation, 0, 10, around=1)
-        self.hue = as_range("hue", hue, -0.5, 0.5, around=0)
-        self.p = as_fraction("p", p)
+        self.brightness = spread(brightness, around=1)
+        self.contrast = spread(contrast, around=1)
+        self.saturation = spread(saturation, around=1)
+        self.hue = spread(hue)
+        self.p = p
 
     def apply(self, scene: Scene, context: Context) -> None:
         if context.random.random() >= self.p:
@@ -78,25 +92,37 @@ def _mean_grey(image: np.ndarray) -> float:
 class Normalize(Step):
     """Gives float32 `(image / max_value - mean) / std`. It belongs in `preprocess`.
 
-    `mean` and `std` are one number or one for each channel. The defaults are ImageNet's.
+    Args:
+        mean: One number, or one for each channel. The default is ImageNet's.
+        std: One number, or one for each channel. The default is ImageNet's.
+        max_value: What the image is divided by first.
+
+    Example:
+        ```python
+        step = kerasrec.augment.Normalize(mean=0.5, std=0.25)
+        dataset = kerasrec.load("shapes", preprocess=step)
+        ```
     """
 
     is_random = False
     gives_floats = True
 
+    @checked_arguments
     def __init__(
         self,
-        mean: Numbers = (0.485, 0.456, 0.406),
-        std: Numbers = (0.229, 0.224, 0.225),
+        mean: Mean = (0.485, 0.456, 0.406),
+        std: Deviation = (0.229, 0.224, 0.225),
         *,
-        max_value: float = 255.0,
+        max_value: Annotated[float, must_be("a number above 0", number(1e-12))] = 255.0,
     ) -> None:
-        self.mean = numbers("mean", mean, (1, 3), "one number or three")
-        self.std = numbers("std", std, (1, 3), "one number or three, above 0", 1e-12)
-        (self.max_value,) = numbers("max_value", max_value, (1,), "a number above 0", 1e-12)
-        if self.max_value == 255 and max(self.mean) > 1:
-            wanted = "at most 1, as it is taken from image / 255 (or else pass max_value=1)"
-            raise refusal("mean", wanted, mean)
+        self.mean: tuple[float, ...] = repeated(mean, 1)
+        self.std: tuple[float, ...] = repeated(std, 1)
+        self.max_value = max_value
+        if max_value == 255 and max(self.mean) > 1:
+            raise OptionError(
+                "`mean` must be at most 1, as it is taken from image / 255 (or else pass "
+                f"max_value=1). Received: mean={mean}."
+            )
 
     def apply(self, scene: Scene, context: Context) -> None:
         image = scene.draw()

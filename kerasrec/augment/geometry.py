@@ -5,21 +5,24 @@ is left, measured over the whole chain. The chain uses the highest value given, 
 """
 
 import math
+from typing import Annotated, Literal
 
 from kerasrec.augment.arguments import (
+    Color,
+    Fraction,
     Numbers,
     Size,
     SizeLike,
-    as_choice,
-    as_color,
-    as_fraction,
-    as_range,
-    as_size,
-    as_visibility,
+    a_range,
+    repeated,
+    spread,
 )
-from kerasrec.augment.resample import BLACK, INTERPOLATIONS
+from kerasrec.augment.resample import BLACK
 from kerasrec.augment.scene import Scene
 from kerasrec.augment.step import Context, Extent, Step
+from kerasrec.core.validation import checked_arguments
+
+Interpolation = Literal["bilinear", "bicubic", "nearest"]
 
 
 def fit(
@@ -50,39 +53,49 @@ class Sized(Step):
     composes = True
     resizes = True
 
-    def __init__(self, size: SizeLike, min_visibility: float | None = None) -> None:
-        self.size = as_size("size", size)
-        self.min_visibility = as_visibility(min_visibility)
+    def __init__(self, size: SizeLike, min_visibility: Fraction | None = None) -> None:
+        self.size: Size = repeated(size, 2)
+        self.min_visibility = min_visibility
 
     def extent_after(self, before: Extent | None) -> Extent:
         return Extent(*self.size)
 
 
 class Resize(Sized):
-    """Resizes to `size`, an int or (height, width).
+    """Resizes every image to one size.
 
     Args:
-        mode: `"stretch"`; `"pad"`, which keeps the aspect ratio and pads the bottom or right with
-            `fill`; or `"crop"`, which keeps it and crops around the centre.
+        size: The size of the result, as one number or as (height, width).
+        mode: `"stretch"` ignores the aspect ratio, `"pad"` keeps it and pads the bottom or the
+            right, and `"crop"` keeps it and crops around the centre.
         interpolation: `"bilinear"`, `"bicubic"` or `"nearest"`. It also serves the neighbouring
             geometric steps, since they share one resample.
+        fill: The colour of padding, as one number or as (red, green, blue).
+        min_visibility: A box is dropped once less than this share of it is left.
+
+    Example:
+        ```python
+        step = kerasrec.augment.Resize((48, 64), mode="pad")
+        dataset = kerasrec.load("shapes", preprocess=step)
+        ```
     """
 
     is_random = False
 
+    @checked_arguments
     def __init__(
         self,
         size: SizeLike,
-        mode: str = "stretch",
+        mode: Literal["stretch", "pad", "crop"] = "stretch",
         *,
-        interpolation: str = "bilinear",
-        fill: Numbers = 0,
-        min_visibility: float | None = None,
+        interpolation: Interpolation = "bilinear",
+        fill: Color = 0,
+        min_visibility: Fraction | None = None,
     ) -> None:
         super().__init__(size, min_visibility)
-        self.mode = as_choice("mode", mode, ("stretch", "pad", "crop"))
-        self.interpolation = as_choice("interpolation", interpolation, INTERPOLATIONS)
-        self.fill = as_color("fill", fill)
+        self.mode = mode
+        self.interpolation = interpolation
+        self.fill = repeated(fill, 3)
 
     def apply(self, scene: Scene, context: Context) -> None:
         fit(scene, self.size, self.mode, self.fill)
@@ -91,11 +104,12 @@ class Resize(Sized):
 
 
 class _Crop(Sized):
+    @checked_arguments
     def __init__(
-        self, size: SizeLike, *, fill: Numbers = 0, min_visibility: float | None = None
+        self, size: SizeLike, *, fill: Color = 0, min_visibility: Fraction | None = None
     ) -> None:
         super().__init__(size, min_visibility)
-        self.fill = as_color("fill", fill)
+        self.fill = repeated(fill, 3)
 
     def apply(self, scene: Scene, context: Context) -> None:
         height, width = self.size
@@ -108,7 +122,19 @@ class _Crop(Sized):
 
 
 class CenterCrop(_Crop):
-    """Cuts `size` out of the centre. A smaller image is padded evenly with `fill`."""
+    """Cuts a region out of the centre. A smaller image is padded evenly.
+
+    Args:
+        size: The size of the result, as one number or as (height, width).
+        fill: The colour of padding, as one number or as (red, green, blue).
+        min_visibility: A box is dropped once less than this share of it is left.
+
+    Example:
+        ```python
+        step = kerasrec.augment.CenterCrop(24)
+        dataset = kerasrec.load("shapes", preprocess=step)
+        ```
+    """
 
     is_random = False
 
@@ -117,7 +143,19 @@ class CenterCrop(_Crop):
 
 
 class RandomCrop(_Crop):
-    """Cuts `size` out of a random place. A smaller image lands at a random place on `fill`."""
+    """Cuts a region out of a random place. A smaller image is padded by random amounts.
+
+    Args:
+        size: The size of the result, as one number or as (height, width).
+        fill: The colour of padding, as one number or as (red, green, blue).
+        min_visibility: A box is dropped once less than this share of it is left.
+
+    Example:
+        ```python
+        step = kerasrec.augment.RandomCrop(24)
+        dataset = kerasrec.load("shapes", augment=step)
+        ```
+    """
 
     def _start(self, spare: int, context: Context) -> int:
         return min(spare, 0) + int(context.random.random() * (abs(spare) + 1))
@@ -127,21 +165,30 @@ class RandomResizedCrop(Sized):
     """Cuts out a random region and resizes it to `size`, as in training on ImageNet.
 
     Args:
-        scale: (min, max) share of the image's area that the region covers.
-        ratio: (min, max) of the region's width over its height.
+        size: The size of the result, as one number or as (height, width).
+        scale: The (min, max) share of the image's area that the region covers.
+        ratio: The (min, max) of the region's width over its height.
+        min_visibility: A box is dropped once less than this share of it is left.
+
+    Example:
+        ```python
+        step = kerasrec.augment.RandomResizedCrop(32, scale=(0.5, 1))
+        dataset = kerasrec.load("shapes", augment=step)
+        ```
     """
 
+    @checked_arguments
     def __init__(
         self,
         size: SizeLike,
-        scale: Numbers = (0.08, 1.0),
-        ratio: Numbers = (3 / 4, 4 / 3),
+        scale: Annotated[Numbers, a_range(0, 1)] = (0.08, 1.0),
+        ratio: Annotated[Numbers, a_range(0.01, 100)] = (3 / 4, 4 / 3),
         *,
-        min_visibility: float | None = None,
+        min_visibility: Fraction | None = None,
     ) -> None:
         super().__init__(size, min_visibility)
-        self.scale = as_range("scale", scale, 0, 1)
-        self.ratio = as_range("ratio", ratio, 0.01, 100)
+        self.scale = spread(scale)
+        self.ratio = spread(ratio)
 
     def apply(self, scene: Scene, context: Context) -> None:
         random = context.random
@@ -163,13 +210,25 @@ class RandomResizedCrop(Sized):
 
 
 class RandomFlip(Step):
-    """Mirrors left to right and top to bottom, each with its own probability."""
+    """Mirrors images at random.
+
+    Args:
+        horizontal: The probability of swapping left and right.
+        vertical: The probability of swapping top and bottom.
+
+    Example:
+        ```python
+        step = kerasrec.augment.RandomFlip(horizontal=0.5, vertical=0.5)
+        dataset = kerasrec.load("shapes", augment=step)
+        ```
+    """
 
     composes = True
 
-    def __init__(self, horizontal: float = 0.5, vertical: float = 0.0) -> None:
-        self.horizontal = as_fraction("horizontal", horizontal)
-        self.vertical = as_fraction("vertical", vertical)
+    @checked_arguments
+    def __init__(self, horizontal: Fraction = 0.5, vertical: Fraction = 0.0) -> None:
+        self.horizontal = horizontal
+        self.vertical = vertical
 
     def apply(self, scene: Scene, context: Context) -> None:
         a, c = (-1, scene.width) if context.random.random() < self.horizontal else (1, 0)
@@ -181,37 +240,45 @@ class RandomFlip(Step):
 class RandomAffine(Step):
     """Scales, shears and rotates around the centre, then shifts. The size stays the same.
 
-    Each of the four takes (min, max), or one number for that much either way.
+    Each amount is (min, max), or one number for that much either way.
 
     Args:
-        scale: the zoom; 0.2 means (0.8, 1.2).
-        translate: the shift as a share of the width and of the height, drawn apart.
-        rotate: degrees, anticlockwise.
-        shear: degrees along each axis, drawn apart.
-        fill: the colour of what is uncovered.
-        p: the probability that the step acts.
+        scale: The zoom. 0.2 means (0.8, 1.2).
+        translate: The shift, as a share of the width and of the height. Each axis has its own draw.
+        rotate: The angle in degrees, anticlockwise.
+        shear: The angle in degrees. Each axis has its own draw.
+        fill: The colour of what is uncovered, as one number or as (red, green, blue).
+        p: The probability that the step acts.
+        min_visibility: A box is dropped once less than this share of it is left.
+
+    Example:
+        ```python
+        step = kerasrec.augment.RandomAffine(scale=0.2, rotate=15)
+        dataset = kerasrec.load("shapes", augment=step)
+        ```
     """
 
     composes = True
 
+    @checked_arguments
     def __init__(
         self,
         *,
-        scale: Numbers = 0.0,
-        translate: Numbers = 0.0,
-        rotate: Numbers = 0.0,
-        shear: Numbers = 0.0,
-        fill: Numbers = 0,
-        p: float = 1.0,
-        min_visibility: float | None = None,
+        scale: Annotated[Numbers, a_range(0.01, 100, reach=0.99)] = 0.0,
+        translate: Annotated[Numbers, a_range(-1, 1, reach=1)] = 0.0,
+        rotate: Annotated[Numbers, a_range(-360, 360, reach=360)] = 0.0,
+        shear: Annotated[Numbers, a_range(-80, 80, reach=80)] = 0.0,
+        fill: Color = 0,
+        p: Fraction = 1.0,
+        min_visibility: Fraction | None = None,
     ) -> None:
-        self.scale = as_range("scale", scale, 0.01, 100, around=1)
-        self.translate = as_range("translate", translate, -1, 1, around=0)
-        self.rotate = as_range("rotate", rotate, -360, 360, around=0)
-        self.shear = as_range("shear", shear, -80, 80, around=0)
-        self.fill = as_color("fill", fill)
-        self.p = as_fraction("p", p)
-        self.min_visibility = as_visibility(min_visibility)
+        self.scale = spread(scale, around=1)
+        self.translate = spread(translate)
+        self.rotate = spread(rotate)
+        self.shear = spread(shear)
+        self.fill = repeated(fill, 3)
+        self.p = p
+        self.min_visibility = min_visibility
 
     def apply(self, scene: Scene, context: Context) -> None:
         if context.random.random() >= self.p:

@@ -5,36 +5,51 @@ through the steps that come before the mixing one.
 """
 
 import math
+from typing import Annotated
 
 import cv2
 import numpy as np
 
-from kerasrec.augment.arguments import SizeLike, as_fraction, as_size, as_visibility, numbers
+from kerasrec.augment.arguments import Fraction, Size, SizeLike, number, repeated
 from kerasrec.augment.geometry import fit
 from kerasrec.augment.reach import Reach
 from kerasrec.augment.scene import Scene
 from kerasrec.augment.step import Context, Extent, Step
 from kerasrec.core.errors import OptionError
+from kerasrec.core.validation import checked_arguments, must_be
+
+Alpha = Annotated[float, must_be("a number from 0.001 to 1,000", number(0.001, 1000))]
 
 
 class Mosaic(Step):
     """Puts four detection examples around a random point, each scaled and cropped to its tile.
 
     Args:
-        size: of the result; by default the dataset's `image_size`.
-        p: the probability that the step acts.
-        min_visibility: a box is dropped once less than this share of it is left.
+        size: The size of the result. The default is the dataset's `image_size`.
+        p: The probability that the step acts.
+        min_visibility: A box is dropped once less than this share of it is left.
+
+    Example:
+        ```python
+        step = kerasrec.augment.Mosaic(64, p=0.5)
+        dataset = kerasrec.load("shapes_detection", augment=step)
+        ```
     """
 
     composes = True
     partners = 3
 
+    @checked_arguments
     def __init__(
-        self, size: SizeLike | None = None, *, p: float = 1.0, min_visibility: float | None = None
+        self,
+        size: SizeLike | None = None,
+        *,
+        p: Fraction = 1.0,
+        min_visibility: Fraction | None = None,
     ) -> None:
-        self.size = None if size is None else as_size("size", size)
-        self.p = as_fraction("p", p)
-        self.min_visibility = as_visibility(min_visibility)
+        self.size: Size | None = None if size is None else repeated(size, 2)
+        self.p = p
+        self.min_visibility = min_visibility
 
     def check(self, has_boxes: bool) -> None:
         if not has_boxes:
@@ -82,16 +97,23 @@ class MixUp(Step):
     """Blends two images. Classification gets soft labels; detection keeps the boxes of both.
 
     Args:
-        alpha: the weight is drawn from Beta(alpha, alpha). The default is 0.2 for
+        alpha: The weight is drawn from Beta(alpha, alpha). The default is 0.2 for
             classification, and 32 for detection, where both images must stay visible.
-        p: the probability that the step acts.
+        p: The probability that the step acts.
+
+    Example:
+        ```python
+        step = kerasrec.augment.MixUp(alpha=0.4)
+        dataset = kerasrec.load("shapes", augment=step, label_mode="categorical")
+        ```
     """
 
     partners = 1
 
-    def __init__(self, alpha: float | None = None, *, p: float = 1.0) -> None:
-        self.alpha = None if alpha is None else _as_alpha(alpha)
-        self.p = as_fraction("p", p)
+    @checked_arguments
+    def __init__(self, alpha: Alpha | None = None, *, p: Fraction = 1.0) -> None:
+        self.alpha = alpha
+        self.p = p
 
     def apply(self, scene: Scene, context: Context) -> None:
         if context.random.random() >= self.p:
@@ -114,15 +136,22 @@ class CutMix(Step):
     """Pastes a rectangle of another image. The soft label follows the areas exactly.
 
     Args:
-        alpha: the rectangle's share of the area is drawn from Beta(alpha, alpha).
-        p: the probability that the step acts.
+        alpha: The rectangle's share of the area is drawn from Beta(alpha, alpha).
+        p: The probability that the step acts.
+
+    Example:
+        ```python
+        step = kerasrec.augment.CutMix(p=0.5)
+        dataset = kerasrec.load("shapes", augment=step, label_mode="categorical")
+        ```
     """
 
     partners = 1
 
-    def __init__(self, alpha: float = 1.0, *, p: float = 1.0) -> None:
-        self.alpha = _as_alpha(alpha)
-        self.p = as_fraction("p", p)
+    @checked_arguments
+    def __init__(self, alpha: Alpha = 1.0, *, p: Fraction = 1.0) -> None:
+        self.alpha = alpha
+        self.p = p
 
     def check(self, has_boxes: bool) -> None:
         if has_boxes:
@@ -144,10 +173,6 @@ class CutMix(Step):
         image[rows, columns] = patch
         scene.set_image(image)
         _mix_labels(scene, other, 1 - patch.size / image.size)
-
-
-def _as_alpha(alpha: float) -> float:
-    return numbers("alpha", alpha, (1,), "a number from 0.001 to 1,000", 0.001, 1000)[0]
 
 
 def _pair(scene: Scene, context: Context) -> tuple[Scene, np.ndarray, np.ndarray]:

@@ -2,13 +2,22 @@
 
 import inspect
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from kerasrec.augment import arguments
-from kerasrec.augment.arguments import Numbers, Size, SizeLike
+import pydantic
+
+from kerasrec.augment.arguments import (
+    Color,
+    Fraction,
+    Size,
+    SizeLike,
+    in_order,
+    repeated,
+)
 from kerasrec.augment.color import ColorJitter
 from kerasrec.augment.geometry import (
     CenterCrop,
+    Interpolation,
     RandomAffine,
     RandomCrop,
     RandomFlip,
@@ -19,28 +28,57 @@ from kerasrec.augment.scene import Scene
 from kerasrec.augment.step import Context, Step
 from kerasrec.augment.warp import IDENTITY
 from kerasrec.core.errors import OptionError, unknown
+from kerasrec.core.validation import checked_arguments, must_be
 
-_INTERPOLATIONS = {"BILINEAR": "bilinear", "NEAREST_NEIGHBOR": "nearest", "BICUBIC": "bicubic"}
+_INTERPOLATIONS: dict[str, Interpolation] = {
+    "BILINEAR": "bilinear",
+    "NEAREST_NEIGHBOR": "nearest",
+    "BICUBIC": "bicubic",
+}
+
+_Angle = Annotated[float, pydantic.Field(ge=-360, le=360)]
+_Rotation = Annotated[tuple[Fraction, _Angle, _Angle], pydantic.AfterValidator(in_order)]
+Rotation = Annotated[Sequence[float], must_be("[probability, min degrees, max degrees]", _Rotation)]
+Flips = Annotated[
+    Sequence[float], must_be("[vertical, horizontal] probabilities", tuple[Fraction, Fraction])
+]
+Count = Annotated[int, must_be("a whole number above 0", pydantic.PositiveInt)]
+CropMethod = Annotated[
+    Literal["random", "center"] | None, pydantic.BeforeValidator(lambda name: name or None)
+]
 
 
 def image_augmentor(**config: Any) -> Step:
-    """Returns one step for `augment=`. If every box is lost, it gives the plain resized image.
+    """Turns a config of TF1-era detection code into built-in steps.
 
-    Splits that are not augmented get that plain image too.
+    An example that loses every box is served as the plain resized image, and so are the splits
+    that are not augmented.
 
     Args:
-        output_shape: [height, width] of the result. Required.
-        zoom_size: [height, width] to resize to before cropping to `output_shape`.
-        crop_method: `"random"` (the default) or `"center"`.
-        flip_prob: probabilities of a [vertical, horizontal] flip.
-        fill_mode: `"BILINEAR"` (the default), `"NEAREST_NEIGHBOR"`, `"BICUBIC"`, or `"CONSTANT"`
-            to pad with no resize (an image that does not fit is still shrunk).
-        keep_aspect_ratios: pad the bottom or right instead of stretching.
-        constant_values: the colour of padding; 0 by default.
-        color_jitter_prob: the probability of each of a brightness, contrast and hue change.
-        rotate: [probability, min degrees, max degrees].
-        data_format: sets the dataset's `data_format`.
-        pad_truth_to: sets the dataset's `max_boxes`.
+        **config: The keys below, of which only `output_shape` is required.
+
+    Keyword Args:
+        output_shape (list[int]): The [height, width] of the result.
+        zoom_size (list[int]): The [height, width] to resize to before cropping to `output_shape`.
+        crop_method (str): `"random"` (the default) or `"center"`.
+        flip_prob (list[float]): The probabilities of a [vertical, horizontal] flip.
+        fill_mode (str): `"BILINEAR"` (the default), `"NEAREST_NEIGHBOR"`, `"BICUBIC"`, or
+            `"CONSTANT"`, which pads and shrinks only an image that does not fit.
+        keep_aspect_ratios (bool): Whether to pad the bottom or the right instead of stretching.
+        constant_values (float): The colour of padding, which is 0 by default.
+        color_jitter_prob (float): The probability of each of a brightness, contrast and hue change.
+        rotate (list[float]): The [probability, min degrees, max degrees] of a rotation.
+        data_format (str): Sets the dataset's `data_format`.
+        pad_truth_to (int): Sets the dataset's `max_boxes`.
+
+    Returns:
+        One step for `augment=`.
+
+    Example:
+        ```python
+        step = kerasrec.image_augmentor(output_shape=[64, 64], flip_prob=[0, 0.5])
+        dataset = kerasrec.load("shapes_detection", augment=step)
+        ```
     """
     for key in config:
         if key not in KEYS:
@@ -63,68 +101,53 @@ class ImageAugmentor(Sized):
 
     name = "image_augmentor"
 
+    @checked_arguments
     def __init__(
         self,
         output_shape: SizeLike,
         zoom_size: SizeLike | None = None,
-        crop_method: str | None = None,
-        flip_prob: Sequence[float] | None = None,
-        fill_mode: str = "BILINEAR",
+        crop_method: CropMethod = None,
+        flip_prob: Flips | None = None,
+        fill_mode: Literal["BILINEAR", "NEAREST_NEIGHBOR", "BICUBIC", "CONSTANT"] = "BILINEAR",
         keep_aspect_ratios: bool = False,
-        constant_values: Numbers = 0,
-        color_jitter_prob: float | None = None,
-        rotate: Sequence[float] | None = None,
-        data_format: str | None = None,
-        pad_truth_to: int | None = None,
+        constant_values: Color = 0,
+        color_jitter_prob: Fraction | None = None,
+        rotate: Rotation | None = None,
+        data_format: Literal["channels_last", "channels_first"] | None = None,
+        pad_truth_to: Count | None = None,
     ) -> None:
-        super().__init__(arguments.as_size("output_shape", output_shape))
-        arguments.as_choice("fill_mode", fill_mode, (*_INTERPOLATIONS, "CONSTANT"))
-        method = arguments.as_choice("crop_method", crop_method or "random", ("random", "center"))
-        if keep_aspect_ratios not in (True, False):
-            raise arguments.refusal("keep_aspect_ratios", "true or false", keep_aspect_ratios)
-        fill = arguments.as_color("constant_values", constant_values)
+        super().__init__(output_shape)
+        fill = constant_values
 
         def resize(size: Size) -> Resize:
             if fill_mode == "CONSTANT":
                 return _PadOnly(size, "pad", fill=fill)
-            mode = "pad" if keep_aspect_ratios else "stretch"
+            mode: Literal["pad", "stretch"] = "pad" if keep_aspect_ratios else "stretch"
             return Resize(size, mode, interpolation=_INTERPOLATIONS[fill_mode], fill=fill)
 
         self.plain = resize(self.size)
         self.steps: list[Step] = [self.plain]
         if zoom_size is not None:
-            zoom = arguments.as_size("zoom_size", zoom_size)
+            zoom = repeated(zoom_size, 2)
             if zoom[0] < self.size[0] or zoom[1] < self.size[1]:
-                raise arguments.refusal("zoom_size", "at least `output_shape`", zoom_size)
-            crop = RandomCrop if method == "random" else CenterCrop
+                raise OptionError(
+                    f"`zoom_size` must be at least `output_shape`. Received: zoom_size={zoom_size}."
+                )
+            crop = CenterCrop if crop_method == "center" else RandomCrop
             self.steps = [resize(zoom), crop(self.size)]
         if flip_prob is not None:
-            wanted = "[vertical, horizontal] probabilities"
-            vertical, horizontal = arguments.numbers("flip_prob", flip_prob, (2,), wanted, 0, 1)
-            self.steps.append(RandomFlip(horizontal, vertical))
+            self.steps.append(RandomFlip(vertical=flip_prob[0], horizontal=flip_prob[1]))
         if rotate is not None:
-            wanted = "[probability, min degrees, max degrees]"
-            p, least, most = arguments.numbers("rotate", rotate, (3,), wanted, -360, 360)
-            if not 0 <= p <= 1 or least > most:
-                raise arguments.refusal("rotate", wanted, rotate)
-            self.steps.append(RandomAffine(rotate=(least, most), fill=fill, p=p))
+            self.steps.append(RandomAffine(rotate=rotate[1:], fill=fill, p=rotate[0]))
         if color_jitter_prob is not None:
-            p = arguments.as_fraction("color_jitter_prob", color_jitter_prob)
             self.steps += [
-                ColorJitter(brightness=0.3, p=p),
-                ColorJitter(contrast=0.2, p=p),
-                ColorJitter(hue=0.1, p=p),
+                ColorJitter(brightness=0.3, p=color_jitter_prob),
+                ColorJitter(contrast=0.2, p=color_jitter_prob),
+                ColorJitter(hue=0.1, p=color_jitter_prob),
             ]
         self.is_random = any(step.is_random for step in self.steps)
-
-        self.options: dict[str, Any] = {"resize": self.plain.mode}
-        if data_format is not None:
-            formats = ("channels_last", "channels_first")
-            self.options["data_format"] = arguments.as_choice("data_format", data_format, formats)
-        if pad_truth_to is not None:
-            if type(pad_truth_to) is not int or pad_truth_to < 1:
-                raise arguments.refusal("pad_truth_to", "a whole number above 0", pad_truth_to)
-            self.options["max_boxes"] = pad_truth_to
+        options = {"resize": self.plain.mode, "data_format": data_format, "max_boxes": pad_truth_to}
+        self.options = {name: value for name, value in options.items() if value is not None}
 
     def apply(self, scene: Scene, context: Context) -> None:
         before = scene.fork() if len(scene.example.get("boxes", ())) else None

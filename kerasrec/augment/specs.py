@@ -8,14 +8,17 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+import pydantic
+
 from kerasrec import augment
 from kerasrec.augment import preset
 from kerasrec.augment.albumentations_bridge import albumentations_steps, library
-from kerasrec.augment.arguments import as_fraction
+from kerasrec.augment.arguments import Fraction
 from kerasrec.augment.functions import FunctionStep
 from kerasrec.augment.keras_bridge import keras_steps, layers_for_configs
 from kerasrec.augment.step import Step
 from kerasrec.core.errors import OptionError, brief, unknown
+from kerasrec.core.validation import validated
 
 MOST_ENTRIES = 500
 DEEPEST_NESTING = 16
@@ -42,6 +45,10 @@ def implied_options(steps: list[Any]) -> dict[str, Any]:
     if extent and extent.exact:
         options["image_size"] = (extent.height, extent.width)
     return options
+
+
+class _Probability(pydantic.BaseModel):
+    p: Fraction
 
 
 class _Parser:
@@ -72,7 +79,7 @@ class _Parser:
             _check_arguments(maker, given)
             if "p" in given:
                 # The transforms that hold others do not check it.
-                as_fraction("p", given["p"])
+                validated(_Probability, {"p": given["p"]})
         if name.startswith("albumentations."):
             for key in given.keys() & {"transforms", "first", "second"}:
                 given[key] = self._children(given[key], f"{where}: {key}", depth + 1)

@@ -8,9 +8,7 @@ import numpy as np
 import pydantic
 
 from kerasrec.core.boxes import BoxFormat
-from kerasrec.core.validation import MODEL_CONFIG, Positive, Whole
-
-LARGEST_SIDE = 16_384
+from kerasrec.core.validation import LARGEST_SIDE, MODEL_CONFIG, Positive, Whole
 
 
 def _as_pair(value: Any) -> Any:

@@ -101,6 +101,14 @@ def test_python_mistakes_are_explained(value, message):
         parse_steps(value, "augment")
 
 
+def test_arguments_may_be_numpys_but_not_flags_or_text():
+    given = Resize(np.array([30, 40]), fill=[np.float32(0.5)], min_visibility=np.int64(1))
+    assert repr(given) == repr(Resize((30, 40), fill=(0.5, 0.5, 0.5), min_visibility=1.0))
+    for size in (True, "30", {30, 40}, [30, 40, 50], 30.0):
+        with pytest.raises(OptionError, match=r"`size` must be a whole number.* Received: size="):
+            Resize(size)
+
+
 def test_built_in_steps_import_no_heavy_library():
     code = (
         "import sys, kerasrec.augment.chain as chain; chain.size_given(['RandomFlip']);"
