@@ -152,7 +152,7 @@ def test_a_pipeline_config_sets_the_pipeline(config):
     assert set(validation.element_spec[1]) == {"boxes", "labels"}
     in_order, _ = next(iter(kerasrec.load(config, batch_size=3, image_size=(12, 16))))
     np.testing.assert_array_equal(in_order, [noise(seed) for seed in range(3)])
-    options = kerasrec.builder(config)._source_preset().for_split("train")
+    options = kerasrec.builder(config)._kerasrec.preset().for_split("train")
     assert (options["num_readers"], options["shuffle_buffer_size"]) == (2, 50)
 
 
@@ -170,9 +170,9 @@ def test_a_config_names_what_it_ignores_and_rebuilds_only_for_its_data(config):
 
 @pytest.mark.parametrize("line_end", ["\r", "\r\n"])
 def test_a_config_reads_alike_however_it_was_saved(config, line_end):
-    expected = kerasrec.builder(config)._source_preset()
+    expected = kerasrec.builder(config)._kerasrec.preset()
     config.write_bytes(f"# A comment{CONFIG}".replace("\n", line_end).encode("utf-8-sig"))
-    assert kerasrec.builder(config)._source_preset() == expected
+    assert kerasrec.builder(config)._kerasrec.preset() == expected
     config.write_text("")
     with pytest.raises(KerasrecError, match="no pipeline config"):
         kerasrec.builder("tf_object_detection", pipeline_config=config, path=config.parent.parent)
