@@ -7,8 +7,7 @@ from typing import Any
 
 from kerasrec.core.errors import DataError, OptionError
 from kerasrec.core.paths import Listing
-from kerasrec.core.splits import TEST, TRAIN, VALIDATION
-from kerasrec.datasets.folders.folder_layout import split_in
+from kerasrec.core.splits import TEST, TRAIN, VALIDATION, split_of
 from kerasrec.preparing.source import Part, Plan, Source
 
 
@@ -63,7 +62,7 @@ class FileSource(Source[Part]):
     def _report_merged_splits(self) -> None:
         """A glob such as "*.csv" also catches the test set."""
         named = {
-            split_in(os.path.basename(path)): path for path in self.paths_by_split.get(None, ())
+            split_of(os.path.basename(path)): path for path in self.paths_by_split.get(None, ())
         }
         for split in (VALIDATION, TEST):
             if TRAIN in named and split in named:

@@ -14,6 +14,7 @@ from PIL import Image
 from kerasrec.core import files
 from kerasrec.core.errors import brief
 from kerasrec.core.problems import Unusable
+from kerasrec.core.signatures import is_jpeg
 from kerasrec.features import png_chunks
 from kerasrec.features.lazy_jpeg import is_lossless
 
@@ -85,10 +86,6 @@ class Picture:
             colours = "RGB" if self.shape[2] == 3 else "GRAY"
             return bytes(simplejpeg.encode_jpeg(self.data, 95, colours, "444", fastdct=False))
         return bytes(cv2.imencode(".png", np.ascontiguousarray(self.data[..., ::-1]))[1])
-
-
-def is_jpeg(data: bytes) -> bool:
-    return data[:2] == b"\xff\xd8"
 
 
 def decode(data: bytes, channels: int) -> np.ndarray:

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from kerasrec.core.errors import DataError, StoreError
 from kerasrec.core.problems import Problem, Unusable
+from kerasrec.core.signatures import is_jpeg
 from kerasrec.features import image_checks
 from kerasrec.features.image_checks import InFile, Picture
 from kerasrec.features.lazy_jpeg import LazyJpeg
@@ -108,7 +109,7 @@ class ImageFacts(NamedTuple):
     def of(cls, images: Sequence[Stored], more: Any = None) -> "ImageFacts":
         shapes = np.array([(*image.shape, 0, 0)[:3] for image in images], np.int32).reshape(-1, 3)
         encoded = [image.data for image in images if image.encoding == "encoded"]
-        has_jpegs = any(isinstance(data, Link) or image_checks.is_jpeg(data) for data in encoded)
+        has_jpegs = any(isinstance(data, Link) or is_jpeg(data) for data in encoded)
         linked = {image.data.path for image in images if isinstance(image.data, Link)}
         return cls(shapes, {image.encoding for image in images}, has_jpegs, linked, more)
 
@@ -305,7 +306,7 @@ class ImageForm(Form):
             image = images[position]
             data = image.data.read() if isinstance(image.data, Link) else image.data
             pixels: Any
-            if lazy and channels and image.encoding == "encoded" and image_checks.is_jpeg(data):
+            if lazy and channels and image.encoding == "encoded" and is_jpeg(data):
                 pixels = LazyJpeg(data, (image.shape[0], image.shape[1], channels))
             else:
                 pixels = Stored(data, image.shape, image.encoding).pixels(channels)

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from kerasrec.core import files
-from kerasrec.core.patterns import absolute
+from kerasrec.core.paths import absolute
 from kerasrec.core.problems import LeftOut
 from kerasrec.features.tokenizers import local_definition
 from kerasrec.preparing import fingerprint

@@ -1,6 +1,6 @@
 """Readers of arrays, text files and RecordIO files."""
 
-import glob
+import contextlib
 import os
 import pickle
 from collections.abc import Iterable, Iterator
@@ -10,6 +10,7 @@ import numpy as np
 import numpy.typing as npt
 
 from kerasrec.core.errors import DataError, OptionError, brief
+from kerasrec.core.paths import expand
 from kerasrec.readers.base import Reader, opened
 from kerasrec.readers.recordio_format import read_records
 from kerasrec.readers.text import codec, undecodable
@@ -87,14 +88,16 @@ def _unpickled(record: bytes, path: str, index: int) -> Any:
 
 
 def _files(entries: list[str]) -> list[str]:
-    """A name that exists is taken as it is, even with commas or brackets in it."""
+    """Each part is expanded by itself, since a file that is named twice is read twice."""
     files = []
     for entry in entries:
-        for part in [entry] if os.path.exists(entry) else filter(str.strip, entry.split(",")):
-            pattern = os.path.expanduser(part.strip())
-            matches = [pattern] if os.path.exists(pattern) else glob.glob(pattern, recursive=True)
-            if not (found := sorted(match for match in matches if not os.path.isdir(match))):
-                raise DataError(f"No file matches {pattern!r}. Give files, or a glob of them.")
+        parts = [entry] if os.path.exists(entry) else map(str.strip, entry.split(","))
+        for part in filter(None, parts):
+            found = []
+            with contextlib.suppress(DataError):
+                found = [path for path in expand(part) if not os.path.isdir(path)]
+            if not found:
+                raise DataError(f"No file matches {part!r}. Give files, or a glob of them.")
             files += found
     if not files:
         raise OptionError("`paths` is empty. Give at least one file.")

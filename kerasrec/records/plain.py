@@ -13,7 +13,7 @@ import numpy as np
 
 from kerasrec.core import files
 from kerasrec.core.errors import DataError, OptionError, brief, unknown
-from kerasrec.core.patterns import OnePath, expand
+from kerasrec.core.paths import OnePath, expand
 from kerasrec.records import schema
 from kerasrec.records.features import TEXT_DTYPES, Example, Features, Values, read_features
 from kerasrec.records.scanning import framed

@@ -11,7 +11,7 @@ from typing import IO, Any, Literal, NamedTuple
 
 import google_crc32c
 
-from kerasrec.core import files
+from kerasrec.core import files, signatures
 from kerasrec.core.errors import DataError, brief
 from kerasrec.records.columns import FOOTER_BYTES, HEADER_BYTES, masked_crc
 
@@ -125,7 +125,7 @@ def _opened(path: str) -> Iterator[tuple[IO[bytes], Compression]]:
     with files.open_binary(path) as file:
         head = file.read(HEADER_BYTES)
         file.seek(0)
-        is_gzip = head[:2] == b"\x1f\x8b"
+        is_gzip = head.startswith(signatures.GZIP)
         is_zlib = len(head) > 1 and head[0] & 0x8F == 8 and int.from_bytes(head[:2]) % 31 == 0
         # A plain file's first length can look like either signature, so its checksum decides.
         if _length_in(head) is not None or not (is_gzip or is_zlib):

@@ -8,6 +8,7 @@ import numpy as np
 
 from kerasrec.core import files, paths
 from kerasrec.core.errors import DataError, KerasrecError, brief
+from kerasrec.core.signatures import image_format
 from kerasrec.loading import builder
 from kerasrec.records.features import Features, Values
 from kerasrec.records.scanning import compression_of
@@ -15,7 +16,6 @@ from kerasrec.records.schema import FeatureSummary, Schema, summarise
 from kerasrec.viewing.checking import read_first
 
 _MOST_VALUES, _MOST_STEPS, _MOST_LETTERS = 8, 3, 200
-_SIGNATURES = {b"\xff\xd8\xff": "JPEG", b"\x89PNG": "PNG", b"GIF8": "GIF"}
 
 
 def inspect_records(given: Sequence[str], sample_size: int) -> dict[str, Any]:
@@ -114,13 +114,12 @@ def _rest(count: int, shown: int) -> list[str]:
 
 
 def _readable(value: bytes) -> str:
-    for signature, kind in _SIGNATURES.items():
-        if value.startswith(signature):
-            return f"<{kind}, {len(value):,} bytes>"
     try:
         text = value.decode()
     except UnicodeDecodeError:
         text = "\0"
     if "\0" in text:
+        if kind := image_format(value):
+            return f"<{kind}, {len(value):,} bytes>"
         return f"<{len(value):,} bytes: {brief(value[:12])}>"
     return text if len(text) <= _MOST_LETTERS else f"{text[:_MOST_LETTERS]}..."

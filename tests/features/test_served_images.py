@@ -11,7 +11,8 @@ from PIL import Image
 
 import kerasrec
 from kerasrec.core.problems import Unusable
-from kerasrec.features.image_checks import is_jpeg, open_picture
+from kerasrec.core.signatures import is_jpeg
+from kerasrec.features.image_checks import open_picture
 from kerasrec.features.image_records import Stored
 from kerasrec.features.lazy_jpeg import LazyJpeg
 from tests.datasets.formats.class_trees import encoded

@@ -2,16 +2,16 @@
 
 import os
 import re
-import unicodedata
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from kerasrec.core.errors import OptionError, listed
 from kerasrec.core.paths import Listing
-from kerasrec.core.splits import TRAIN, usual_split
+from kerasrec.core.splits import TRAIN, split_of, usual_split
 from kerasrec.datasets.annotations import detection_files as shared
-from kerasrec.datasets.annotations.detection_files import exact_split, named_split, stem, steps
+from kerasrec.datasets.annotations.detection_files import named_split, stem, steps
+from kerasrec.datasets.image_matching import Candidate, ImageMatcher
 
 _DEEPEST_FILE = 4
 _MOST_FILES_TRIED = 64
@@ -19,6 +19,15 @@ _USUAL_NAME = re.compile(r"coco$|annotations|instances|^(train|val|valid|test)$"
 _GLIMPSE_BYTES = 1 << 16
 # The official download keeps the annotations of its other tasks in the same folder.
 _OTHER_TASKS = ("captions_", "image_info_", "person_keypoints_", "panoptic_", "stuff_")
+_CLUES = (
+    Candidate.agreeing_folders,
+    Candidate.nearness_to_file,
+    Candidate.folder_is_named_by_file,
+    Candidate.is_in_same_split,
+    Candidate.is_in_image_folder,
+    Candidate.is_spelt_alike,
+    Candidate.shallowness,
+)
 
 
 class Choice(NamedTuple):
@@ -89,50 +98,6 @@ def _without_split(name: str) -> str:
     return re.sub("[A-Za-z]+", lambda word: "*" if usual_split(word[0]) else word[0], name)
 
 
-class Images:
-    """Finds the `file_name`s of one annotation file, however much of their paths they give."""
-
-    def __init__(self, annotations: str, images: Iterable[str], names: Iterable[str]) -> None:
-        self._hint = stem(annotations)
-        self._folders = steps(annotations)[:-1]
-        near = map(exact_split, reversed(self._folders[-2:]))
-        self._split = named_split(self._hint) or next(filter(None, near), None)
-        self._by_name: dict[str, list[str]] = defaultdict(list)
-        self._splits: dict[str, str | None] = {}
-        for image in images:
-            self._by_name[_folded(os.path.basename(image))].append(image)
-            folder = os.path.dirname(image)
-            if folder not in self._splits:
-                found = map(exact_split, reversed(steps(folder)[-2:]))
-                self._splits[folder] = next(filter(None, found), None)
-        self._has_own_folder = bool(self._split) and self._split in self._splits.values()
-        self._uses = Counter(_folded("".join(steps(name)[-1:])) for name in set(names))
-
-    def find(self, name: str) -> list[str]:
-        """One image, or none, or all that fit equally well."""
-        given = steps(name)
-        key = _folded("".join(given[-1:]))
-        scores = {}
-        for image in self._by_name.get(key, ()):
-            own = steps(image)
-            agreeing = shared.shared_start([*map(_folded, given[::-1])], [*map(_folded, own[::-1])])
-            split = self._splits[os.path.dirname(image)]
-            is_foreign = self._has_own_folder and split not in (None, self._split)
-            # By its name alone, it could be the namesake of an image that is missing.
-            if agreeing == 1 and (is_foreign or (self._uses[key] > 1 and len(given) > 1)):
-                continue
-            scores[image] = (
-                agreeing,
-                shared.shared_start(self._folders, own),
-                shared.is_word_of(own[-2], self._hint),
-                split == self._split,
-                shared.holds_images(own[-2]),
-                own[-1] == given[-1],
-                -len(own),
-            )
-        best = max(scores.values(), default=None)
-        return [image for image, score in scores.items() if score == best]
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+def matcher_for(path: str, images: Iterable[str], names: Iterable[str]) -> ImageMatcher:
+    split = named_split(stem(path)) or split_of(*steps(path)[-2:-4:-1], whole=True)
+    return ImageMatcher(images, split, names=names, suffix="required", clues=_CLUES)

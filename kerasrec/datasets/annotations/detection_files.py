@@ -1,26 +1,28 @@
 """What the formats that keep annotation files near their images have in common."""
 
 import functools
-import itertools
-import operator
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from kerasrec.core import files
 from kerasrec.core.errors import DataError, listed
+from kerasrec.core.paths import common_folder as common_folder
 from kerasrec.core.paths import is_hidden
+from kerasrec.core.paths import shared_start as shared_start
+from kerasrec.core.paths import stem as stem
+from kerasrec.core.paths import steps as steps
+from kerasrec.core.signatures import IMAGE_SUFFIXES
 from kerasrec.core.source_options import ImageOptions
-from kerasrec.core.splits import TRAIN, usual_split
+from kerasrec.core.splits import TRAIN, split_of
 from kerasrec.datasets.file_source import FileSource
-from kerasrec.datasets.folders.folder_layout import split_in
-from kerasrec.datasets.folders.image_files import IMAGE_SUFFIXES
+from kerasrec.datasets.image_matching import holds_images as holds_images
+from kerasrec.datasets.image_matching import is_word_of as is_word_of
 from kerasrec.preparing.source import Part
 
 _LARGEST_TEXT_FILE = 256 << 20
 _COMMENT = re.compile(r"#(\s|$)")
-_IMAGE_FOLDER = re.compile(r"(jpe?g|png)?[ _-]?(images?|imgs?|photos|pictures|frames)|data", re.I)
 _ANNOTATION_FOLDER = re.compile(r"ann(o\w*|s)?|labels?|xmls?|jsons?", re.I)
 
 
@@ -106,42 +108,14 @@ def holds_annotations(folder: str) -> bool:
     return bool(_ANNOTATION_FOLDER.fullmatch(os.path.basename(folder)))
 
 
-def holds_images(folder: str) -> bool:
-    return bool(_IMAGE_FOLDER.fullmatch(os.path.basename(folder)))
-
-
-def stem(path: str) -> str:
-    return os.path.splitext(os.path.basename(path))[0]
-
-
-def steps(path: str) -> list[str]:
-    """The folders and file of a path written on any system."""
-    return [step for step in re.split(r"[\\/]", path) if step not in ("", ".")]
-
-
-def common_folder(paths: Iterable[str]) -> str:
-    # Not os.path.commonpath, which turns gs:// into gs:/.
-    paths = list(paths) or [""]
-    return os.path.dirname(min(paths)[: shared_start(min(paths), max(paths))])
-
-
-def shared_start(one: Sequence[str], other: Sequence[str]) -> int:
-    """How many leading items are equal."""
-    return sum(itertools.takewhile(bool, map(operator.eq, one, other)))
-
-
-def is_word_of(word: str, name: str) -> bool:
-    return bool(re.search(rf"(?<![a-z0-9]){re.escape(word)}(?![a-z0-9])", name, re.I))
-
-
 def exact_split(name: str) -> str | None:
     """The split of a name such as "valid" or "train2017"."""
-    return usual_split(name.rstrip("0123456789_- "))
+    return split_of(name, whole=True)
 
 
 def named_split(name: str) -> str | None:
     """The one split that a name such as "instances_val2017" or "obj_train_data" mentions."""
-    return split_in(name.replace("test-dev", "test"))
+    return split_of(name.replace("test-dev", "test"))
 
 
 def split_of_folder(folder: str, root: str, shared: str) -> str | None:

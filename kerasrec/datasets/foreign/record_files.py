@@ -8,9 +8,8 @@ from collections.abc import Iterator, Sequence
 
 from kerasrec.core import files
 from kerasrec.core.paths import Listing, is_hidden
-from kerasrec.core.splits import TRAIN, VALIDATION
-from kerasrec.datasets.folders.folder_layout import split_in
-from kerasrec.datasets.folders.image_files import IMAGE_SUFFIXES
+from kerasrec.core.signatures import IMAGE_SUFFIXES
+from kerasrec.core.splits import TRAIN, VALIDATION, split_of
 from kerasrec.records.scanning import compression_of
 
 _SHARD = r"[-_.]([0-9]{1,6})-of-([0-9]{1,6})"
@@ -57,7 +56,7 @@ def by_split(names: Sequence[str]) -> dict[str, list[str]]:
     splits: dict[str, list[str]] = defaultdict(list)
     others: list[str] = []
     for name in sorted(names, key=_in_number_order):
-        split = next(filter(None, map(split_in, reversed(name.split("/")))), None)
+        split = split_of(*reversed(name.split("/")))
         (splits[split] if split else others).append(name)
     has_train, has_validation = TRAIN in splits, VALIDATION in splits
     for name in others:

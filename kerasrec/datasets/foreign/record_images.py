@@ -9,13 +9,10 @@ import numpy as np
 
 from kerasrec.core.errors import OptionError
 from kerasrec.core.problems import Unusable
+from kerasrec.core.signatures import image_format
 from kerasrec.datasets.foreign import record_values as rv
 from kerasrec.records.features import Features
 
-_FILE_START = re.compile(
-    rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|BM....\0\0\0\0|II\*\0|MM\0\*|....ftyp|....jP  ",
-    re.DOTALL,
-)
 _BASE64 = re.compile(rb"[A-Za-z0-9+/_\r\n-]+={0,2}\s*")
 # In the order that settles a tie. Two-byte types cannot be told apart, so the user names those.
 _PIXEL_DTYPES = ("float32", "int64", "int32", "float64")
@@ -23,7 +20,8 @@ _SIZE_ROLES = ("height", "width", "channels")
 
 
 def is_image_file(data: bytes) -> bool:
-    return bool(_FILE_START.match(data))
+    # A PPM file begins as a text may, such as "P1 #12".
+    return image_format(data) not in (None, "PPM")
 
 
 def holds_image_file(data: bytes) -> bool:

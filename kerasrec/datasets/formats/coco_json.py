@@ -68,8 +68,8 @@ class CocoJson(DetectionFiles[str]):
         content = self._parsed.pop(part, None) or _parse(part)
         by_image = self._annotations_by_image(part, content)
         file_names = [_file_name(entry) for entry in content["images"]]
-        images = coco_files.Images(part, self._images(part), file_names)
-        found = [images.find(name) for name in file_names]
+        images = coco_files.matcher_for(part, self._images(part), file_names)
+        found = [images.find(name, part) for name in file_names]
         if file_names and not any(found):
             raise DataError(
                 f"{part}: none of its images was found, such as {brief(file_names[0], 200)}. "

@@ -37,8 +37,9 @@ class PascalVoc(DetectionFiles[Entry]):
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         super().__init__(options)
-        # Both are filled in by `find`.
-        self._pairs = voc_images.Pairs()
+        # These are filled in by `find`.
+        self._xmls: set[str] = set()
+        self._candidates: set[str] = set()
         self._lists: list[str] = []
 
     @classmethod
@@ -57,8 +58,8 @@ class PascalVoc(DetectionFiles[Entry]):
         xmls = [source.full(name) for name in source.with_suffix(".xml")]
         if not xmls:
             raise DataError(f"{source.path} holds no .xml file. Point at the VOC dataset's folder.")
-        images = self._images(source)
-        self._pairs.add(xmls, images)
+        self._xmls.update(xmls)
+        self._candidates.update(self._images(source))
         if root:
             lone = voc_splits.divide([listing.path], xmls)
             return {TRAIN: [entry for entries in lone.values() for entry in entries]}
@@ -176,7 +177,13 @@ class PascalVoc(DetectionFiles[Entry]):
         return list(names) or None
 
     def watched_files(self) -> Iterable[str]:
-        return [*self._pairs.paths(), *self._lists, *self._label_maps] if self.parts else []
+        return (
+            [*self._xmls, *self._candidates, *self._lists, *self._label_maps] if self.parts else []
+        )
+
+    @functools.cached_property
+    def _pairs(self) -> voc_images.ImagePairs:
+        return voc_images.ImagePairs(self._xmls, self._candidates)
 
     def count_hint(self, split: str) -> int:
         return len(self.parts[split])
