@@ -3,29 +3,38 @@
 from typing import TYPE_CHECKING
 
 from kerasrec.core import forks as _forks  # noqa: F401  # It must see every fork.
-from kerasrec.core.errors import DataWarning, KerasrecError
+from kerasrec.core.errors import DataError, DataWarning, KerasrecError, OptionError
 from kerasrec.core.lazy import lazy_names
+from kerasrec.core.problems import Problem
 
 if TYPE_CHECKING:
     from kerasrec import augment, callbacks, readers, records, testing
     from kerasrec.augment import image_augmentor
     from kerasrec.builders import (
+        Builder,
         DetectionBuilder,
         ImageClassificationBuilder,
         TextClassificationBuilder,
     )
+    from kerasrec.info import DatasetInfo
     from kerasrec.loading import builder, list_datasets, load
     from kerasrec.tuning.autotuning import autotune
     from kerasrec.tuning.profiling import profile
     from kerasrec.viewing.pictures import show
+    from kerasrec.viewing.report import report
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Builder",
+    "DataError",
     "DataWarning",
+    "DatasetInfo",
     "DetectionBuilder",
     "ImageClassificationBuilder",
     "KerasrecError",
+    "OptionError",
+    "Problem",
     "TextClassificationBuilder",
     "augment",
     "autotune",
@@ -37,6 +46,7 @@ __all__ = [
     "profile",
     "readers",
     "records",
+    "report",
     "show",
     "testing",
 ]
@@ -44,6 +54,8 @@ __all__ = [
 __getattr__, __dir__ = lazy_names(
     __name__,
     {
+        "Builder": "builders",
+        "DatasetInfo": "info",
         "DetectionBuilder": "builders",
         "ImageClassificationBuilder": "builders",
         "TextClassificationBuilder": "builders",
@@ -53,6 +65,7 @@ __getattr__, __dir__ = lazy_names(
         "list_datasets": "loading",
         "load": "loading",
         "profile": "tuning.profiling",
+        "report": "viewing.report",
         "show": "viewing.pictures",
     },
 )

@@ -4,7 +4,7 @@ import functools
 import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from kerasrec.core.boxes import BOX_FORMATS
 from kerasrec.core.declared_options import options_model
 from kerasrec.core.errors import OptionError, brief, listed, unknown
 from kerasrec.core.forks import refuse_if_forked
+from kerasrec.core.keywords import PipelineKeywords, lists_keywords
 from kerasrec.core.pipeline_options import PipelineOptions, Preset
 from kerasrec.core.source_options import ImageOptions, SourceOptions, TextOptions
 from kerasrec.core.splits import TRAIN, usual_split
@@ -100,7 +101,10 @@ class Builder(SourceOptions):
         """The task, classes, splits, vocabulary, problems and path of the store."""
         return self._kerasrec.info
 
-    def as_dataset(self, split: str | Sequence[str] | None = None, **options: Any) -> Any:
+    @lists_keywords(PipelineKeywords)
+    def as_dataset(
+        self, split: str | Sequence[str] | None = None, **options: Unpack[PipelineKeywords]
+    ) -> Any:
         """A batched `tf.data.Dataset` of `(inputs, targets)`, or a list for a list of splits.
 
         docs/options.md lists the options.
@@ -110,10 +114,10 @@ class Builder(SourceOptions):
         refuse_if_forked()
         # A mistyped option should not have to wait for the store.
         validated(PipelineOptions, options)
-        options |= {
-            n: parse_steps(options[n], n) for n in ("augment", "preprocess") if n in options
-        }
-        return datasets_for(self._kerasrec.form, split, self._kerasrec.preset(), options)
+        steps = {n: parse_steps(v, n) for n, v in options.items() if n in ("augment", "preprocess")}
+        return datasets_for(
+            self._kerasrec.form, split, self._kerasrec.preset(), {**options, **steps}
+        )
 
     def examples(self, split: str | None = None) -> Iterator[dict[str, Any]]:
         """Yields plain dicts in source order, which is also the order of `shuffle=False`."""

@@ -3,46 +3,106 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Unpack, overload
 
 from kerasrec import config
 from kerasrec.builders import Builder, StoredBuilder, register_built_ins, state_of
 from kerasrec.core import files, paths, registry
 from kerasrec.core.declared_options import options_model
 from kerasrec.core.errors import OptionError, brief, suggestion, unknown
+from kerasrec.core.keywords import LoadKeywords, PipelineKeywords, SourceKeywords, lists_keywords
 from kerasrec.core.pipeline_options import PipelineOptions
 from kerasrec.datasets.recognition import recognise
 from kerasrec.records.manifest import MANIFEST_NAME, is_store
 
 Source = paths.PathOption | Builder | type[Builder]
+Splits = str | Sequence[str] | None
 
 _TFDS_PREFIX = "tfds:"
 
 
-def load(source: Source, split: str | Sequence[str] | None = None, **options: Any) -> Any:
-    """Returns a batched `tf.data.Dataset` for `model.fit`, or a list of them for a list of splits.
+# Each second overload lets the options of a format, or of a user's builder, past a type checker.
+@overload
+def load(source: Source, split: Splits = None, **options: Unpack[LoadKeywords]) -> Any: ...
+@overload
+def load(source: Source, split: Splits = None, **options: Any) -> Any: ...
+@lists_keywords(SourceKeywords, PipelineKeywords)  # type: ignore[misc]
+def load(source: Source, split: Splits = None, **options: Unpack[LoadKeywords]) -> Any:
+    """Returns a dataset that is ready for `model.fit`.
 
-    On first use the data is checked and stored; after that the store is reopened.
-
-    ```python
-    train, validation = kerasrec.load("shapes", split=["train", "validation"], batch_size=64)
-    ```
+    On first use the data is checked and stored. After that, the store is opened again.
 
     Args:
         source: A builder's name, a path whose layout is recognised, a YAML config or its name, a
             store's path, a name in the TFDS catalogue, or a builder or its class.
-        split: A name ("train" by default), a slice such as "train[:80%]", or a list of those.
-        **options: Source options and pipeline options; docs/options.md lists them.
+        split: A name (`"train"` by default), a slice such as `"train[:80%]"`, or a list of those.
+        **options: Source options and pipeline options.
+
+    Returns:
+        A batched `tf.data.Dataset` of `(inputs, targets)`, or a list of them for a list of splits.
+
+    Example:
+        ```python
+        train, validation = kerasrec.load("shapes", split=["train", "validation"], batch_size=64)
+        ```
     """
     chosen, pipeline_options = builder_and_options(source, options)
     return chosen.as_dataset(split, **pipeline_options)
 
 
-def builder(source: Source, **options: Any) -> Builder:
-    """Returns the builder behind `load`, for its `info`, `examples`, `encode` and `as_dataset`.
+@overload
+def builder(source: Source, **options: Unpack[SourceKeywords]) -> Builder: ...
+@overload
+def builder(source: Source, **options: Any) -> Builder: ...
+@lists_keywords(SourceKeywords)  # type: ignore[misc]
+def builder(source: Source, **options: Unpack[SourceKeywords]) -> Builder:
+    """Returns the builder behind `load`. Nothing is stored until it is first used.
 
-    It takes the same sources and source options. Nothing is stored until it is first used.
+    Args:
+        source: Anything that `load` takes.
+        **options: Source options.
+
+    Returns:
+        A `Builder`, which has `info`, `examples`, `encode` and `as_dataset`.
+
+    Example:
+        ```python
+        builder = kerasrec.builder("topics", max_tokens=5000)
+        print(builder.info.class_names)
+        train = builder.as_dataset("train", batch_size=64)
+        ```
     """
+    return _builder(source, dict(options))
+
+
+def list_datasets() -> list[str]:
+    """Lists the names that `load` knows, apart from those of the TFDS catalogue.
+
+    Returns:
+        The names of the registered builders, the plugins and the configs, in sorted order.
+
+    Example:
+        ```python
+        assert "shapes" in kerasrec.list_datasets()
+        ```
+    """
+    register_built_ins()
+    return sorted({*registry.names(), *config.config_names()})
+
+
+_PIPELINE_NAMES = (*PipelineOptions.model_fields, "split")
+
+
+def builder_and_options(
+    source: Source, options: Mapping[str, Any]
+) -> tuple[Builder, dict[str, Any]]:
+    """Divides `load`'s keywords between a new builder and its `as_dataset`."""
+    pipeline_options = {k: v for k, v in options.items() if k in _PIPELINE_NAMES}
+    source_options = {k: v for k, v in options.items() if k not in _PIPELINE_NAMES}
+    return _builder(source, source_options), pipeline_options
+
+
+def _builder(source: Source, options: dict[str, Any]) -> Builder:
     register_built_ins()
     if isinstance(source, Builder):
         for name in options:
@@ -60,24 +120,6 @@ def builder(source: Source, **options: Any) -> Builder:
         f"A source is a name, a path or a builder. Received: {brief(source)}. For arrays, call "
         'load("arrays", x=..., y=...).'
     )
-
-
-def list_datasets() -> list[str]:
-    """The names of the registered builders and plugins, and of the configs that `load` finds."""
-    register_built_ins()
-    return sorted({*registry.names(), *config.config_names()})
-
-
-_PIPELINE_NAMES = (*PipelineOptions.model_fields, "split")
-
-
-def builder_and_options(
-    source: Source, options: Mapping[str, Any]
-) -> tuple[Builder, dict[str, Any]]:
-    """Divides `load`'s keywords between a new builder and its `as_dataset`."""
-    pipeline_options = {k: v for k, v in options.items() if k in _PIPELINE_NAMES}
-    source_options = {k: v for k, v in options.items() if k not in _PIPELINE_NAMES}
-    return builder(source, **source_options), pipeline_options
 
 
 def _from_name(name: str, options: dict[str, Any]) -> Builder:
@@ -139,7 +181,7 @@ def _from_config(path: str, overrides: dict[str, Any]) -> Builder:
                 raise OptionError("`path` names another config. Name the data itself.")
             chosen = _from_path(source, options)
         elif read.builder.startswith(_TFDS_PREFIX):
-            chosen = builder(read.builder, **options)
+            chosen = _builder(read.builder, options)
         else:
             chosen = _construct(_registered(read.builder), options)
             # So that a missing file is blamed on the config.

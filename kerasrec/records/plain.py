@@ -29,18 +29,22 @@ def write(
     *,
     compression: Literal["GZIP", "ZLIB"] | None = None,
 ) -> int:
-    """Writes one standard record for each dict, and returns how many there were.
+    """Writes one standard record for each dict.
 
     The file appears, or replaces an older one, only once it is complete.
-
-    ```python
-    kerasrec.records.write([{"text": "Loved it", "label": 1}], "reviews.tfrecord")
-    ```
 
     Args:
         examples: Dicts of numbers, strings and bytes, and of lists, arrays or tensors of those.
         path: A local file, or any path that `tf.io.gfile` writes.
         compression: By default GZIP for a name ending in .gz, ZLIB for .zlib or .zz, else none.
+
+    Returns:
+        The number of records.
+
+    Example:
+        ```python
+        kerasrec.records.write([{"text": "Loved it", "label": 1}], "reviews.tfrecord")
+        ```
     """
     if not isinstance(path, str | os.PathLike):
         raise OptionError(f"Call write(examples, path), with one path. Received: {brief(path)}.")
@@ -61,7 +65,7 @@ def write(
 
 
 def read(paths: OnePath | Iterable[OnePath]) -> Iterator[dict[str, Any]]:
-    """Yields each record as a dict, in order. A cut or damaged record is an error that names it.
+    """Reads any TFRecord files. A cut or damaged record is an error that names it.
 
     What `write` wrote comes back with its types, dtypes and shapes. In other records, a feature
     that always has one value is an int, a float or bytes, and the rest are flat int64 or float32
@@ -69,6 +73,16 @@ def read(paths: OnePath | Iterable[OnePath]) -> Iterator[dict[str, Any]]:
 
     Args:
         paths: A file, a glob, a comma list, "name@128", or a list of those.
+
+    Returns:
+        An iterator that gives each record as a dict, in order.
+
+    Example:
+        ```python
+        kerasrec.records.write([{"text": "Loved it", "label": 1}], "reviews.tfrecord")
+        for example in kerasrec.records.read("reviews.tfrecord"):
+            print(example["text"], example["label"])
+        ```
     """
     found = expand(paths)
     for path in filter(files.is_folder, found):

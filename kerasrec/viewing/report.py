@@ -27,7 +27,7 @@ from kerasrec.viewing.wording import one_line
 
 _SAMPLES_A_SPLIT = 12
 # Unaugmented, from all over a split, and in small batches, since masks are large.
-_PLAIN_SAMPLES = {
+_PLAIN_SAMPLES: dict[str, Any] = {
     "training": False,
     "shuffle": True,
     "seed": 0,
@@ -44,6 +44,27 @@ _TEMPLATES = jinja2.Environment(
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
 )
+
+
+def report(
+    source: Source, output: str | os.PathLike[str] = "kerasrec-report.html", **options: Any
+) -> Path:
+    """Writes one self-contained HTML page of a dataset's samples, plots, leaks and problems.
+
+    Args:
+        source: Anything that `load` takes.
+        output: The page to write, which ends in .html or .htm.
+        **options: As for `load`. `split` chooses the splits whose samples are shown.
+
+    Returns:
+        The path of the page.
+
+    Example:
+        ```python
+        kerasrec.report("shapes", "shapes.html")
+        ```
+    """
+    return write_report(source, options, output)
 
 
 def write_report(

@@ -4,6 +4,7 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 
+import kerasrec
 from kerasrec.viewing import plots
 from kerasrec.viewing.report import write_report
 from tests.tiny_sources import MARKUP, photos, table
@@ -52,7 +53,7 @@ def test_images_are_inside_the_page(tmp_path):
 
 
 def test_detection_has_boxes_per_image(tmp_path):
-    page = Page(write_report("shapes_detection", {"split": "test"}, tmp_path / "r.html"))
+    page = Page(kerasrec.report("shapes_detection", tmp_path / "r.html", split="test"))
     assert "Boxes per image" in page.text
     assert (len(page.all("img")), len(page.all("svg"))) == (12, 6)
 

@@ -1,0 +1,127 @@
+"""The keywords of `load`, `builder` and `as_dataset`, as editors and `help` show them.
+
+These describe what a caller may pass. `source_options` and `pipeline_options` check it.
+"""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypedDict, TypeVar
+
+import numpy as np
+import numpy.typing as npt
+
+from kerasrec.core.boxes import BoxFormat
+from kerasrec.core.paths import OnePath, PathOption
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class SourceKeywords(TypedDict, total=False):
+    """Source options decide what is stored. A format or your own builder may add more.
+
+    Attributes:
+        path: Where the data lies: a path, a list, a glob, or a mapping from split to those.
+        class_names: The classes in the order of their ids, as a list or a file of one name a line.
+        validation_split: The share of train to hold out as `"validation"`.
+        on_error: What an unusable example causes: `"warn"` (the default), `"raise"` or `"skip"`.
+        data_dir: Where stores are kept. The default is `KERASREC_DATA_DIR`, or your cache folder.
+        max_side: Larger images are shrunk to this longest side when they are stored.
+        exif: Whether an image's rotation tag applies: `"auto"`, `"upright"` or `"stored"`.
+        tokenizer: `"word"` (the default), `"char"`, `"hf:NAME"`, or `None` for raw strings.
+        max_tokens: The size of the vocabulary, which is at most 20,000 by default.
+        max_length: Longer texts are cut to this many tokens. The default fits 99% of train.
+    """
+
+    path: PathOption | None
+    class_names: Sequence[str | int] | np.ndarray | OnePath | None
+    validation_split: float | None
+    on_error: Literal["warn", "raise", "skip"]
+    data_dir: OnePath | None
+    max_side: int | None
+    exif: Literal["auto", "upright", "stored"]
+    tokenizer: str | None
+    max_tokens: int
+    max_length: int | None
+
+
+class PipelineKeywords(TypedDict, total=False):
+    """Pipeline options decide how a store is served.
+
+    Attributes:
+        training: Whether to shuffle and augment. By default this is done for train only.
+        shuffle: Whether each epoch has a new order. The default is the value of `training`.
+        batch_size: The number of examples in a batch, which is 32 by default.
+        drop_remainder: Whether to leave out a short last batch. `"auto"` keeps it, and trims it
+            to suit several devices.
+        seed: The same seed gives the same batches. The default is drawn from Keras's global seed.
+        repeat: The number of epochs in one pass, or `None` for no end. The default is 1.
+        initial_epoch: The number of the first epoch, which is 0 by default.
+        augment: A step, or a list of steps, for training only.
+        preprocess: A step, or a list of steps, for every split.
+        cache: Where decoded examples are kept: `"auto"` (memory), `"disk"`, a budget in bytes, or
+            `False` for nowhere.
+        parallelism: The number of batches that are made at once. The default uses all cores.
+        prefetch: The number of batches that are kept ready.
+        device: A TensorFlow device, such as `"GPU:0"`, on which batches wait.
+        shard: The `(index, count)` of this worker, which then gets its own part of each epoch.
+        streaming: Whether to read the store in runs. By default this is done if it is remote.
+        num_readers: The number of reads under way at once while streaming.
+        shuffle_buffer_size: The number of examples that are shuffled together while streaming.
+        service: The address of a tf.data service that reads and decodes for this process.
+        label_mode: Labels are `"int"` ids (the default), one-hot `"categorical"`, or `"binary"`.
+        length_buckets: `True`, or a list of widths, to batch texts of similar length together.
+        image_size: The size of the images in a batch, as one number or as (height, width).
+        resize: How an image is brought to that size: `"stretch"`, `"pad"` or `"crop"`.
+        channels: 1 for grey or 3 for colour. The default is what was stored.
+        dtype: Images are `"float32"` (the default) or `"uint8"`.
+        data_format: `"channels_last"` or `"channels_first"`. The default is Keras's setting.
+        bounding_box_format: Keras's name for the format of the boxes. The default is `"yxyx"`.
+        target_format: Boxes and classes come as a `"dict"` (the default) or as one `"array"`.
+        max_boxes: The number of boxes that each image is padded or cut to. The default cuts none.
+        extra_fields: Further keys of a detection target, such as `"masks"` or `"area"`.
+    """
+
+    training: bool | None
+    shuffle: bool | None
+    batch_size: int
+    drop_remainder: bool | Literal["auto"]
+    seed: int | None
+    repeat: int | None
+    initial_epoch: int
+    augment: Any
+    preprocess: Any
+    cache: bool | int | Literal["auto", "disk"]
+    parallelism: int | None
+    prefetch: int | None
+    device: str | None
+    shard: Sequence[int] | None
+    streaming: bool | None
+    num_readers: int | None
+    shuffle_buffer_size: int | None
+    service: str | None
+    label_mode: Literal["int", "categorical", "binary"]
+    length_buckets: bool | Sequence[int]
+    image_size: int | Sequence[int] | None
+    resize: Literal["stretch", "pad", "crop"] | None
+    channels: Literal[1, 3] | None
+    dtype: Literal["float32", "uint8"] | npt.DTypeLike
+    data_format: Literal["channels_last", "channels_first"] | None
+    bounding_box_format: BoxFormat
+    target_format: Literal["dict", "array"]
+    max_boxes: int | None
+    extra_fields: str | Sequence[str] | None
+
+
+class LoadKeywords(SourceKeywords, PipelineKeywords, total=False):
+    """`load` takes both the source options and the pipeline options."""
+
+
+def lists_keywords(*groups: type) -> Callable[[Function], Function]:
+    """Appends the options of these groups to a function's docstring, so that `help` shows them."""
+
+    def append(function: Function) -> Function:
+        parts = (inspect.getdoc(each) or "" for each in (function, *groups))
+        function.__doc__ = "\n\n".join(parts).replace("\nAttributes:\n", "\n")
+        return function
+
+    return append

@@ -1,0 +1,45 @@
+import pydoc
+import re
+import typing
+
+import pytest
+
+import kerasrec
+from kerasrec.core.declared_options import options_model
+from kerasrec.core.keywords import LoadKeywords, PipelineKeywords, SourceKeywords
+from kerasrec.core.pipeline_options import PipelineOptions
+
+
+def words_in(hint):
+    """The values of every `Literal` inside a type."""
+    if typing.get_origin(hint) is typing.Literal:
+        return set(typing.get_args(hint))
+    return {word for part in typing.get_args(hint) for word in words_in(part)}
+
+
+def test_the_keywords_are_the_options_that_are_checked():
+    builders = (kerasrec.TextClassificationBuilder, kerasrec.DetectionBuilder)
+    source = {n: f for each in builders for n, f in options_model(each).model_fields.items()}
+    pipeline = PipelineOptions.model_fields
+    for group, fields in [
+        (SourceKeywords, source),
+        (PipelineKeywords, pipeline),
+        (LoadKeywords, source | pipeline),
+    ]:
+        typed = {name: words_in(hint) for name, hint in typing.get_type_hints(group).items()}
+        assert typed == {name: words_in(field.annotation) for name, field in fields.items()}
+        assert not group.__required_keys__
+
+
+@pytest.mark.parametrize(
+    ("function", "group"),
+    [
+        (kerasrec.load, LoadKeywords),
+        (kerasrec.builder, SourceKeywords),
+        (kerasrec.Builder.as_dataset, PipelineKeywords),
+    ],
+)
+def test_help_explains_each_option(function, group):
+    assert typing.get_type_hints(function)["options"] == typing.Unpack[group]
+    explained = re.findall(r"^ +(\w+): \S", pydoc.render_doc(function), re.M)
+    assert set(explained) - {"source", "split"} == group.__optional_keys__
