@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from kerasrec.core import forks as _forks  # noqa: F401  # It must see every fork.
 from kerasrec.core.errors import DataError, DataWarning, KerasrecError, OptionError
 from kerasrec.core.lazy import lazy_names
 from kerasrec.core.problems import Problem
+from kerasrec.interop import forks as _forks  # noqa: F401  # It must see every fork.
 
 if TYPE_CHECKING:
     from kerasrec import augment, callbacks, readers, records, testing

@@ -13,7 +13,6 @@ from kerasrec.core import registry
 from kerasrec.core.boxes import BOX_FORMATS
 from kerasrec.core.declared_options import options_model
 from kerasrec.core.errors import OptionError, brief, listed, unknown
-from kerasrec.core.forks import refuse_if_forked
 from kerasrec.core.keywords import PipelineKeywords, lists_keywords
 from kerasrec.core.pipeline_options import PipelineOptions, Preset
 from kerasrec.core.source_options import ImageOptions, SourceOptions, TextOptions
@@ -25,7 +24,8 @@ from kerasrec.features.catalogue import form_of
 from kerasrec.features.task import Form
 from kerasrec.features.text_classification import TextForm
 from kerasrec.info import DatasetInfo
-from kerasrec.pipeline.selection import select
+from kerasrec.interop.forks import refuse_if_forked
+from kerasrec.pipeline.sampler import select
 from kerasrec.preparing.data_folder import find_or_prepare
 from kerasrec.preparing.policy import warn_on_opening
 from kerasrec.preparing.source import Source

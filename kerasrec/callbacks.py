@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import re
-import traceback
 import warnings
 from typing import Any, Literal
 
@@ -17,6 +16,8 @@ from kerasrec.augment.keras_bridge import KerasStep
 from kerasrec.core.checkpoints import Checkpoint
 from kerasrec.core.errors import OptionError, brief
 from kerasrec.core.files import is_remote
+from kerasrec.interop.keras_fit import build_for, input_of_fit, start_fit_at
+from kerasrec.interop.tf_datasets import is_in_step
 from kerasrec.pipeline.batching import Pipeline
 from kerasrec.pipeline.datasets import pipeline_of
 from kerasrec.preparing.fingerprint import digest
@@ -29,8 +30,6 @@ _FREE_OPTIONS = {
     *("cache", "parallelism", "prefetch", "device", "initial_epoch"),
     *("streaming", "num_readers", "shuffle_buffer_size", "service"),
 }
-# The kinds of dataset that give one batch for each of their input's, in its order.
-_IN_STEP = {"_MapDataset", "_ParallelMapDataset", "_PrefetchDataset", "_OptionsDataset", "Placed"}
 
 
 class Resume(keras.callbacks.Callback):
@@ -72,7 +71,7 @@ class Resume(keras.callbacks.Callback):
                 '`save_freq` should be "epoch" or a positive number of batches. '
                 f"Received: save_freq={brief(save_freq)}."
             )
-        self._steps = self._pipeline.order.steps
+        self._steps = self._pipeline.sampler.steps
         self._period = int(save_freq) if is_count else self._steps
         self._checkpoint = Checkpoint(os.path.abspath(os.path.expanduser(directory)))
         self._quiet = contextlib.ExitStack()
@@ -89,7 +88,7 @@ class Resume(keras.callbacks.Callback):
             self._resume(*saved)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        self.model._initial_epoch = None
+        start_fit_at(self.model, None)
         if self._epoch not in (None, epoch):
             raise self._refusal(f"it is in epoch {self._epoch}, and `fit` starts at epoch {epoch}")
         self._epoch, self._skipped = epoch, self._step
@@ -139,24 +138,24 @@ class Resume(keras.callbacks.Callback):
         self._save()
 
     def on_train_end(self, logs: Any = None) -> None:
-        self.model._initial_epoch = None
+        start_fit_at(self.model, None)
 
     def _resume(self, saved: dict[str, Any], values: list[bytes]) -> None:
-        if self._pipeline.order.seed_was_drawn:
+        if self._pipeline.sampler.seed_was_drawn:
             self._facts["`seed`"] = saved["facts"]["`seed`"]
         for name, then in saved["facts"].items():
             if (now := self._facts.get(name, then)) != then:
                 raise self._refusal(f"{name} was {brief(then, 200)} and is now {brief(now, 200)}")
         if self._layout() != saved["layout"]:
-            self._build()
+            build_for(self.model, input_of_fit(self._dataset).element_spec)
         for part, now in self._layout().items():
             if now != saved["layout"][part]:
                 raise self._refusal(f"it was saved with other {part}")
-        self._pipeline.order.reseed(self._facts["`seed`"])
+        self._pipeline.sampler.reseed(self._facts["`seed`"])
         self._epoch, self._step = saved["epoch"], saved["step"]
         self._restore(values)
         self._values = values if self._step else []
-        self.model._initial_epoch = self._epoch
+        start_fit_at(self.model, self._epoch)
 
     def _save(self) -> None:
         description = {"epoch": self._epoch, "step": self._step, "facts": self._facts}
@@ -167,13 +166,6 @@ class Resume(keras.callbacks.Callback):
         variables = keras.tree.flatten([*self._variables().values()])
         for variable, value in zip(variables, values, strict=True):
             variable.assign(np.frombuffer(value, variable.dtype).reshape(variable.shape).copy())
-
-    def _build(self) -> None:
-        """On TensorFlow, `fit` leaves this to its first step."""
-        with contextlib.ExitStack() as stack:
-            if strategy := getattr(self.model, "distribute_strategy", None):
-                stack.enter_context(strategy.scope())
-            self.model._symbolic_build(data_batch=_input_of_fit(self._dataset).element_spec)
 
     def _optimizers(self) -> list[keras.Optimizer]:
         # A model with its own `train_step` may have several.
@@ -226,23 +218,12 @@ def _resumable_pipeline(dataset: Any) -> Pipeline:
     return pipeline
 
 
-def _input_of_fit(default: tf.data.Dataset) -> Any:
-    """The `x` of the running `fit`, which Keras does not show to callbacks."""
-    for frame, _ in traceback.walk_stack(None):
-        if frame.f_code.co_name == "fit" and isinstance(frame.f_locals.get("self"), keras.Model):
-            return frame.f_locals.get("x", default)
-    return default
-
-
 def _check_fit(dataset: tf.data.Dataset, steps_of_fit: int | None, steps: int) -> None:
-    given = _input_of_fit(dataset)
-    while given is not dataset:
-        if type(given).__name__ not in _IN_STEP or vars(given).get("_deterministic") == "false":
-            raise OptionError(
-                "`fit` was given other data than Resume. Pass the same dataset to both. Only "
-                "`map` and `prefetch` may be applied to it, as they keep each batch in its place."
-            )
-        (given,) = given._inputs()
+    if not is_in_step(input_of_fit(dataset), dataset):
+        raise OptionError(
+            "`fit` was given other data than Resume. Pass the same dataset to both. Only `map` "
+            "and `prefetch` may be applied to it, as they keep each batch in its place."
+        )
     if steps_of_fit != steps:
         raise OptionError(
             f"Resume needs each epoch of `fit` to be one pass over the data, {steps:,} steps. "
@@ -256,7 +237,7 @@ def _facts(pipeline: Pipeline) -> dict[str, Any]:
     # The index has each record's checksum, so a store that is moved or made again still matches.
     checksums = {name: each.crc for name, each in manifest.assets.items() if name != PROBLEMS_NAME}
     settings = {name: value for name, value in options if name not in _FREE_OPTIONS} | {
-        "seed": pipeline.order.seed,
+        "seed": pipeline.sampler.seed,
         "augment": [_described(step) for step in options.augment],
         "preprocess": [_described(step) for step in options.preprocess],
     }
@@ -264,7 +245,7 @@ def _facts(pipeline: Pipeline) -> dict[str, Any]:
         "the store's checksum": digest(checksums, manifest.class_names, manifest.layout),
         "the checksum of the examples that `split` selects": digest(pipeline.numbers),
         **{f"`{name}`": value for name, value in settings.items()},
-        "the number of examples in an epoch": pipeline.order.size,
+        "the number of examples in an epoch": pipeline.sampler.size,
     }
     return dict(json.loads(json.dumps(facts)))
 

@@ -51,7 +51,7 @@ def one_run(folder, name, seed, save_freq, kill=None, how=die, peeks=0, **model_
         return example
 
     train = numbered(seed=seed, augment=[jitter, RandomFlip()], cache=False)
-    (folder.parent / f"{name}.seed").write_text(str(pipeline_of(train).order.seed))
+    (folder.parent / f"{name}.seed").write_text(str(pipeline_of(train).sampler.seed))
     for _ in range(peeks):
         list(train)
     model = small_model(**model_options)

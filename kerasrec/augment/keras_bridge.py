@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from kerasrec.augment.coordinates import coordinate_map, follow_map
-from kerasrec.augment.keras_calls import PureLayer, call_in_turn
 from kerasrec.augment.scene import Scene
 from kerasrec.augment.step import Context, Extent, Step
 from kerasrec.core.errors import OptionError
+from kerasrec.interop.keras_layers import PureLayer, call_in_turn
 
 _INSTEAD = {
     "CutMix": "kerasrec.augment.CutMix",

@@ -1,1 +1,1 @@
-"""Errors, the registry, seeds, box formats and the gate for Python callbacks."""
+"""Errors, the registry, seeds, options and files: what every other folder uses."""

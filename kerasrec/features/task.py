@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from kerasrec.core.errors import brief, listed, suggestion
-from kerasrec.core.forks import refuse_if_forked
 from kerasrec.core.problems import LeftOut, Problem, Unusable
 from kerasrec.features.labels import Label, LabelRule
+from kerasrec.interop.forks import refuse_if_forked
 from kerasrec.interop.tf_options import leave_gpus_to_keras
 from kerasrec.records.claims import claim
 from kerasrec.records.store import Store

@@ -1,8 +1,6 @@
 """One selection of a store under one set of options, with all defaults settled."""
 
-import functools
 import math
-from collections.abc import Callable
 
 import numpy as np
 
@@ -14,9 +12,8 @@ from kerasrec.features.text_classification import TextForm
 from kerasrec.pipeline import devices
 from kerasrec.pipeline.image_loader import ImageLoader
 from kerasrec.pipeline.loader import Loader
-from kerasrec.pipeline.order import Clock, Order
+from kerasrec.pipeline.sampler import Clock, Sampler, window_steps
 from kerasrec.pipeline.text_loader import TextLoader
-from kerasrec.pipeline.windows import WindowedOrder, window_steps
 from kerasrec.records.claims import claim
 
 
@@ -29,11 +26,7 @@ class Pipeline:
         self._claim = claim(form.store.path)
         self.loader = _loader(form, numbers, options)
         self.clock = Clock(options.initial_epoch, options.repeat or 1)
-        make_order: Callable[..., Order] = Order
-        if options.streaming:
-            steps = window_steps(form.store, len(numbers), options)
-            make_order = functools.partial(WindowedOrder, window_steps=steps)
-        self.order = make_order(
+        self.sampler = Sampler(
             len(numbers),
             options.batch_size,
             seed=options.seed,
@@ -42,6 +35,7 @@ class Pipeline:
             shard=options.shard or (0, 1),
             multiple=devices.last_batch_multiple(options),
             buckets=self.loader.buckets(),
+            window_steps=window_steps(form.store, len(numbers), options),
         )
 
     @property
@@ -51,8 +45,7 @@ class Pipeline:
 
     def load(self, epoch: int, first_step: int, stop_step: int) -> Arrays:
         """The arrays of these steps' batches, end to end."""
-        size = self.order.batch_size
-        positions = self.order.positions(epoch)[first_step * size : stop_step * size]
+        positions = self.sampler.batches(epoch, first_step, stop_step)
         return self.loader.load(positions, self.seeds(epoch, self.numbers[positions]))
 
     def seeds(self, epoch: int, numbers: np.ndarray) -> np.ndarray | None:
@@ -60,12 +53,12 @@ class Pipeline:
         if not self.loader.is_random:
             return None
         varying = epoch if self.options.training else 0
-        return seeds.spread(seeds.derive(self.order.seed, varying, "examples"), numbers)
+        return seeds.spread(seeds.derive(self.sampler.seed, varying, "examples"), numbers)
 
     def release(self) -> None:
         """Frees what is large. TensorFlow keeps every callback, and so the pipeline, for ever."""
         self.loader.release()
-        self.order.forget()
+        self.sampler.forget()
         self.form.store.release()
         self._claim = None
 

@@ -22,7 +22,7 @@ from kerasrec.pipeline import devices
 from kerasrec.pipeline.batching import Pipeline
 from kerasrec.pipeline.indexed import as_written, indexed_batches
 from kerasrec.pipeline.modes import settle_mode
-from kerasrec.pipeline.selection import Selection, select
+from kerasrec.pipeline.sampler import Selection, select
 from kerasrec.pipeline.service import service_batches
 from kerasrec.pipeline.streamed import streamed_batches
 
@@ -44,7 +44,7 @@ def datasets_for(form: Form, split: Any, preset: Preset, keywords: Mapping[str, 
 def pipeline_for(
     form: Form, split: Any, preset: Preset, keywords: Mapping[str, Any], place: int | None = None
 ) -> Pipeline:
-    """Settles every default. `place` is the split's position if it was given in a list."""
+    """Fills in every default. `place` is the split's position if it was given in a list."""
     leave_gpus_to_keras()
     form.store.check_sizes()
     selection = select(form.store, split)
@@ -71,11 +71,11 @@ def pipeline_for(
         options.seed = random.getrandbits(63)
     options.data_format = options.data_format or keras.config.image_data_format()
     settle_mode(form.store, options)
-    devices.settle_remainder(options, len(selection.numbers))
+    devices.choose_drop_remainder(options, len(selection.numbers))
     pipeline = Pipeline(form, selection.numbers, options)
-    pipeline.order.seed_was_drawn = seed_was_drawn
-    devices.check_replicas(pipeline.order, options)
-    pipeline.clock.before_pass = lambda: devices.follow_running_model(pipeline.order, options)
+    pipeline.sampler.seed_was_drawn = seed_was_drawn
+    devices.check_replicas(pipeline.sampler, options)
+    pipeline.clock.before_pass = lambda: devices.follow_running_model(pipeline.sampler, options)
     return pipeline
 
 
@@ -86,7 +86,7 @@ def dataset_of(pipeline: Pipeline) -> tf.data.Dataset:
         service_batches(pipeline) if options.service else from_store(pipeline)
     )
     dataset = _with_length(
-        dataset, pipeline.order.steps * options.repeat if options.repeat else None
+        dataset, pipeline.sampler.steps * options.repeat if options.repeat else None
     )
     if options.prefetch != 0:
         dataset = dataset.prefetch(options.prefetch or tf.data.AUTOTUNE)
@@ -141,7 +141,7 @@ def _tuning(pipeline: Pipeline) -> tf.data.Options:
     options = without_tuning_thread()
     # Callbacks block their threads, and must not take those that run the model.
     options.threading.private_threadpool_size = threads
-    in_flight = 3 * (threads + 1) * pipeline.order.batch_size * pipeline.example_bytes
+    in_flight = 3 * (threads + 1) * pipeline.sampler.batch_size * pipeline.example_bytes
     options.autotune.ram_budget = max(in_flight, _SMALLEST_BUFFER_BUDGET)
     # Starting threads with the iterator would use up an epoch for each one that Keras discards.
     options.experimental_warm_start = False

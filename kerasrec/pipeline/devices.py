@@ -5,15 +5,9 @@ import tensorflow as tf
 
 from kerasrec.core.errors import OptionError, brief, listed, warn
 from kerasrec.core.pipeline_options import PipelineOptions
-from kerasrec.interop.replicas import (
-    Replicas,
-    awaited_on_jax,
-    distribution_of_any_thread,
-    keras_calls,
-    of_distribution,
-)
-from kerasrec.pipeline.order import Order
-from kerasrec.pipeline.placement import Placed
+from kerasrec.interop.keras_fit import Replicas, replicas_in_scope, replicas_in_use
+from kerasrec.interop.tf_datasets import Placed
+from kerasrec.pipeline.sampler import Sampler
 
 # A device's memory is scarce, and two batches are enough to hide the copy.
 _BATCHES_ON_DEVICE = 2
@@ -26,25 +20,25 @@ def usable_gpus() -> list[str]:
     return [] if _against_placing() else [name for name in _names() if name.startswith("GPU:")]
 
 
-def settle_remainder(options: PipelineOptions, count: int) -> None:
+def choose_drop_remainder(options: PipelineOptions, count: int) -> None:
     """Keras shards only batches whose size is in their spec, which "auto" gives where it may."""
     is_free = options.training or not count % options.batch_size
-    if options.drop_remainder == "auto" and is_free and _in_scope().auto_shard:
+    if options.drop_remainder == "auto" and is_free and replicas_in_scope().auto_shard:
         options.drop_remainder = True
 
 
 def last_batch_multiple(options: PipelineOptions) -> int:
     """What the size of the last batch must be a multiple of."""
     if options.drop_remainder == "auto":
-        return _in_scope().number if options.training else 1
+        return replicas_in_scope().number if options.training else 1
     return options.batch_size if options.drop_remainder else 1
 
 
-def check_replicas(order: Order, options: PipelineOptions) -> None:
+def check_replicas(sampler: Sampler, options: PipelineOptions) -> None:
     """Explains, when loading, what the strategy or distribution in scope would fail on."""
-    replicas = _in_scope()
+    replicas = replicas_in_scope()
     if replicas.auto_shard:
-        _suit_auto_shard(order, options)
+        _suit_auto_shard(sampler, options)
         if options.drop_remainder is not True:
             warn(
                 "Keras shares a dataset among processes only if all its batches are full. Pass "
@@ -53,29 +47,29 @@ def check_replicas(order: Order, options: PipelineOptions) -> None:
             )
             return
     is_tf_cluster = replicas.processes > 1 and not replicas.is_jax
-    if is_tf_cluster and not options.shard and options.shuffle and order.seed_was_drawn:
+    if is_tf_cluster and not options.shard and options.shuffle and sampler.seed_was_drawn:
         warn(
             "Workers that shuffle with different seeds repeat some examples and miss others. Pass "
             "the same `seed` on each, and `shard=(index, count)` so that each decodes only its own."
         )
     # `distribute_datasets_from_function` gives each replica whole batches of a worker's shard.
-    if (replicas.is_jax or not options.shard) and (fault := _fault(order, options, replicas)):
+    if (replicas.is_jax or not options.shard) and (fault := _fault(sampler, options, replicas)):
         if options.drop_remainder is not False:
             raise OptionError(fault)
         warn(fault)
 
 
-def follow_running_model(order: Order, options: PipelineOptions) -> None:
+def follow_running_model(sampler: Sampler, options: PipelineOptions) -> None:
     """Suits a pass to the model that reads it, which was perhaps unknown when loading."""
-    replicas = _in_use(bool(options.training))
+    replicas = replicas_in_use(bool(options.training))
     if replicas.auto_shard:
-        _suit_auto_shard(order, options)
+        _suit_auto_shard(sampler, options)
     if options.drop_remainder is False:
         return
-    if fault := _fault(order, options, replicas):
+    if fault := _fault(sampler, options, replicas):
         raise OptionError(fault)
     if options.training:
-        order.divide_last_batch(replicas.number, alike=replicas.is_jax and replicas.processes > 1)
+        sampler.divide_last_batch(replicas.number, alike=replicas.is_jax and replicas.processes > 1)
 
 
 def shard_policy(options: PipelineOptions) -> tf.data.experimental.AutoShardPolicy:
@@ -114,7 +108,7 @@ def _against_placing() -> str | None:
     return None
 
 
-def _suit_auto_shard(order: Order, options: PipelineOptions) -> None:
+def _suit_auto_shard(sampler: Sampler, options: PipelineOptions) -> None:
     """Each process keeps its part of every batch, so all of them must make the same batches."""
     if options.shard:
         raise OptionError(
@@ -127,13 +121,13 @@ def _suit_auto_shard(order: Order, options: PipelineOptions) -> None:
             "examples and miss others. Pass `shard` and `seed`, and make the distribution with "
             "auto_shard_dataset=False."
         )
-    if order.seed_was_drawn and order.seed != _COMMON_SEED:
-        order.reseed(_COMMON_SEED)
+    if sampler.seed_was_drawn and sampler.seed != _COMMON_SEED:
+        sampler.reseed(_COMMON_SEED)
 
 
-def _fault(order: Order, options: PipelineOptions, replicas: Replicas) -> str | None:
+def _fault(sampler: Sampler, options: PipelineOptions, replicas: Replicas) -> str | None:
     """Why the replicas cannot share these batches, with the remedy."""
-    number, size, last = replicas.number, order.batch_size, order.size % order.batch_size
+    number, size, last = replicas.number, sampler.batch_size, sampler.size % sampler.batch_size
     if size % number:
         return (
             f"batch_size={size} cannot be divided among {number} devices. Use a multiple of "
@@ -146,7 +140,7 @@ def _fault(order: Order, options: PipelineOptions, replicas: Replicas) -> str | 
             f"The last batch of {last} leaves some of the {number} devices with no example, which "
             'can turn weights into NaN. Pass drop_remainder="auto".'
         )
-    if replicas.is_jax or order.steps == 1:
+    if replicas.is_jax or sampler.steps == 1:
         remedy = (
             'Pass drop_remainder="auto"'
             if options.training
@@ -155,27 +149,3 @@ def _fault(order: Order, options: PipelineOptions, replicas: Replicas) -> str | 
         )
         return f"The last batch of {last} cannot be divided among {number} devices. {remedy}."
     return None
-
-
-def _in_scope() -> Replicas:
-    if keras.backend.backend() == "jax":
-        return of_distribution(keras.distribution.distribution())
-    return _of_strategy(tf.distribute.get_strategy())
-
-
-def _in_use(training: bool) -> Replicas:
-    """The replicas of the `fit`, `evaluate` or, on JAX, `predict` that reads a new pass."""
-    if keras.backend.backend() == "jax":
-        # Behind `repeat` and `prefetch`, a pass can start while `fit` is busy with a step.
-        is_read = awaited_on_jax() is not None or (training and any(keras_calls("fit")))
-        return of_distribution(distribution_of_any_thread() if is_read else None)
-    for frame in keras_calls("fit", "evaluate"):
-        if strategy := getattr(frame.f_locals.get("self"), "distribute_strategy", None):
-            return _of_strategy(strategy)
-    return Replicas()
-
-
-def _of_strategy(strategy: tf.distribute.Strategy) -> Replicas:
-    number = int(strategy.num_replicas_in_sync)
-    is_collective = isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy)
-    return Replicas(number, number // len(strategy.extended.worker_devices) if is_collective else 1)

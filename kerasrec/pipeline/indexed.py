@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from kerasrec.features.task import Arrays
-from kerasrec.interop.gate import gated
+from kerasrec.interop.shutdown import exit_safe
 from kerasrec.pipeline.batching import Pipeline
 
 # Each call into Python makes a block of equal batches, to spread the cost of the call.
@@ -23,10 +23,10 @@ class Spans:
     """Cuts each epoch into spans of `length` steps. A short last batch is a span of its own."""
 
     def __init__(self, pipeline: Pipeline, length: int) -> None:
-        order, self._pipeline = pipeline.order, pipeline
-        full_steps = order.size // order.batch_size
+        sampler, self._pipeline = pipeline.sampler, pipeline
+        full_steps = sampler.size // sampler.batch_size
         # Span i holds the steps from bounds[i] to bounds[i + 1].
-        self._bounds = np.unique([*range(0, full_steps, length), full_steps, order.steps])
+        self._bounds = np.unique([*range(0, full_steps, length), full_steps, sampler.steps])
 
     def dataset(self) -> tf.data.Dataset:
         """The arguments of `steps` for each span of a pass."""
@@ -38,7 +38,7 @@ class Spans:
 
         def spans_of_pass(_: tf.Tensor) -> tf.data.Dataset:
             # Inside `flat_map`, so that an iterator that is never read uses up no epoch.
-            start = tf.numpy_function(gated(start_pass), [], tf.int64)
+            start = tf.numpy_function(exit_safe(start_pass), [], tf.int64)
             stop = (
                 count * pipeline.options.repeat
                 if pipeline.options.repeat
@@ -58,7 +58,7 @@ class Spans:
 
 def steps_per_block(pipeline: Pipeline) -> int:
     most = _MOST_HEAVY_EXAMPLES if pipeline.loader.is_heavy else _MOST_LIGHT_EXAMPLES
-    return max(min(most, _BLOCK_BYTES // pipeline.example_bytes) // pipeline.order.batch_size, 1)
+    return max(min(most, _BLOCK_BYTES // pipeline.example_bytes) // pipeline.sampler.batch_size, 1)
 
 
 def indexed_batches(pipeline: Pipeline) -> tf.data.Dataset:
@@ -79,7 +79,7 @@ def batches_of(
 
     def load_block(*block: np.ndarray) -> list[np.ndarray]:
         arrays = load(*block)
-        steps = (-(-len(arrays["input"]) // pipeline.order.batch_size),) if stacked else ()
+        steps = (-(-len(arrays["input"]) // pipeline.sampler.batch_size),) if stacked else ()
         return [arrays[n].reshape(*steps, -1, *f.shape) for n, f in pipeline.loader.fields.items()]
 
     blocks = map_in_python(pipeline, blocks, load_block, stacked)
@@ -95,13 +95,13 @@ def map_in_python(
     stacked: bool,
 ) -> tf.data.Dataset:
     """Maps `load`, which gives the loader's fields for a batch or a stack of them, to `(x, y)`."""
-    fields, order = pipeline.loader.fields, pipeline.order
+    fields, sampler = pipeline.loader.fields, pipeline.sampler
     dtypes = [tf.string if dtype is object else tf.as_dtype(dtype) for _, dtype in fields.values()]
     is_static = pipeline.options.drop_remainder is True
-    leading = [*([None] if stacked else []), order.batch_size if is_static else None]
+    leading = [*([None] if stacked else []), sampler.batch_size if is_static else None]
 
     def element(*inputs: tf.Tensor) -> tuple[Any, Any]:
-        tensors = dict(zip(fields, tf.numpy_function(gated(load), inputs, dtypes), strict=True))
+        tensors = dict(zip(fields, tf.numpy_function(exit_safe(load), inputs, dtypes), strict=True))
         for name, tensor in tensors.items():
             tensor.set_shape([*leading, *fields[name].shape])
         return pipeline.loader.element(tensors)

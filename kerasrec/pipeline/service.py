@@ -17,14 +17,12 @@ from kerasrec.core import seeds
 from kerasrec.core.errors import OptionError
 from kerasrec.features.image_records import ImageForm
 from kerasrec.features.task import Arrays
-from kerasrec.interop.gate import gated
+from kerasrec.interop.shutdown import exit_safe
 from kerasrec.interop.tf_options import without_tuning_thread
-from kerasrec.pipeline import reads
-from kerasrec.pipeline.arrivals import Arrivals
 from kerasrec.pipeline.batching import Pipeline
 from kerasrec.pipeline.indexed import Spans, as_written, batches_of, steps_per_block
-from kerasrec.pipeline.streamed import finish_block, parsed_blocks
-from kerasrec.pipeline.windows import WindowedOrder
+from kerasrec.pipeline.served_epoch import ServedEpoch
+from kerasrec.pipeline.streamed import Reads, finish_block, parsed_blocks, plan_reads, read_planned
 
 _PATIENCE_SECONDS = 10
 _LONGEST_SILENCE_SECONDS = 60
@@ -47,10 +45,10 @@ class _Client:
         self._decodes = (
             isinstance(pipeline.form, ImageForm) and pipeline.form.layout["encoding"] == "encoded"
         )
-        self._block_size = self._steps_per_block() * pipeline.order.batch_size
-        self._spans = Spans(pipeline, max(pipeline.order.steps, 1))
+        self._block_size = self._steps_per_block() * pipeline.sampler.batch_size
+        self._spans = Spans(pipeline, max(pipeline.sampler.steps, 1))
         self._tokens = itertools.count()
-        self._open: dict[int, tuple[Arrivals, Iterator[int]]] = {}
+        self._open: dict[int, tuple[ServedEpoch, Iterator[int]]] = {}
         _await_workers(self._address)
 
     def batches(self) -> tf.data.Dataset:
@@ -59,11 +57,11 @@ class _Client:
 
     def _keys_of_span(self, *span: tf.Tensor) -> tf.data.Dataset:
         """The arguments of `_load` for each block, as it falls due."""
-        token = tf.reshape(tf.numpy_function(gated(self._begin), span, tf.int64), [])
+        token = tf.reshape(tf.numpy_function(exit_safe(self._begin), span, tf.int64), [])
 
         def next_key(_: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             return token, tf.reshape(
-                tf.numpy_function(gated(self._next_key), [token], tf.int64), []
+                tf.numpy_function(exit_safe(self._next_key), [token], tf.int64), []
             )
 
         keys = tf.data.Dataset.counter().map(as_written(next_key))
@@ -71,15 +69,15 @@ class _Client:
 
     def _begin(self, *span: np.ndarray) -> np.int64:
         """Opens a span, and returns its token."""
-        pipeline, size = self._pipeline, self._pipeline.order.batch_size
+        pipeline, size = self._pipeline, self._pipeline.sampler.batch_size
         epoch, first, stop = self._spans.steps(*span)
-        positions = pipeline.order.positions(epoch)[first * size : stop * size]
+        positions = pipeline.sampler.batches(epoch, first, stop)
         # The short batch must come last, which no worker can promise.
         is_served = len(positions) >= size
-        arrivals = Arrivals(pipeline, epoch, positions, self._block_size, is_served)
+        served = ServedEpoch(pipeline, epoch, positions, self._block_size, is_served)
         blocks = self._served(pipeline.numbers[positions], epoch) if is_served else ()
         token = next(self._tokens)
-        self._open[token] = arrivals, arrivals.keys_as_due(blocks)
+        self._open[token] = served, served.keys_as_due(blocks)
         self._open.pop(token - 2 * _MOST_OPEN_EPOCHS, None)
         return np.int64(token)
 
@@ -99,13 +97,13 @@ class _Client:
         return np.int64(next(self._opened(token)[1], -1))
 
     def _load(self, token: np.ndarray, key: np.ndarray) -> Arrays:
-        pipeline, arrivals = self._pipeline, self._opened(token)[0]
-        block = arrivals.take(int(key))
+        pipeline, served = self._pipeline, self._opened(token)[0]
+        block = served.take(int(key))
         if isinstance(block, dict):
-            return finish_block(pipeline, arrivals.epoch, block)
-        return pipeline.loader.load(block, pipeline.seeds(arrivals.epoch, pipeline.numbers[block]))
+            return finish_block(pipeline, served.epoch, block)
+        return pipeline.loader.load(block, pipeline.seeds(served.epoch, pipeline.numbers[block]))
 
-    def _opened(self, token: np.ndarray) -> tuple[Arrivals, Iterator[int]]:
+    def _opened(self, token: np.ndarray) -> tuple[ServedEpoch, Iterator[int]]:
         if int(token) not in self._open:
             raise OptionError(
                 f"A dataset with `service` keeps {_MOST_OPEN_EPOCHS} epochs open, and this "
@@ -114,28 +112,28 @@ class _Client:
         return self._open[int(token)]
 
     def _windows(self, numbers: np.ndarray) -> list[np.ndarray]:
-        order = self._pipeline.order
-        assert isinstance(order, WindowedOrder)
-        size = order.window_steps * order.batch_size if order.shuffle else self._block_size
+        sampler = self._pipeline.sampler
+        assert sampler.window_steps
+        size = sampler.window_steps * sampler.batch_size if sampler.shuffle else self._block_size
         return np.split(numbers, range(size, len(numbers), size))
 
     def _for_workers(self, numbers: np.ndarray, epoch: int) -> tf.data.Dataset:
         """Blocks of the records with these numbers, from native ops alone."""
         pipeline, store = self._pipeline, self._pipeline.form.store
-        plans = [reads.plan(store, np.sort(window)) for window in self._windows(numbers)]
+        plans = [plan_reads(store, np.sort(window)) for window in self._windows(numbers)]
         places, wanted = (tf.constant(np.concatenate(each)) for each in zip(*plans, strict=True))
         bounds = tf.constant(np.cumsum([0, *(len(each.places) for each in plans)]))
-        seed = tf.constant(seeds.derive(pipeline.order.seed, epoch, "windows") >> 1, tf.int64)
+        seed = tf.constant(seeds.derive(pipeline.sampler.seed, epoch, "windows") >> 1, tf.int64)
 
         def read_window(window: tf.Tensor) -> tf.data.Dataset:
             own = slice(bounds[window], bounds[window + 1])
-            return reads.read(
-                store, reads.Reads(places[own], wanted[own]), pipeline.options.num_readers
+            return read_planned(
+                store, Reads(places[own], wanted[own]), pipeline.options.num_readers
             )
 
         def blocks_of(numbers: tf.Tensor, records: tf.Tensor) -> tf.data.Dataset:
             ranks = tf.range(tf.size(numbers))
-            if pipeline.order.shuffle:
+            if pipeline.sampler.shuffle:
                 ranks = tf.random.experimental.stateless_shuffle(ranks, [seed, numbers[0]])
             return parsed_blocks(pipeline.loader.parse, self._block_size, ranks, numbers, records)
 
@@ -154,7 +152,7 @@ class _Client:
             return steps_per_block(pipeline)
         splits = pipeline.form.store.manifest.splits.values()
         pixels = max(split.statistics["pixels"] // split.num_examples for split in splits)
-        batch_bytes = 3 * pixels * pipeline.order.batch_size
+        batch_bytes = 3 * pixels * pipeline.sampler.batch_size
         if batch_bytes > _LARGEST_BLOCK_BYTES:
             raise OptionError(
                 f"A batch of these images takes {batch_bytes >> 20:,} MiB when decoded, past the "

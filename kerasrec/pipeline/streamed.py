@@ -1,37 +1,57 @@
-"""A `tf.data` dataset that reads runs of records with native ops, a window at a time."""
+"""A `tf.data` dataset that reads runs of records with native ops, a window at a time.
+
+The index turns any window of records into a few sequential reads.
+"""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import tensorflow as tf
 
 from kerasrec.features.task import Arrays
-from kerasrec.interop.gate import gated
-from kerasrec.pipeline import reads
+from kerasrec.interop.shutdown import exit_safe
 from kerasrec.pipeline.batching import Pipeline
 from kerasrec.pipeline.indexed import Spans, as_written, batches_of, steps_per_block
-from kerasrec.pipeline.windows import WindowedOrder
+from kerasrec.records import columns
+from kerasrec.records.manifest import damaged
+from kerasrec.records.store import Store
+
+_DEFAULT_READERS = 16
+_LONGEST_READ_BYTES = 4 << 20
+# Reading through a gap up to this size costs less than a new request.
+_LONGEST_GAP_BYTES = 256 << 10
+_LONGEST_GAP_RECORDS = 128
+
+
+class Reads(NamedTuple):
+    """One entry a read, in the order of the store."""
+
+    # The shard, the byte offset, the bytes, the first record's number and the count of records.
+    places: Any
+    # One bit for each record that is read: whether it is wanted.
+    wanted: Any
 
 
 def streamed_batches(pipeline: Pipeline) -> tf.data.Dataset:
     """Batches of `(x, y)` in the pipeline's order, of unknown cardinality."""
-    order, store = pipeline.order, pipeline.form.store
-    assert isinstance(order, WindowedOrder)
-    windows = Spans(pipeline, order.window_steps)
-    block_size = steps_per_block(pipeline) * order.batch_size
+    sampler, store = pipeline.sampler, pipeline.form.store
+    assert sampler.window_steps
+    windows = Spans(pipeline, sampler.window_steps)
+    block_size = steps_per_block(pipeline) * sampler.batch_size
 
     def plan(*window: np.ndarray) -> list[Any]:
         epoch, first, stop = windows.steps(*window)
-        positions = order.positions(epoch)[first * order.batch_size : stop * order.batch_size]
+        positions = sampler.batches(epoch, first, stop)
         numbers, ranks = np.unique(pipeline.numbers[positions], return_inverse=True)
-        return [np.int64(epoch), ranks.astype(np.int64), *reads.plan(store, numbers)]
+        return [np.int64(epoch), ranks.astype(np.int64), *plan_reads(store, numbers)]
 
     def read_window(*window: tf.Tensor) -> tf.data.Dataset:
         dtypes = [tf.int64, tf.int64, tf.int64, tf.string]
-        planned = tf.numpy_function(gated(plan), window, dtypes)
+        planned = tf.numpy_function(exit_safe(plan), window, dtypes)
         epoch, ranks, *where = map(tf.ensure_shape, planned, [[], [None], [None, 5], [None]])
-        found = reads.read(store, reads.Reads(*where), pipeline.options.num_readers)
+        found = read_planned(store, Reads(*where), pipeline.options.num_readers)
         return found.map(as_written(lambda numbers, records: (epoch, ranks, numbers, records)))
 
     def blocks_of(epoch: tf.Tensor, *window: tf.Tensor) -> tf.data.Dataset:
@@ -69,5 +89,76 @@ def parsed_blocks(
 def finish_block(pipeline: Pipeline, epoch: int, block: Arrays) -> Arrays:
     """The loader's fields for one of the `parsed_blocks`."""
     numbers = block["_numbers"]
-    reads.check_record(pipeline.form.store, numbers[0], block["_first_record"][0])
+    _check_record(pipeline.form.store, numbers[0], block["_first_record"][0])
     return pipeline.loader.finished(pipeline.loader.convert(block, pipeline.seeds(epoch, numbers)))
+
+
+def plan_reads(store: Store, numbers: np.ndarray) -> Reads:
+    """The reads that fetch the records with these ascending numbers."""
+    shards, starts, ends = store.locate(numbers)
+    is_cut = (
+        (np.diff(shards) != 0)
+        | (np.diff(starts // _LONGEST_READ_BYTES) != 0)
+        | (np.diff(numbers) > _LONGEST_GAP_RECORDS)
+        | (starts[1:] - ends[:-1] > _LONGEST_GAP_BYTES)
+    )
+    first = np.flatnonzero(np.append(True, is_cut))
+    last = np.append(first[1:], len(numbers)) - 1
+    sizes, counts = ends[last] - starts[first], numbers[last] - numbers[first] + 1
+    places = np.column_stack([shards[first], starts[first], sizes, numbers[first], counts])
+    wanted = [
+        np.packbits(np.bincount(run - run[0])).tobytes() for run in np.split(numbers, first[1:])
+    ]
+    return Reads(places.astype(np.int64), np.array(wanted, object))
+
+
+def read_planned(store: Store, reads: Reads, readers: int | None) -> tf.data.Dataset:
+    """One element: the numbers of all the wanted records, ascending, and the records."""
+    fault = "is missing, cut or damaged, or its reader cannot reach it or lacks permission"
+    messages = [str(damaged(path, fault)) for path in store.shard_paths]
+
+    def one_read(place: tf.Tensor, bits: tf.Tensor) -> tf.data.Dataset:
+        # `tf.unstack` here crashes TensorFlow's graph optimiser.
+        shard, offset, size, first, count = (place[column] for column in range(5))
+
+        def chosen(records: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            found = tf.cast(tf.strings.length(records), tf.int64)
+            frames = tf.reduce_sum(found + columns.HEADER_BYTES + columns.FOOTER_BYTES)
+            whole = (frames == size) & (tf.size(records, tf.int64) == count)
+            check = tf.raw_ops.Assert(condition=whole, data=[tf.gather(messages, shard)])
+            with tf.control_dependencies([check]):
+                masks = tf.constant([128, 64, 32, 16, 8, 4, 2, 1], tf.uint8)
+                flags = tf.bitwise.bitwise_and(tf.io.decode_raw(bits, tf.uint8)[:, None], masks)
+                kept = tf.where(tf.reshape(tf.cast(flags, tf.bool), [-1]))[:, 0]
+                return first + kept, tf.gather(records, kept)
+
+        path = tf.gather(store.shard_paths, shard)
+        return _records_or_none(path, offset, size, count).map(as_written(chosen))
+
+    readers = readers or _DEFAULT_READERS
+    parts = tf.data.Dataset.from_tensor_slices(tuple(reads)).interleave(
+        as_written(one_read), readers, num_parallel_calls=readers, deterministic=True
+    )
+    return parts.rebatch(tf.reduce_sum(reads.places[:, 4]))
+
+
+def _check_record(store: Store, number: int, record: bytes) -> None:
+    """A shard's own checksums cannot tell that it has been overwritten by another of its size."""
+    frame = columns.frame(pa.array([record], pa.large_binary()))
+    if columns.checksums(frame)[0] != store.index["crc"][number]:
+        shard = store.locate(np.array([number]))[0][0]
+        raise damaged(store.shard_paths[shard], "is damaged: it holds other records than it did")
+
+
+def _records_or_none(
+    path: tf.Tensor, offset: tf.Tensor, size: tf.Tensor, count: tf.Tensor
+) -> tf.data.Dataset:
+    """One vector, which a fault leaves short: TensorFlow's own errors do not name the file."""
+    variant = tf.raw_ops.TFRecordDatasetV2(
+        filenames=path[None], compression_type="", buffer_size=size, byte_offsets=offset[None]
+    )
+    records = tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.string))
+    # The range allows one try, where `ignore_errors` alone would try a missing file for ever.
+    once = tf.data.Dataset.zip(tf.data.Dataset.range(1), records.take(count).batch(count))
+    found = once.ignore_errors(log_warning=True).map(as_written(lambda _, vector: vector))
+    return found.concatenate(tf.data.Dataset.from_tensors(tf.zeros([0], tf.string))).take(1)

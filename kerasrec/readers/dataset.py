@@ -1,21 +1,21 @@
 """Streams a reader into `tf.data`, crossing from Python once a batch."""
 
+import contextlib
 from collections.abc import Generator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from kerasrec.core.errors import DataError, OptionError, unknown
-from kerasrec.interop.replicas import awaited_on_jax, distribution_of_any_thread, of_distribution
 from kerasrec.interop.tf_options import leave_gpus_to_keras, without_tuning_thread
 from kerasrec.readers.base import Reader, opened
 from kerasrec.readers.decorators import batch
 from kerasrec.readers.fields import TEXT, Field
 from kerasrec.readers.signature import Layout, declared_layout, inferred_layout, map_fields
+from kerasrec.readers.stopping import Stopped, stop_first_at_exit
 
 if TYPE_CHECKING:
     import tensorflow as tf
 
 _PREFETCHED_BATCHES = 2
-_KEEP_BATCHES = {f"_{name}Dataset" for name in ("Map", "ParallelMap", "Prefetch", "Repeat", "Take")}
 _INFERRED = (
     "The dtype and shape were inferred from the first samples. To declare them, pass "
     "`signature=` with a `tf.TensorSpec` for each field and None for a length that varies."
@@ -49,7 +49,7 @@ def to_dataset(
     """
     import tensorflow as tf
 
-    from kerasrec.readers.bridge import generated_dataset
+    from kerasrec.interop.tf_datasets import generated_dataset
 
     leave_gpus_to_keras()
     groups = batch(reader, batch_size, drop_last)
@@ -60,7 +60,7 @@ def to_dataset(
         dtype = tf.string if field.dtype == TEXT else field.dtype
         return tf.TensorSpec((batch_size if drop_last else None, *field.shape), dtype)
 
-    def batches() -> Generator[Any, None, None]:
+    def checked_batches() -> Generator[Any, None, None]:
         count, devices = 0, _devices_sharing(batches)
         with opened(groups) as lists:
             for samples in lists:
@@ -74,21 +74,25 @@ def to_dataset(
                 "with `drop_last`, yield at least `batch_size` samples."
             )
 
+    def batches() -> Generator[Any, None, None]:
+        with contextlib.suppress(Stopped):
+            yield from checked_batches()
+
     specs = _split_label(map_fields(spec, layout, ()), label_key)
     dataset = generated_dataset(batches, specs).prefetch(_PREFETCHED_BATCHES)
     dataset = dataset.with_options(without_tuning_thread())
+    stop_first_at_exit()
     dataset._kerasrec_batches = batches
     return dataset
 
 
 def _devices_sharing(batches: object) -> int:
     """Among how many devices JAX is about to divide these batches, if it gets them as they are."""
-    dataset = awaited_on_jax()
-    while type(dataset).__name__ in _KEEP_BATCHES:
-        (dataset,) = dataset._inputs()
-    if getattr(dataset, "_kerasrec_batches", None) is not batches:
-        return 1
-    return of_distribution(distribution_of_any_thread()).number
+    from kerasrec.interop.keras_fit import awaited_on_jax, replicas_in_use
+    from kerasrec.interop.tf_datasets import maker_of_batches
+
+    is_awaited = getattr(maker_of_batches(awaited_on_jax()), "_kerasrec_batches", None) is batches
+    return replicas_in_use(training=False).number if is_awaited else 1
 
 
 def _indivisible(size: int, batch_size: int, devices: int) -> OptionError:

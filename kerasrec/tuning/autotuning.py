@@ -124,7 +124,7 @@ class _Search:
             pipeline = self._bench.warm_pipeline(**settings)
             seconds = min(self._budget / _TRIALS_PLANNED, 3)
             return trials.training_rate(
-                self._loan, dataset_of(pipeline), pipeline.order.batch_size, seconds
+                self._loan, dataset_of(pipeline), pipeline.sampler.batch_size, seconds
             )
         except Exception as error:
             has_grown = settings["batch_size"] > self.best["batch_size"]

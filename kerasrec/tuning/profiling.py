@@ -104,7 +104,7 @@ def profile(source: loading.Source, model: Any = None, **options: Any) -> Profil
 
     model_rate = training_rate = waits = None
     if model is not None:
-        dataset, size = dataset_of(bench.warm_pipeline()), pipeline.order.batch_size
+        dataset, size = dataset_of(bench.warm_pipeline()), pipeline.sampler.batch_size
         ready = tf.data.Dataset.from_tensors(next(iter(dataset))).repeat()
         with trials.Loan(model) as loan:
             model_rate = trials.training_rate(loan, ready, size, 2 * _SECONDS_A_TRIAL)
@@ -122,7 +122,7 @@ def profile(source: loading.Source, model: Any = None, **options: Any) -> Profil
 
 def _stage_times(pipeline: Pipeline) -> tuple[dict[str, float], dict[str, float]]:
     """Seconds an example for each stage, and the part of that which a cached example is spared."""
-    loader, size = pipeline.loader, pipeline.order.batch_size
+    loader, size = pipeline.loader, pipeline.sampler.batch_size
     spent: defaultdict[str, float] = defaultdict(float)
     steps: dict[str, float] = {}
     fixed_steps: defaultdict[str, float] = defaultdict(float)

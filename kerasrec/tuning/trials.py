@@ -80,7 +80,7 @@ class Bench:
 
 
 def _load_an_epoch(pipeline: Pipeline) -> None:
-    steps = pipeline.order.steps
+    steps = pipeline.sampler.steps
     # A light sample has a bounded size but may be thousands of batches.
     at_once = 1 if pipeline.loader.is_heavy else steps
     for step in range(0, steps, at_once):
@@ -98,7 +98,7 @@ def input_rate(pipeline: Pipeline, seconds: float) -> float:
     while steps < fewest or time.perf_counter() - started < seconds:
         next(batches)
         steps += 1
-    return steps * pipeline.order.batch_size / (time.perf_counter() - started)
+    return steps * pipeline.sampler.batch_size / (time.perf_counter() - started)
 
 
 class Loan:

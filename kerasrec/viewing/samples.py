@@ -82,7 +82,7 @@ def _stored_texts(pipeline: Pipeline, count: int) -> list[str]:
     epoch = pipeline.options.initial_epoch + (pipeline.clock.passes - 1) * (
         pipeline.options.repeat or 1
     )
-    positions = np.resize(pipeline.order.positions(epoch), count)
+    positions = np.resize(pipeline.sampler.positions(epoch), count)
     return [example["text"] for example in pipeline.form.read(pipeline.numbers[positions])]
 
 

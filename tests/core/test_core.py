@@ -2,10 +2,8 @@ import keras
 import numpy as np
 import pytest
 
-from kerasrec import KerasrecError
 from kerasrec.core import boxes, machine, seeds
 from kerasrec.core.errors import printable
-from kerasrec.interop.gate import gated
 
 
 @pytest.mark.parametrize("name", boxes.BOX_FORMATS)
@@ -22,11 +20,6 @@ def test_spread_is_splitmix64():
 
 def test_seed_and_epoch_do_not_trade_off():
     assert len({seeds.derive(seed, epoch) for seed in range(30) for epoch in range(30)}) == 900
-
-
-def test_stop_iteration_cannot_end_an_epoch():
-    with pytest.raises(KerasrecError, match="StopIteration"):
-        gated(lambda: next(iter(())))()
 
 
 def test_terminal_codes_are_spelled_out():

@@ -14,7 +14,7 @@ import tensorflow as tf
 
 import kerasrec
 from kerasrec.features import image_checks
-from kerasrec.pipeline import arrivals, service
+from kerasrec.pipeline import served_epoch, service
 from kerasrec.records.store import Store
 from tests.fresh_process import complaint, forked, result_of
 from tests.network import loopback_only
@@ -199,9 +199,9 @@ def test_options_that_cannot_work_are_refused(options, named, monkeypatch):
 
 
 def test_an_unshuffled_epoch_stops_waiting_for_a_block_that_holds_up_too_many(monkeypatch):
-    monkeypatch.setattr(arrivals, "_MOST_EARLY_BYTES", 40)
+    monkeypatch.setattr(served_epoch, "_MOST_EARLY_BYTES", 40)
     pipeline = Numbered().as_dataset("train", shuffle=False)._kerasrec_pipeline
-    epoch = arrivals.Arrivals(pipeline, 0, np.arange(8), 2, is_served=True)
+    epoch = served_epoch.ServedEpoch(pipeline, 0, np.arange(8), 2, is_served=True)
 
     def after(first):
         block = {"_numbers": np.arange(first, first + 2), "_first_record": np.array([b"a"], object)}

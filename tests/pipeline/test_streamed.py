@@ -7,8 +7,8 @@ import pytest
 import tensorflow as tf
 
 import kerasrec
-from kerasrec.pipeline import reads
 from kerasrec.pipeline.datasets import pipeline_of
+from kerasrec.pipeline.streamed import plan_reads
 from kerasrec.preparing import building, chunks
 
 COUNT, CLASSES = 6000, 10
@@ -111,9 +111,9 @@ def test_a_sorted_source_arrives_mixed_from_one_shard():
 
 def test_a_window_is_a_few_long_reads_of_no_more_than_the_buffer(remote):
     pipeline = pipeline_of(remote.as_dataset(**SMALL))
-    window = np.sort(pipeline.order.positions(0)[:1024])
+    window = np.sort(pipeline.sampler.positions(0)[:1024])
     assert np.count_nonzero(np.diff(window) > 1) <= 256 + 1
-    whole = reads.plan(pipeline.form.store, np.arange(COUNT))
+    whole = plan_reads(pipeline.form.store, np.arange(COUNT))
     assert whole.places[:, 4].tolist() == [1000] * 6
 
 

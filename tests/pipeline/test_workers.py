@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kerasrec
-from kerasrec.pipeline.order import Order
+from kerasrec.pipeline.sampler import Sampler
 from tests.fresh_process import complaint, forked, result_of
 from tests.network import loopback_only
 from tests.numbered import (
@@ -30,7 +30,9 @@ def joined(lists):
 
 
 def orders(count, batch_size, workers, **options):
-    return [Order(count, batch_size, seed=3, shard=(n, workers), **options) for n in range(workers)]
+    return [
+        Sampler(count, batch_size, seed=3, shard=(n, workers), **options) for n in range(workers)
+    ]
 
 
 @settings(derandomize=True, deadline=None)

@@ -1,7 +1,7 @@
-"""The one gate through which TensorFlow's threads call Python.
+"""Lets Python exit while TensorFlow's threads are still calling it.
 
 A thread that is inside OpenCV, or waiting for the interpreter, when Python shuts down aborts the
-process. So at exit the gate closes, and shutdown waits until the running calls have returned.
+process. So at exit new calls are refused, and shutdown waits until the running ones return.
 """
 
 import atexit
@@ -22,11 +22,11 @@ _running = 0
 _closed = False
 
 
-def gated(function: Callable[P, R]) -> Callable[P, R]:
+def exit_safe(function: Callable[P, R]) -> Callable[P, R]:
     """Wraps a function that is handed to `tf.numpy_function` or `Dataset.from_generator`."""
 
     @functools.wraps(function)
-    def through_gate(*args: P.args, **kwargs: P.kwargs) -> R:
+    def counted(*args: P.args, **kwargs: P.kwargs) -> R:
         global _running
         with _changed:
             if _closed:
@@ -43,7 +43,7 @@ def gated(function: Callable[P, R]) -> Callable[P, R]:
                 _changed.notify_all()
 
     _close_at_exit()
-    return through_gate
+    return counted
 
 
 @functools.cache

@@ -13,7 +13,7 @@ from kerasrec.pipeline.batching import Pipeline
 _MOST_EARLY_BYTES = 256 << 20
 
 
-class Arrivals:
+class ServedEpoch:
     """`add` and `close` give the keys of the blocks that are due, and `take` gives each once.
 
     A block is what a worker sent, or else the positions that this process must load itself.
@@ -47,7 +47,7 @@ class Arrivals:
         numbers = block["_numbers"]
         is_new = not self._has_come[numbers[0]]
         self._has_come[numbers] = True
-        if self._pipeline.order.shuffle:
+        if self._pipeline.sampler.shuffle:
             return self._keys_for([block])
         if is_new:
             self._early[int(numbers[0])] = block
@@ -63,7 +63,7 @@ class Arrivals:
                 f"The service at {self._pipeline.options.service} did not deliver {len(lost):,} "
                 "examples of this epoch, as happens when a worker is lost. They are read here."
             )
-        if self._pipeline.order.shuffle:
+        if self._pipeline.sampler.shuffle:
             blocks = [lost[at : at + self._size] for at in range(0, len(lost), self._size)]
         else:
             blocks = self._in_turn(is_closing=True)
