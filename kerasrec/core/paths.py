@@ -22,6 +22,10 @@ DEEPEST_FOLDER = 32
 MARKER_NAME = ".kerasrec-stores"
 _MOST_SHARDS = 99_999
 _SYSTEM_NAMES = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}
+# With a number, as in "license_07.txt", it is an example.
+_DOCUMENTATION = re.compile(
+    r"(readme|licen[cs]e|copying|citation)([._-][a-z._-]*)?|classes\.txt|labels\.txt", re.IGNORECASE
+)
 
 
 def expand(paths: OnePath | Iterable[OnePath]) -> list[str]:
@@ -43,6 +47,11 @@ def absolute(path: OnePath, folder: str = "") -> str:
 def is_hidden(name: str) -> bool:
     """Whether a file or folder is one that systems and editors leave about."""
     return name.startswith((".", "~$")) or name.lower() in _SYSTEM_NAMES
+
+
+def is_documentation(name: str) -> bool:
+    """Whether a file describes the dataset, like a README, and so is expected in any folder."""
+    return bool(_DOCUMENTATION.fullmatch(name.rpartition("/")[2]))
 
 
 def _expand_one(given: Any) -> list[str]:

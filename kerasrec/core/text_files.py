@@ -6,6 +6,7 @@ of them.
 """
 
 import codecs
+import io
 from collections.abc import Iterable, Iterator
 
 from kerasrec.core.errors import DataError
@@ -49,24 +50,33 @@ def decode(data: bytes, path: str, encoding: str | None = None) -> str:
     try:
         text = data.decode(encoding or "utf-8")
     except UnicodeError as error:
-        raise Undecodable(path, 1 + _lines_before(error, encoding or "utf-8"), encoding) from None
+        line = 1 + _text_before(error, encoding or "utf-8").count("\n")
+        raise Undecodable(path, line, encoding) from None
     if "\0" in text:
         raise Undecodable(path, None, encoding)
     return text.removeprefix(_MARK)
 
 
-def decode_stream(chunks: Iterable[bytes], path: str, encoding: str) -> Iterator[str]:
-    """Yields the text of a file that is read piece by piece, or raises `Undecodable`."""
+def decode_stream(
+    chunks: Iterable[bytes], path: str, encoding: str, returns_end_lines: bool = False
+) -> Iterator[str]:
+    """Yields the text of a file that is read piece by piece, or raises `Undecodable`.
+
+    With `returns_end_lines`, every kind of line ending becomes "\\n".
+    """
     line = 1
+    translated = io.IncrementalNewlineDecoder(None, True).decode if returns_end_lines else str
     try:
-        for number, text in enumerate(codecs.iterdecode(chunks, encoding)):
+        for number, text in enumerate(map(translated, codecs.iterdecode(chunks, encoding))):
             # A stray zero in one row is no reason to refuse a long file.
             if number == 0 and text.count("\0", 0, 200) > 2:
                 raise Undecodable(path, 1, encoding)
             yield text if number else text.lstrip(_MARK)
             line += text.count("\n")
     except UnicodeError as error:
-        raise Undecodable(path, line + _lines_before(error, encoding), encoding) from None
+        # The space stands for the bad character, and releases a return that was held back.
+        line += translated(_text_before(error, encoding) + " ").count("\n")
+        raise Undecodable(path, line, encoding) from None
 
 
 def preview(data: bytes) -> str:
@@ -78,7 +88,7 @@ def preview(data: bytes) -> str:
     return data.decode(errors="ignore").replace("\0", "").lstrip(_MARK)
 
 
-def _lines_before(error: UnicodeError, encoding: str) -> int:
+def _text_before(error: UnicodeError, encoding: str) -> str:
     if not isinstance(error, UnicodeDecodeError):
-        return 0
-    return error.object[: error.start].decode(encoding, "replace").count("\n")
+        return ""
+    return error.object[: error.start].decode(encoding, "replace")

@@ -1,6 +1,7 @@
 """Arrays in memory, or in `.npz` files."""
 
 import functools
+import math
 import os
 import re
 import zipfile
@@ -10,17 +11,17 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from kerasrec.core import files, machine
+from kerasrec.core import files, machine, signatures
 from kerasrec.core.errors import DataError, OptionError, brief, listed, unknown
-from kerasrec.core.paths import Listing, absolute
+from kerasrec.core.paths import Listing, absolute, is_documentation
 from kerasrec.core.source_options import ImageOptions, TextOptions
-from kerasrec.core.splits import TRAIN, split_name
-from kerasrec.datasets import array_values
-from kerasrec.datasets.array_values import Rows
+from kerasrec.core.splits import TRAIN, split_name, split_of
 from kerasrec.datasets.file_source import FileSource
-from kerasrec.datasets.folders.class_folders import is_paperwork
-from kerasrec.datasets.folders.folder_layout import split_in
 
+_TEXT, _IMAGE = "text_classification", "image_classification"
+Rows = np.ndarray | Sequence[Any]
+
+_PLAIN = (str, bytes, os.PathLike, list, tuple, int, float, type(None))
 _SPLIT_WORDS = re.compile(r"train(ing)?|test(ing)?|val(id(ation|ate)?)?|dev|[^a-z0-9]")
 _INPUT_KEY = re.compile(r"x|images?|imgs?|data|inputs?|features|texts?|tokens|arr0")
 _LABEL_KEY = re.compile(r"y|labels?|targets?|arr1")
@@ -42,7 +43,7 @@ class Arrays(FileSource[_Arrays], ImageOptions, TextOptions):
     """Images, vectors, texts or token ids as `x=` with labels as `y=`, or in an .npz file."""
 
     name = "arrays"
-    tasks = ("text_classification", "image_classification")
+    tasks = (_TEXT, _IMAGE)
 
     x: Any = None
     y: Any = None
@@ -71,7 +72,7 @@ class Arrays(FileSource[_Arrays], ImageOptions, TextOptions):
         for name in names:
             path = listing.full(name)
             arrays = _load(path)
-            own_split = (None if is_alone else split_in(name)) or TRAIN
+            own_split = (None if is_alone else split_of(name)) or TRAIN
             keys = self._keys_in(path, list(arrays), own_split)
             names_key = next((k for k in arrays if _NAMES_KEY.fullmatch(_role(k))), "")
             classes = arrays[names_key].ravel().astype(str).tolist() if names_key else None
@@ -87,7 +88,7 @@ class Arrays(FileSource[_Arrays], ImageOptions, TextOptions):
         return found
 
     def _keys_in(self, path: str, keys: list[str], split: str) -> dict[str, tuple[str, Any]]:
-        """The names of the inputs and of the labels, by split."""
+        """Returns the names of the inputs and of the labels, by split."""
         if self.x is not None:
             chosen = _by_split(self.x, self.y, split)
             for key in (key for pair in chosen.values() for key in pair if key is not None):
@@ -95,7 +96,7 @@ class Arrays(FileSource[_Arrays], ImageOptions, TextOptions):
                     raise unknown(f"array of {path}:", key, keys)
             return chosen
         x, y = (
-            [(split_in(key) or split, key) for key in keys if pattern.fullmatch(_role(key))]
+            [(split_of(key) or split, key) for key in keys if pattern.fullmatch(_role(key))]
             for pattern in (_INPUT_KEY, _LABEL_KEY)
         )
         inputs, labels = dict(x), dict(y)
@@ -111,8 +112,8 @@ class Arrays(FileSource[_Arrays], ImageOptions, TextOptions):
         if part.y is None:
             self.report(source, "unlabelled split", "it has no labels, so was not read.", "kept")
             return
-        labels, _ = array_values.labels_of(part.y_name, part.y)
-        key = "text" if self.task_name() == array_values.TEXT else "image"
+        labels, _ = _labels_of(part.y_name, part.y)
+        key = "text" if self.task_name() == _TEXT else "image"
         for row, (value, label) in enumerate(zip(part.x, labels, strict=True)):
             if key == "image" and isinstance(value, list | tuple):
                 value = _as_array(f"{source}[{row}]", value)
@@ -122,7 +123,7 @@ class Arrays(FileSource[_Arrays], ImageOptions, TextOptions):
     @functools.cached_property
     def _found_task(self) -> str:
         first = self.parts[self.split_names()[0]][0]
-        return array_values.task_of(first.x_name, first.x)
+        return _task_of(first.x_name, first.x)
 
     def task_name(self) -> str:
         return self.task or self._found_task
@@ -133,7 +134,7 @@ class Arrays(FileSource[_Arrays], ImageOptions, TextOptions):
             if len(named) > 1:
                 raise DataError("The .npz files list different classes. Pass `class_names=`.")
             return named.pop()
-        widths = [array_values.labels_of(p.y_name, p.y)[1] for p in parts if p.y is not None]
+        widths = [_labels_of(p.y_name, p.y)[1] for p in parts if p.y is not None]
         if len(known := set(filter(None, widths))) > 1:
             raise DataError(
                 f"The one-hot labels have {listed(sorted(known))} columns in different splits, so "
@@ -146,7 +147,7 @@ class Arrays(FileSource[_Arrays], ImageOptions, TextOptions):
             yield from map(listing.full, _archives(listing))
         for (part,) in self._given.values():
             if not isinstance(part.x, np.ndarray) or part.x.dtype.kind in "OUT":
-                yield from map(absolute, filter(array_values.is_image_file, part.x))
+                yield from map(absolute, filter(_is_image_file, part.x))
 
     def count_hint(self, split: str) -> int:
         return sum(len(part.x) for part in self.parts[split])
@@ -155,7 +156,8 @@ class Arrays(FileSource[_Arrays], ImageOptions, TextOptions):
     def recognise(cls, listing: Listing) -> int:
         # Embeddings saved beside other data do not make it a dataset of arrays.
         count = len(listing.with_suffix(".npz"))
-        return 3 if count and 2 * count >= sum(not is_paperwork(n) for n in listing.names) else 0
+        data_files = sum(not is_documentation(name) for name in listing.names)
+        return 3 if count and 2 * count >= data_files else 0
 
 
 def _archives(listing: Listing) -> list[str]:
@@ -178,8 +180,8 @@ def _by_split(x: Any, y: Any, split: str = TRAIN) -> dict[str, tuple[Any, Any]]:
 
 
 def _checked(part: _Arrays) -> _Arrays:
-    x = array_values.rows_of(part.x_name, part.x)
-    y = None if part.y is None else array_values.rows_of(part.y_name, part.y)
+    x = _rows_of(part.x_name, part.x)
+    y = None if part.y is None else _rows_of(part.y_name, part.y)
     if not len(x):
         raise DataError(f"{part.x_name} is empty. Give at least one example, or leave it out.")
     if y is not None and len(x) != len(y):
@@ -217,3 +219,82 @@ def _load(path: str) -> dict[str, np.ndarray]:
             f"{path} cannot be read as an .npz file: {error}. Save it again with `np.savez`, or "
             "pass arrays (memory-mapped, if large) as `x=` and `y=`."
         ) from error
+
+
+def _rows_of(name: str, values: Any) -> Rows:
+    """Returns one item an example. Anything whose content cannot be fingerprinted is refused."""
+    rows = np.asarray(values) if hasattr(values, "__array__") else values
+    if not isinstance(rows, list | tuple | range) and not getattr(rows, "ndim", 0):
+        raise OptionError(
+            f"{name} must be an array or a list with one item an example, or a mapping from split "
+            f"to those. Received: {brief(values)}."
+        )
+    if not isinstance(rows, np.ndarray) or rows.dtype == object:
+        for kind in set(map(type, rows)):
+            # pandas marks a gap with an object of its own.
+            is_known = issubclass(kind, _PLAIN) or kind.__name__ == "NAType"
+            if not is_known and not hasattr(kind, "__array__"):
+                raise OptionError(
+                    f"{name} holds a {kind.__name__}. Give arrays, numbers, strings or paths; "
+                    "`np.asarray` converts a Pillow image."
+                )
+    is_column = isinstance(rows, np.ndarray) and rows.shape[1:] == (1,)
+    return np.ravel(rows) if is_column and np.asarray(rows).dtype.kind in "OSUT" else rows
+
+
+def _labels_of(name: str, rows: Rows) -> tuple[list[Any], int | None]:
+    """Returns one label an example, and the number of classes where one-hot rows tell it."""
+    # As objects, so that a NaN among names does not become the name "nan".
+    labels = rows if isinstance(rows, np.ndarray) else np.array(rows, object)
+    if labels.ndim == 1 or labels.shape[1:] == (1,):
+        found = labels.ravel().tolist()
+        return [None if type(each).__name__ == "NAType" else each for each in found], None
+    if labels.ndim > 2:
+        raise DataError(f"{name} has shape {labels.shape}. Give one class for each example.")
+    is_hot = labels == 1
+    for row in np.flatnonzero((is_hot.sum(axis=1) != 1) | ((labels != 0) != is_hot).any(axis=1)):
+        raise DataError(
+            f"{name}[{row}] is {brief(labels[row].tolist())}, which is not one-hot. Give one class "
+            "for each example; for scores, pass y.argmax(axis=1)."
+        )
+    return is_hot.argmax(axis=1).tolist(), labels.shape[1]
+
+
+def _is_image_file(item: Any) -> bool:
+    if isinstance(item, str):
+        return signatures.has_image_suffix(item) and os.path.isfile(item)
+    return isinstance(item, os.PathLike)
+
+
+def _task_of(name: str, rows: Rows) -> str:
+    """Strings and rows of whole numbers are text; files, pixels and other vectors are images."""
+    sample = [each for each in rows[:: math.ceil(len(rows) / 1000)] if each is not None]
+    if any(isinstance(each, str | bytes | os.PathLike) for each in sample):
+        encoded = [x for x in sample if isinstance(x, bytes) and signatures.image_format(x)]
+        images = [*filter(_is_image_file, sample), *encoded]
+        return _IMAGE if 2 * len(images) > len(sample) else _TEXT
+    try:
+        arrays = [array for each in sample if (array := np.asarray(each)).size]
+    except ValueError:
+        raise DataError(f"{name} has an item with rows of unequal lengths. Pad them.") from None
+    if not any(array.ndim for array in arrays):
+        raise DataError(
+            f"{name} has no more than one number an example. Give images, vectors, texts or token "
+            "ids; were `x` and `y` swapped?"
+        )
+    if any(array.ndim > 1 or array.dtype.kind not in "iuUSO" for array in arrays):
+        return _IMAGE
+    if arrays[0].dtype.kind in "USO":
+        raise DataError(f"{name} has several strings or objects an example. Join them into one.")
+    if len({array.size for array in arrays}) > 1:
+        return _TEXT
+    values, length = np.stack(arrays), arrays[0].size
+    if values.dtype == np.uint8 or values.min() < 0:
+        return _IMAGE
+    is_square = any(math.isqrt(length // depth) ** 2 * depth == length for depth in (1, 3))
+    if is_square and values.max() == 255:
+        raise OptionError(
+            f"{name} has rows of {length} whole numbers up to 255, which may be pixels or token "
+            f'ids. Pass task="{_IMAGE}" or task="{_TEXT}".'
+        )
+    return _TEXT

@@ -13,13 +13,12 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from kerasrec.core import files
+from kerasrec.core import files, signatures
 from kerasrec.core.errors import DataError, OptionError, listed
 from kerasrec.core.paths import Listing
 from kerasrec.core.source_options import ImageOptions
-from kerasrec.core.splits import TRAIN
+from kerasrec.core.splits import TRAIN, split_of
 from kerasrec.datasets.file_source import FileSource
-from kerasrec.datasets.folders.folder_layout import split_in
 from kerasrec.features.image_checks import MOST_PIXELS
 
 _DTYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
@@ -82,7 +81,7 @@ class Idx(FileSource[_Pair], ImageOptions):
                 )
             name = os.path.relpath(images.path, listing.folder)
             is_alone = not listing.is_folder and self.listings() == [listing]
-            split = None if is_alone else split_in(name.lower().replace("t10k", "test"))
+            split = None if is_alone else split_of(name.lower().replace("t10k", "test"))
             found.setdefault(split or TRAIN, []).append(_Pair(images, labels, name))
         for split, pairs in found.items():
             if len(pairs) > 1:
@@ -156,7 +155,7 @@ def _files_beside(file: _File) -> list[_File]:
 @contextlib.contextmanager
 def _opened(path: str) -> Iterator[IO[bytes] | gzip.GzipFile]:
     with files.open_binary(path) as file:
-        is_gzip = file.read(2) == b"\x1f\x8b"
+        is_gzip = file.read(2) == signatures.GZIP
         file.seek(0)
         yield gzip.GzipFile(fileobj=file, mode="rb") if is_gzip else file
 

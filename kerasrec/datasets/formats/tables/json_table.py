@@ -3,22 +3,14 @@
 import itertools
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from kerasrec.core.errors import DataError, brief, listed
-from kerasrec.datasets.tables import header
-from kerasrec.datasets.tables.streams import lines_of, text_blocks
-from kerasrec.datasets.tables.table import (
-    SAMPLE_ROWS,
-    Block,
-    Reading,
-    Report,
-    Table,
-    as_cell,
-    ignore,
-)
+from kerasrec.datasets.formats.tables import layout, table
+from kerasrec.datasets.formats.tables.table import Block, ReadOptions, Report, as_cell, ignore
 
+# Blocks of decoded values, with the line or row number of each.
 Values = Iterator[tuple[Sequence[int], list[Any]]]
 
 # People type tabs and line breaks straight into strings.
@@ -28,17 +20,16 @@ _BETWEEN_ITEMS = re.compile(r"[\s,]*")
 _NOT_JSON = (ValueError, RecursionError)
 
 
-class JsonTable(Table):
-    """A row is an object, or a list of cells."""
+class JsonTable(table.Table):
+    """A table whose rows are JSON objects, or lists of cells."""
 
-    def __init__(self, path: str, reading: Reading) -> None:
-        super().__init__(path)
-        self._reading = reading
+    def __init__(self, path: str, options: ReadOptions) -> None:
+        super().__init__(path, options)
         self._values = self._choose_reader()
         self.unit = ":" if self._values == self._from_lines else ", row "
         self._header_number = 0
         numbered = (pair for block in self._values(ignore) for pair in zip(*block, strict=True))
-        first = list(itertools.islice(numbered, 20 if reading.is_glance else SAMPLE_ROWS))
+        first = list(itertools.islice(numbered, 20 if options.is_preview else table.SAMPLE_ROWS))
         objects = [value for _, value in first if type(value) is dict]
         lists = [value for _, value in first if type(value) is list]
         self._row_type = dict if len(objects) >= len(lists) else list
@@ -49,16 +40,16 @@ class JsonTable(Table):
         else:
             self.width = len(lists[0])
             self.sample = [[*map(as_cell, row)] for row in lists if len(row) == self.width]
-            if header.judge(self.sample[0], self.sample[1:], reading, path).is_header:
+            if layout.is_header(self.sample[0], self.sample[1:], options, path, ignore):
                 self.names = [*map(str, self.sample.pop(0))]
                 self._header_number = next(n for n, value in first if value is lists[0])
         if not self.sample:
             faults: list[str] = []
-            next(self.blocks([], lambda n, _, text, __: faults.append(f"{n}: {text}")), None)
+            next(self._blocks([], lambda n, _, text, __: faults.append(f"{n}: {text}")), None)
             if faults:
                 raise DataError(f"{path}{self.unit}{faults[0]}")
 
-    def blocks(self, positions: Sequence[int], report: Report) -> Iterator[Block]:
+    def _blocks(self, positions: Sequence[int], report: Report) -> Iterator[Block]:
         for numbers, rows in self._values(report):
             if set(map(type, rows)) != {dict} or self._row_type is list:
                 kept = [p for p in zip(numbers, rows, strict=True) if self._is_row(*p, report)]
@@ -69,7 +60,7 @@ class JsonTable(Table):
             else:
                 columns = [[row[position] for row in rows] for position in positions]
             cells = [[c if type(c) is str else as_cell(c) for c in each] for each in columns]
-            yield Block(numbers, cells)
+            yield numbers, *cells
 
     def _is_row(self, number: int, value: Any, report: Report) -> bool:
         if type(value) is self._row_type and (type(value) is dict or len(value) == self.width):
@@ -79,8 +70,8 @@ class JsonTable(Table):
         report(number, "not a row", message, "example left out")
         return False
 
-    def _choose_reader(self) -> Any:
-        start = next(text_blocks(self.path, self._reading, whole_lines=False), "").lstrip()
+    def _choose_reader(self) -> Callable[[Report], Values]:
+        start = "".join(itertools.islice(self._text(), 4))[: table.BLOCK_SIZE].lstrip()
         first, _, rest = start.partition("\n")
         if start.startswith("["):
             is_flat = not re.match(r"\[\s*[\[{\]]", start) and first.rstrip().endswith("]")
@@ -92,8 +83,8 @@ class JsonTable(Table):
 
     def _from_lines(self, report: Report) -> Values:
         number = 1
-        for text in text_blocks(self.path, self._reading):
-            lines = lines_of(text)
+        for text in self._whole_lines():
+            lines = table.lines_of(text)
             try:
                 values = _DECODER.decode(f"[{','.join(lines)}]")
             except _NOT_JSON:
@@ -105,8 +96,8 @@ class JsonTable(Table):
             number += len(lines)
 
     def _from_array(self, report: Report) -> Values:
-        blocks = text_blocks(self.path, self._reading, whole_lines=False)
-        text = next(blocks)
+        blocks = self._text()
+        text = "".join(itertools.islice(blocks, 4))
         start, number, lines_before = text.index("[") + 1, 1, 0
         while True:
             values, fault = [], None
@@ -125,15 +116,15 @@ class JsonTable(Table):
                     raise DataError(f"{self.path} goes on after its array. Join it into one array.")
                 return
             # The item may only be cut by the block's end. Doubling keeps a long one linear.
-            more = "".join(itertools.islice(blocks, 1 + (len(text) - start >> 16)))
-            if not more or len(text) - start > self._reading.longest_row:
+            more = "".join(itertools.islice(blocks, 1 + (len(text) - start) // table.BLOCK_SIZE))
+            if not more or len(text) - start > self.options.longest_row:
                 raise self._broken(fault, lines_before)
             lines_before += text.count("\n", 0, start)
             text, start = text[start:] + more, 0
 
     def _from_object(self, report: Report) -> Values:
-        pieces, size, limit = [], 0, 8 * self._reading.longest_row
-        for text in text_blocks(self.path, self._reading, whole_lines=False):
+        pieces, size, limit = [], 0, 8 * self.options.longest_row
+        for text in self._text():
             pieces.append(text)
             if (size := size + len(text)) > limit:
                 raise DataError(

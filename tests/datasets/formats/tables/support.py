@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image
 
 import kerasrec
+from kerasrec.builders import state_of
 
 ROWS = [(f"this is text number {n} of many", ("bad", "good")[n % 2]) for n in range(12)]
 
@@ -32,7 +33,11 @@ def read(source, split="train", **options):
     """The (text, label) pairs, and the (file and line, kind, action) of each problem."""
     builder = kerasrec.builder(source, **options)
     pairs = [(each["text"], each["label"]) for each in builder.generate(split)]
-    return pairs, places(builder._reported)
+    return pairs, reported(builder)
+
+
+def reported(builder):
+    return places(state_of(builder).source.problems)
 
 
 def places(problems):

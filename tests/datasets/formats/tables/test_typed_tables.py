@@ -6,7 +6,7 @@ import pytest
 
 import kerasrec
 from kerasrec.core.errors import DataError
-from tests.datasets.tables.support import ROWS, read, write
+from tests.datasets.formats.tables.support import ROWS, read, write
 
 OBJECTS = [{"text": text, "label": label} for text, label in ROWS]
 COLUMNS = {"text": [row[0] for row in ROWS], "label": [row[1] for row in ROWS]}

@@ -5,18 +5,16 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from kerasrec.core.errors import brief
-from kerasrec.datasets.tables import cells, header, layout
-from kerasrec.datasets.tables.quotes import (
-    Dialect,
-    Evidence,
-    Lines,
-    Pattern,
-    Record,
-    weigh,
-    whole_cells,
+from kerasrec.datasets.formats.tables import cells, layout, quoting
+from kerasrec.datasets.formats.tables.quoting import Dialect, Lines, Record
+from kerasrec.datasets.formats.tables.table import (
+    SAMPLE_ROWS,
+    Block,
+    ReadOptions,
+    Report,
+    Table,
+    lines_of,
 )
-from kerasrec.datasets.tables.streams import lines_of, text_blocks
-from kerasrec.datasets.tables.table import SAMPLE_ROWS, Block, Reading, Report, Table
 
 # These are quoted by the standard. Files with other separators are as often just joined.
 _ALWAYS_QUOTED = (",", ";")
@@ -24,70 +22,69 @@ _NO_SEPARATOR = Dialect("\n")
 
 
 class DelimitedTable(Table):
-    def __init__(self, path: str, reading: Reading) -> None:
-        super().__init__(path)
-        self._reading = reading
-        self._head = self._read_head()
-        self._dialect = layout.find_dialect(self._head, reading) or _NO_SEPARATOR
-        starts = layout.first_rows(self._head, self._dialect, SAMPLE_ROWS, reading.quoting)
-        starts = [each for each in starts if not each.row[0].startswith("sep=")]
-        self._lines_above = 1 if self._head.startswith("sep=") else 0
+    def __init__(self, path: str, options: ReadOptions) -> None:
+        super().__init__(path, options)
+        self._head_text = self._read_head()
+        self._dialect = layout.find_dialect(self._head_text, options) or _NO_SEPARATOR
+        head = layout.first_rows(self._head_text, self._dialect, SAMPLE_ROWS, options.quoting)
+        head = [each for each in head if not each.row[0].startswith("sep=")]
+        self._lines_above = 1 if self._head_text.startswith("sep=") else 0
         self._header: list[str] | None = None
         self._notices: list[tuple[int, str, str]] = []
         # With the empty cells that a spreadsheet adds to each row.
-        self._padded_width = layout.usual_width(starts)
-        if starts and self._dialect is not _NO_SEPARATOR:
-            starts = self._below_header(starts)
-        rows = [each.row for each in starts if each.row != self._header]
+        self._padded_width = layout.usual_width(head)
+        if head and self._dialect is not _NO_SEPARATOR:
+            head = self._below_header(head)
+        rows = [each.row for each in head if each.row != self._header]
         self.width = self._filled_width(rows)
         if self._header:
             self.names = [name.strip() for name in self._padded(self._header)]
         usable = (self.width, self._padded_width)
         sound = [row for row in rows if len(row) in usable]
         self.sample = [self._padded(row) for row in sound or rows]
-        self._pattern = Pattern(self.sample, self.width)
+        self._pattern = quoting.RowPattern(self.sample, self.width)
 
     def _read_head(self) -> str:
-        head, blocks = "", text_blocks(self.path, self._reading)
-        if self._reading.is_glance:
+        head, blocks = "", self._whole_lines()
+        if self.options.is_preview:
             return next(blocks, "")
-        for text in itertools.islice(whole_cells(blocks), 20):
+        for text in itertools.islice(quoting.whole_cells(blocks), 20):
             head += text
             if head.count("\n") > 100:
                 break
         return head
 
-    def _below_header(self, starts: list[layout.Start]) -> list[layout.Start]:
-        top = layout.top_row(starts, self._reading)
-        first, below = starts[top], starts[top + 1 :]
-        place = f"{self.path}:{first.first_line}"
-        verdict = header.judge(first.row, [each.row for each in below], self._reading, place)
-        if verdict.doubt:
-            self._notices.append((first.first_line, "unsure of header", verdict.doubt))
-        if not verdict.is_header:
-            return starts[self._skip_titles(starts) :]
+    def _below_header(self, head: list[layout.HeadRow]) -> list[layout.HeadRow]:
+        top = layout.top_row(head, self.options)
+        first, below = head[top], head[top + 1 :]
+        rows = [each.row for each in below]
+
+        def doubt(message: str) -> None:
+            self._notices.append((first.first_line, "unsure of header", message))
+
+        if not layout.is_header(first.row, rows, self.options, self.place(first.first_line), doubt):
+            return head[self._skip_titles(head) :]
         self._header, self._lines_above = first.row, first.last_line
         # R names every column but that of the row names, which comes first.
         is_from_r = all(
-            len(each.row) == len(first.row) + 1 and each.row[0].isdigit() and each.row[-1]
-            for each in below
+            len(row) == len(first.row) + 1 and row[0].isdigit() and row[-1] for row in rows
         )
-        if is_from_r and len({each.row[0] for each in below}) == len(below) > 2:
-            self._header = ["", *first.row] if '"1"' in self._head else first.row
-        if any(layout.filled_width(each.row) > len(self._header) for each in below):
+        if is_from_r and len({row[0] for row in rows}) == len(rows) > 2:
+            self._header = ["", *first.row] if '"1"' in self._head_text else first.row
+        if any(layout.filled_width(row) > len(self._header) for row in rows):
             self._padded_width = len(self._header)
         return below
 
-    def _skip_titles(self, starts: list[layout.Start]) -> int:
+    def _skip_titles(self, head: list[layout.HeadRow]) -> int:
         """With no header below it, a title may be a row that lost a cell, so it is reported."""
-        for count, (first_line, last_line, row) in enumerate(starts):
+        for count, (first_line, last_line, row) in enumerate(head):
             filled = [cell for cell in row if cell.strip()]
             if len(filled) > 1 or cells.is_image(filled[0]):
                 return count
             message = f"{brief(filled[0])} was taken as a title. If it is a row, complete it."
             self._notices.append((first_line, "title row", message))
             self._lines_above = last_line
-        return len(starts)
+        return len(head)
 
     def _filled_width(self, rows: list[list[str]]) -> int:
         """Leaves off the last columns if they have no name and next to no values."""
@@ -99,16 +96,15 @@ class DelimitedTable(Table):
     def _padded(self, row: list[str]) -> list[str]:
         return row[: self.width] + [""] * (self.width - len(row))
 
-    def blocks(self, positions: Sequence[int], report: Report) -> Iterator[Block]:
+    def _blocks(self, positions: Sequence[int], report: Report) -> Iterator[Block]:
         for notice in self._notices:
             report(*notice, "kept")
-        is_quoted, evidence = self._settle_quoting(report)
-        lines = Lines(text_blocks(self.path, self._reading))
+        is_quoted, is_trusted = self._decide_quoting(report)
+        lines = Lines(self._whole_lines())
         for _ in range(self._lines_above):
             lines.take()
         number = self._lines_above + 1
-        while text := "\n".join([*reversed(lines.waiting), ""]) or lines.next_block():
-            lines.waiting.clear()
+        while text := lines.take_block():
             block = lines_of(text)
             numbers: Sequence[int] = range(number, number + len(block))
             rows = self._regular_rows(block, is_quoted and '"' in text)
@@ -118,35 +114,36 @@ class DelimitedTable(Table):
                 numbers, rows = [], []
                 while number < stop and (line := lines.take()) is not None:
                     if is_quoted and '"' in line:
-                        row, taken = self._quoted_row(line, lines, number, evidence, report)
+                        row, taken = self._quoted_row(line, lines, number, is_trusted, report)
                     else:
                         row, taken = self._dialect.split(line), 1
-                    if mended := self._mended(row, number, report):
+                    if repaired := self._repaired(row, number, report):
                         numbers.append(number)
-                        rows.append(mended)
+                        rows.append(repaired)
                     number += taken
             else:
                 number += len(block)
-            yield Block(numbers, [[row[position] for row in rows] for position in positions])
+            yield numbers, *([row[position] for row in rows] for position in positions)
 
-    def _settle_quoting(self, report: Report) -> tuple[bool, Evidence]:
-        if self._reading.quoting is not None:
-            return self._reading.quoting, Evidence(0, 0)
-        if self._dialect.separator in _ALWAYS_QUOTED:
-            return True, weigh([self._head], self._dialect, self._pattern)
-        evidence = weigh(text_blocks(self.path, self._reading), self._dialect, self._pattern)
-        is_quoted = evidence.quoted >= evidence.literal
-        if min(evidence) * 4 > max(evidence):
+    def _decide_quoting(self, report: Report) -> tuple[bool, bool]:
+        """Returns whether quotes enclose cells, and whether most of the file's quotes show that."""
+        if self.options.quoting is not None:
+            return self.options.quoting, False
+        is_standard = self._dialect.separator in _ALWAYS_QUOTED
+        blocks = [self._head_text] if is_standard else self._whole_lines()
+        quoted, literal = quoting.count_quotes(blocks, self._dialect, self._pattern)
+        is_quoted = is_standard or quoted >= literal
+        if not is_standard and min(quoted, literal) * 4 > max(quoted, literal):
             message = (
-                f"{evidence.quoted:,} cells are quoted as in CSV, and {evidence.literal:,} have "
-                f"quotes that are plain text. Quotes were taken as {'CSV' if is_quoted else 'text'}"
-                f": pass quoting={is_quoted} to confirm, or quoting={not is_quoted} if not."
+                f"{quoted:,} cells are quoted as in CSV, and {literal:,} have quotes that are "
+                f"plain text. Quotes were taken as {'CSV' if is_quoted else 'text'}: pass "
+                f"quoting={is_quoted} to confirm, or quoting={not is_quoted} if not."
             )
             report(1, "unsure of quoting", message, "kept")
-        return is_quoted, evidence
+        return is_quoted, quoted > literal
 
     def _regular_rows(self, block: list[str], is_quoted: bool) -> list[list[str]] | None:
-        """The fast path: the rows of a block in which each line is one sound row, or None."""
+        """Cuts a block quickly if each of its lines is one sound row, and else returns None."""
         separator, is_spaced = self._dialect
         if is_spaced or (is_quoted and (len(separator) > 1 or separator == "\n")):
             return None
@@ -164,32 +161,31 @@ class DelimitedTable(Table):
         return rows if is_regular and all(map(any, rows)) and not has_header else None
 
     def _quoted_row(
-        self, line: str, lines: Lines, number: int, evidence: Evidence, report: Report
+        self, line: str, lines: Lines, number: int, is_trusted: bool, report: Report
     ) -> tuple[list[str], int]:
-        """A row and how many lines it takes. A stray quote costs no line but its own."""
+        """Returns a row and how many lines it takes. A stray quote costs no line but its own."""
         record = self._dialect.record(line, lines)
         if record.row is not None and (
-            len(record.lines) == 1 or self._is_one_row(record, number, evidence, report)
+            len(record.lines) == 1 or self._is_one_row(record, number, is_trusted, report)
         ):
             return record.row, len(record.lines)
         lines.put_back(record.lines[1:])
         row = self._dialect.split(line)
-        remedy = 'Put the cell in quotes and double those in it (""), or pass quoting=False.'
-        if len(row) in (self.width, self._padded_width):
-            message = f"a quote in {brief(line)} does not enclose its cell, so it was kept as text."
-            report(number, "stray quote", f"{message} {remedy}", "repaired")
-            return row, 1
-        message = f"a quote in {brief(line)} does not enclose its cell, so the columns are unclear."
-        report(number, "stray quote", f"{message} {remedy}", "example left out")
-        return [], 1
+        is_kept = len(row) in (self.width, self._padded_width)
+        outcome = "it was kept as text" if is_kept else "the columns are unclear"
+        message = (
+            f"a quote in {brief(line)} does not enclose its cell, so {outcome}. Put the cell in "
+            'quotes and double those in it (""), or pass quoting=False.'
+        )
+        report(number, "stray quote", message, "repaired" if is_kept else "example left out")
+        return row if is_kept else [], 1
 
-    def _is_one_row(self, record: Record, number: int, evidence: Evidence, report: Report) -> bool:
+    def _is_one_row(self, record: Record, number: int, is_trusted: bool, report: Report) -> bool:
         """Tells a cell of several lines from two stray quotes with rows between them."""
-        if self._reading.quoting:
+        if self.options.quoting:
             return True
         if len(record.row or ()) not in (self.width, self._padded_width):
             return not self._pattern.fits(self._dialect.split(record.lines[0]))
-        is_trusted = evidence.quoted > evidence.literal
         if not self._pattern.swallows_rows(record, self._dialect, strictly=is_trusted):
             fitting = (self._pattern.fits(self._dialect.split(x), True) for x in record.lines[1:])
             if len(record.lines) < 4 or sum(fitting) * 2 <= len(record.lines):
@@ -203,8 +199,8 @@ class DelimitedTable(Table):
         report(number, "rows inside quotes", message, "kept")
         return True
 
-    def _mended(self, row: list[str], number: int, report: Report) -> list[str] | None:
-        """The row at the table's width, or None if it is no example."""
+    def _repaired(self, row: list[str], number: int, report: Report) -> list[str] | None:
+        """Returns the row at the table's width, or None if it is no example."""
         if len(row) == self.width and row[0].strip() and not self._is_header(row):
             return row
         filled = layout.filled_width(row)

@@ -5,7 +5,7 @@ import pytest
 import kerasrec
 from kerasrec.core.errors import DataError
 from kerasrec.testing import check_builder
-from tests.datasets.tables.support import picture, places, write, written
+from tests.datasets.formats.tables.support import picture, reported, write, written
 
 LABELS = ["cat", "dog", "cat", "dog"]
 
@@ -20,7 +20,7 @@ def dataset(root, folder="images", name="{}.png", table="labels.csv", header=("f
 def read(source, split="train", **options):
     builder = kerasrec.builder(source, **options)
     assert builder.name == "image_table"
-    return [(e["id"], e["label"]) for e in builder.generate(split)], places(builder._reported)
+    return [(e["id"], e["label"]) for e in builder.generate(split)], reported(builder)
 
 
 def expected(folder):

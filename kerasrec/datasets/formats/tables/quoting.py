@@ -6,13 +6,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from kerasrec.datasets.tables import cells
-from kerasrec.datasets.tables.streams import lines_of
-from kerasrec.datasets.tables.table import LONGEST_ROW
+from kerasrec.datasets.formats.tables import cells
+from kerasrec.datasets.formats.tables.table import LONGEST_ROW, lines_of
 
 _INSIDE_QUOTES = re.compile(r'(?:[^"]++|"")*+')
 _OPEN_CELL = re.compile(rf'(?:^|[\t|;,] ?)"{_INSIDE_QUOTES.pattern}\Z', re.MULTILINE)
-_ENOUGH_EVIDENCE = 500
+_ENOUGH_QUOTES = 500
 
 
 class Record(NamedTuple):
@@ -29,18 +28,20 @@ class Lines:
     def __init__(self, blocks: Iterable[str]) -> None:
         self._blocks = iter(blocks)
         # In reverse, so that taking one is cheap.
-        self.waiting: list[str] = []
+        self._waiting: list[str] = []
 
-    def next_block(self) -> str:
-        return next(self._blocks, "")
+    def take_block(self) -> str:
+        """Takes the lines that are waiting, or else the next block."""
+        waiting, self._waiting = self._waiting, []
+        return "\n".join([*reversed(waiting), ""]) or next(self._blocks, "")
 
     def take(self) -> str | None:
-        if not self.waiting and (text := self.next_block()):
+        if not self._waiting and (text := self.take_block()):
             self.put_back(lines_of(text))
-        return self.waiting.pop() if self.waiting else None
+        return self._waiting.pop() if self._waiting else None
 
     def put_back(self, lines: list[str]) -> None:
-        self.waiting += reversed(lines)
+        self._waiting += reversed(lines)
 
 
 class Dialect(NamedTuple):
@@ -49,7 +50,7 @@ class Dialect(NamedTuple):
     is_spaced: bool = False
 
     def split(self, line: str) -> list[str]:
-        """The cells of a line whose quotes are just text."""
+        """Cuts a line whose quotes are just text."""
         row = line.rstrip("\r").split(self.separator)
         return [cell.lstrip(" ") for cell in row] if self.is_spaced else row
 
@@ -84,7 +85,7 @@ class Dialect(NamedTuple):
             start = end + len(self.separator)
 
     def records(self, text: str, most_plain: int = LONGEST_ROW) -> Iterator[Record]:
-        """The rows of a text. One that breaks the standard is cut back to its first line.
+        """Yields the rows of a text. One that breaks the standard is cut back to its first line.
 
         Of the rows with no quote, only the first `most_plain` are given.
         """
@@ -108,7 +109,7 @@ def _quote_end(line: str, start: int) -> int:
 
 
 def whole_cells(blocks: Iterable[str]) -> Iterator[str]:
-    """The same text, in blocks that do not end inside a quoted cell, however long it is."""
+    """Yields the same text, in blocks that do not end inside a quoted cell, however long it is."""
     held, due = "", 0
     for text in blocks:
         held += text
@@ -126,7 +127,7 @@ def whole_cells(blocks: Iterable[str]) -> Iterator[str]:
         yield held
 
 
-class Pattern:
+class RowPattern:
     """What the sound rows of a table have in common, to judge doubtful rows by."""
 
     def __init__(self, rows: Sequence[Sequence[str]], width: int) -> None:
@@ -135,7 +136,7 @@ class Pattern:
 
     @functools.cached_property
     def _regular_columns(self) -> list[tuple[int, set[str], bool]]:
-        """Those of labels, numbers or single words: position, values, and whether numbers."""
+        """The columns of labels, numbers or single words, as (position, values, are numbers)."""
         found = []
         for position, column in enumerate(zip(*self._rows, strict=True)):
             values = [cell.strip() for cell in column]
@@ -145,6 +146,7 @@ class Pattern:
         return found
 
     def fits(self, row: Sequence[str], strictly: bool = False) -> bool:
+        """Whether a row is like the others. `strictly` allows no word that is new to its column."""
         if len(row) != self.width:
             return False
         # In prose a space follows a comma; in a table it does not.
@@ -160,28 +162,19 @@ class Pattern:
 
     def swallows_rows(self, record: Record, dialect: Dialect, strictly: bool = False) -> bool:
         """Whether each line of a many-line record would also be a row by itself."""
-        fitting = 0
-        for line in record.lines:
-            if line.strip():
-                if not self.fits(dialect.split(line), strictly):
-                    return False
-                fitting += 1
-        return fitting > 1
+        rows = [dialect.split(line) for line in record.lines if line.strip()]
+        return len(rows) > 1 and all(self.fits(row, strictly) for row in rows)
 
 
 def _is_one_word(cell: str) -> bool:
     return 0 < len(cell) <= 64 and " " not in cell and cells.word_count(cell) < 6
 
 
-class Evidence(NamedTuple):
-    """How many cells only a CSV writer would have written, and how many none would have."""
+def count_quotes(blocks: Iterable[str], dialect: Dialect, pattern: RowPattern) -> tuple[int, int]:
+    """Counts the cells that only a CSV writer would have written, and those that none would have.
 
-    quoted: int
-    literal: int
-
-
-def weigh(blocks: Iterable[str], dialect: Dialect, pattern: Pattern) -> Evidence:
-    """Reads until the use of quotes is clear, passing quickly over text that has none."""
+    It reads until the use of quotes is clear, and passes quickly over text that has none.
+    """
     votes: Counter[str] = Counter()
     needless: Counter[int] = Counter()
     bare: Counter[int] = Counter()
@@ -206,15 +199,12 @@ def weigh(blocks: Iterable[str], dialect: Dialect, pattern: Pattern) -> Evidence
                     votes["comma"] += 1
                 else:
                     needless[position] += 1
-        if (
-            votes["quoted"] + votes["literal"] + votes["comma"] + needless.total()
-            > _ENOUGH_EVIDENCE
-        ):
+        if votes["quoted"] + votes["literal"] + votes["comma"] + needless.total() > _ENOUGH_QUOTES:
             break
     # R quotes every text of a column, and Excel every text that has a comma.
     always = [count for position, count in needless.items() if bare[position] <= (count > 2)]
     quoted = votes["quoted"] + sum(always)
     literal = votes["literal"] + needless.total() - sum(always)
     if (votes["bare comma"] or literal > quoted) and not always:
-        return Evidence(quoted, literal + votes["comma"])
-    return Evidence(quoted + votes["comma"], literal)
+        return quoted, literal + votes["comma"]
+    return quoted + votes["comma"], literal

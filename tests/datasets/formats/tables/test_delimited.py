@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 import kerasrec
 from kerasrec.core.errors import DataError, OptionError
-from kerasrec.datasets.tables import table
-from tests.datasets.tables.support import ROWS, joined, read, write, written
+from kerasrec.datasets.formats.tables import table
+from tests.datasets.formats.tables.support import ROWS, joined, read, write, written
 
 HEADER = ("text", "label")
 CLEAN = written([HEADER, *ROWS])

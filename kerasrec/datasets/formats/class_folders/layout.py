@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterable
 
 from kerasrec.core.errors import OptionError
-from kerasrec.core.splits import TRAIN, usual_split
+from kerasrec.core.splits import TRAIN, split_of, usual_split
 
 # Names that say what a folder holds, and not which class.
 CONTAINER_NAMES = {"images", "imgs", "img", "jpegimages", "texts", "data"}
@@ -101,21 +101,14 @@ def layout_of(examples: Iterable[str], chosen: Collection[str] = ()) -> FolderLa
     return layout
 
 
-def split_in(name: str) -> str | None:
-    """The split that a name such as "seg_train" or "20news-bydate-test" speaks of."""
-    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)
-    found = set(filter(None, map(usual_split, words)))
-    return found.pop() if len(found) == 1 else None
-
-
 def _split_folders(top: Folder, chosen: Collection[str]) -> dict[str, Folder]:
-    """The folders named for splits; none where "train" or "test_tube" is one class of many."""
-    named = [each for each in top.folders.values() if split_in(each.name)]
+    """Returns the split folders, or none where "train" or "test_tube" is one class of many."""
+    named = [each for each in top.folders.values() if split_of(each.name)]
     nested = [each for each in named if each.is_nested]
     if len(named) == len(top.folders):
         are_splits = bool(nested) or all(usual_split(each.name) for each in named)
     else:
-        others = [each for each in top.folders.values() if not split_in(each.name)]
+        others = [each for each in top.folders.values() if not split_of(each.name)]
         are_splits = bool(nested) and (
             len(named) > 1
             or not any(each.is_nested for each in others)
@@ -125,7 +118,7 @@ def _split_folders(top: Folder, chosen: Collection[str]) -> dict[str, Folder]:
         return {}
     splits: dict[str, Folder] = {}
     for folder in sorted(named, key=lambda each: (not usual_split(each.name), len(each.name))):
-        first = splits.setdefault(str(split_in(folder.name)), folder)
+        first = splits.setdefault(str(split_of(folder.name)), folder)
         if first is not folder and usual_split(folder.name):
             raise OptionError(
                 f"The folders {first.prefix!r} and {folder.prefix!r} name the same split. Say "
@@ -163,7 +156,7 @@ def _unwrapped(layout: FolderLayout, folder: Folder, chosen: Collection[str]) ->
     """Steps into "train/train" or "train/images", but never into a split's only class."""
     while (inner := folder.only_folder) and inner.name not in chosen:
         is_wrapper = inner.name == folder.name or inner.name.lower() in CONTAINER_NAMES
-        if not is_wrapper and not (split_in(inner.name) == split_in(folder.name) is not None):
+        if not is_wrapper and not (split_of(inner.name) == split_of(folder.name) is not None):
             break
         layout.strays += folder.files
         folder = inner

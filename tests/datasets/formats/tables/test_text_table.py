@@ -3,7 +3,7 @@ import pytest
 import kerasrec
 from kerasrec.core.errors import DataError, OptionError
 from kerasrec.testing import check_builder
-from tests.datasets.tables.support import ROWS, joined, places, read, write, written
+from tests.datasets.formats.tables.support import ROWS, joined, places, read, write, written
 
 HEADER = ("text", "label")
 OTHERS = [(f"another {text}", label) for text, label in ROWS]

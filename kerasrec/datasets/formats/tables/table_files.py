@@ -8,12 +8,11 @@ from collections.abc import Sequence
 from kerasrec.core import files
 from kerasrec.core.errors import KerasrecError, OptionError, listed
 from kerasrec.core.paths import Listing
-from kerasrec.core.splits import TRAIN, usual_split
-from kerasrec.datasets.folders.folder_layout import split_in
-from kerasrec.datasets.tables.delimited import DelimitedTable
-from kerasrec.datasets.tables.json_table import JsonTable
-from kerasrec.datasets.tables.parquet import ParquetTable
-from kerasrec.datasets.tables.table import Reading, Table
+from kerasrec.core.splits import TRAIN, split_of, usual_split
+from kerasrec.datasets.formats.tables.delimited import DelimitedTable
+from kerasrec.datasets.formats.tables.json_table import JsonTable
+from kerasrec.datasets.formats.tables.parquet import ParquetTable
+from kerasrec.datasets.formats.tables.table import ReadOptions, Table
 
 _JSON, _PARQUET = (".json", ".jsonl", ".ndjson"), (".parquet", ".pq")
 _TEXT = (".csv", ".tsv", ".tab", ".psv", ".txt", *_JSON)
@@ -26,27 +25,24 @@ _NOT_DATA = re.compile(
 _SHARD_NUMBER = re.compile(r"\d+-of-\d+[^.]*|[0-9a-f-]{36}|\d+")
 
 
-def open_table(path: str, reading: Reading) -> Table:
+def open_table(path: str, options: ReadOptions) -> Table:
     name = path.lower().removesuffix(".gz")
     if name.endswith(_PARQUET):
-        return ParquetTable(path, reading)
-    return JsonTable(path, reading) if name.endswith(_JSON) else DelimitedTable(path, reading)
+        return ParquetTable(path, options)
+    return JsonTable(path, options) if name.endswith(_JSON) else DelimitedTable(path, options)
 
 
-def glance(path: str) -> Table | None:
-    """A cheap look at a file that may be anything. None unless it has rows of several columns."""
-    try:
-        return _glance(path, files.status(path))
-    except OSError:
-        return None
+def preview(path: str) -> Table | None:
+    """Opens a file that may be anything, cheaply. None unless it has rows of several columns."""
+    return _preview(path, files.status(path))
 
 
 # Each table format looks at the same files.
 @functools.lru_cache(maxsize=8)
-def _glance(path: str, _version: files.Status | None) -> Table | None:
+def _preview(path: str, _version: files.Status | None) -> Table | None:
     for header in (None, True):
         try:
-            table = open_table(path, Reading(header=header, is_glance=True))
+            table = open_table(path, ReadOptions(header=header, is_preview=True))
         except KerasrecError:
             continue
         return table if table.width > 1 and table.sample else None
@@ -54,7 +50,7 @@ def _glance(path: str, _version: files.Status | None) -> Table | None:
 
 
 def table_names(listing: Listing) -> list[str]:
-    """The files that may be tables. A lone file is one whatever its name."""
+    """Returns the files that may be tables. A lone file is one whatever its name."""
     if not listing.is_folder:
         return listing.names
     return [
@@ -77,16 +73,16 @@ def _in_class_folder(name: str) -> bool:
     return folders[-1].lower() not in ("data", "dataset", "annotations", "meta")
 
 
-def split_of(name: str) -> str | None:
-    """The split that a relative path is named for, as are `train_labels.csv` and `val/x.csv`."""
-    return next(filter(None, map(split_in, reversed(name.split("/")))), None)
+def split_of_table(name: str) -> str | None:
+    """Reads a split from a relative path such as `train_labels.csv` or `val/x.csv`."""
+    return split_of(*reversed(name.split("/")))
 
 
 def by_split(listing: Listing, names: Sequence[str]) -> dict[str, list[str]]:
     """Sorts tables into splits. Beside tables named for splits, the others are left out."""
     found: dict[str, list[str]] = {}
     for name in names if len(names) > 1 else ():
-        if split := split_of(name):
+        if split := split_of_table(name):
             found.setdefault(split, []).append(name)
     found = found or {TRAIN: list(names)}
     for split, group in found.items():

@@ -6,8 +6,14 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from kerasrec.core.errors import DataError
-from kerasrec.datasets.tables.streams import open_bytes
-from kerasrec.datasets.tables.table import SAMPLE_ROWS, Block, Reading, Report, Table, as_cell
+from kerasrec.datasets.formats.tables.table import (
+    SAMPLE_ROWS,
+    Block,
+    ReadOptions,
+    Report,
+    Table,
+    as_cell,
+)
 
 _BATCH_BYTES = 1 << 20
 
@@ -15,13 +21,13 @@ _BATCH_BYTES = 1 << 20
 class ParquetTable(Table):
     unit = ", row "
 
-    def __init__(self, path: str, reading: Reading) -> None:
-        super().__init__(path)
-        with self._open() as file:
+    def __init__(self, path: str, options: ReadOptions) -> None:
+        super().__init__(path, options)
+        with self._open_parquet() as file:
             schema = file.schema_arrow
             self.names, self.width = schema.names, len(schema.names)
             self.count_hint = file.metadata.num_rows
-            size = min(_batch_size(file), 20 if reading.is_glance else SAMPLE_ROWS)
+            size = min(_batch_size(file), 20 if options.is_preview else SAMPLE_ROWS)
             batch = next(file.iter_batches(size), None)
             columns = [] if batch is None else map(_cells, batch.columns)
             self.sample = [list(row) for row in zip(*columns, strict=True)]
@@ -31,20 +37,23 @@ class ParquetTable(Table):
                 features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
                 self.class_names[position] = [*map(str, features[name]["names"])]
 
-    def blocks(self, positions: Sequence[int], report: Report) -> Iterator[Block]:
+    def _blocks(self, positions: Sequence[int], report: Report) -> Iterator[Block]:
         assert self.names is not None
         names, number = [self.names[position] for position in positions], 1
-        with self._open() as file:
+        with self._open_parquet() as file:
             for batch in file.iter_batches(_batch_size(file), columns=list(dict.fromkeys(names))):
-                yield Block(range(number, number + len(batch)), [_cells(batch[n]) for n in names])
+                yield range(number, number + len(batch)), *(_cells(batch[n]) for n in names)
                 number += len(batch)
 
     @contextlib.contextmanager
-    def _open(self) -> Iterator[Any]:
+    def _open_parquet(self) -> Iterator[Any]:
         import pyarrow as pa
         import pyarrow.parquet as pq
 
-        with open_bytes(self.path) as file:
+        with self._open() as file:
+            if not hasattr(file, "closed"):
+                # pyarrow asks for this, and TensorFlow's remote files lack it.
+                file.closed = False
             try:
                 yield pq.ParquetFile(file, buffer_size=_BATCH_BYTES, pre_buffer=False)
             except (pa.ArrowException, UnicodeError) as error:

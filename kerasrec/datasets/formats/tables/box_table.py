@@ -14,12 +14,10 @@ from kerasrec.core.errors import OptionError, listed
 from kerasrec.core.paths import Listing
 from kerasrec.core.problems import Unusable
 from kerasrec.core.source_options import ImageOptions
-from kerasrec.datasets.annotations.detection_files import number as number_in
-from kerasrec.datasets.tables import cells, columns
-from kerasrec.datasets.tables.box_columns import find_box, find_size
-from kerasrec.datasets.tables.image_tables import ImageTableSource, image_candidates
-from kerasrec.datasets.tables.table import Table
-from kerasrec.datasets.tables.table_source import ColumnOption, TableFile
+from kerasrec.datasets.formats.tables import cells, columns
+from kerasrec.datasets.formats.tables.image_table import ImageTableSource
+from kerasrec.datasets.formats.tables.source import ColumnOption, TableFile
+from kerasrec.datasets.formats.tables.table import Table
 
 _BOX, _SIZE = ("box 1", "box 2", "box 3", "box 4"), ("width", "height")
 _ONLY_CLASS = "object"
@@ -54,38 +52,36 @@ class BoxTable(ImageTableSource, ImageOptions):
 
     @classmethod
     def _is_own(cls, table: Table, listing: Listing) -> bool:
-        return bool(image_candidates(table) and (find_box(table) or _packed_box(table)))
+        has_box = columns.find_box(table) or _packed_box(table)
+        return bool(has_box and columns.image_candidates(table))
 
     @classmethod
     def recognise(cls, listing: Listing) -> int:
-        return 2 if any(cls._glances(listing)) else 0
-
-    def _given_columns(self) -> list[int | str | None]:
-        return [*super()._given_columns(), *(self.box_columns or ())]
+        return 2 if any(cls._previews(listing)) else 0
 
     def _choose(self, table: Table) -> dict[str, int]:
-        image, box = self._image_position(table), self._box(table)[1]
-        size = find_size(table, box)
+        image = self._column(table, "image", columns.image_candidates(table))
+        box = self._box(table)[1]
+        size = columns.find_size(table, box)
         if table.names is None and (table.width, box) == (8, [4, 5, 6, 7]):
             size = [n for n in (1, 2) if cells.mostly(cells.is_number, table.values(n))]
         roles = {"image": image, **dict(zip(_BOX, box, strict=False))}
         roles |= dict(zip(_SIZE, size, strict=False))
         if self.label_column is not None:
-            return roles | {"label": columns.given(table, "label_column", self.label_column)}
+            return roles | {"label": self._column(table, "label")}
         found = columns.label_candidates(table, roles.values())
-        is_named = any(columns.named(table, names) for names in cells.LABEL_NAMES)
-        if table.names and found and not is_named:
-            # It may as well be a score, a source or a flag.
+        if table.names and found and not columns.named(table, *cells.LABEL_NAMES):
+            # It may as well be a score, a part or a flag.
             raise OptionError(
                 f"{table.path} has no column named for the class. If one of "
                 f"{columns.described(table, found)} holds it, name it with `label_column=`; if "
                 "all boxes are of one class, add a column for it."
             )
-        return roles | ({"label": columns.the_one(table, "label_column", found)} if found else {})
+        return roles | ({"label": self._column(table, "label", found)} if found else {})
 
     def _box(self, table: Table) -> tuple[str, list[int]]:
-        """The format, and four columns or one that holds all four numbers."""
-        shown, positions = find_box(table) or (None, _packed_box(table))
+        """Returns the format, and four columns or one that holds all four numbers."""
+        shown, positions = columns.find_box(table) or (None, _packed_box(table))
         if self.box_columns:
             given = [columns.given(table, "box_columns", each) for each in self.box_columns]
             shown, positions = shown if given == positions else None, given
@@ -103,28 +99,28 @@ class BoxTable(ImageTableSource, ImageOptions):
             )
         return box_format, positions
 
-    def _examples(self, source: TableFile, roles: dict[str, int]) -> Iterator[dict[str, Any]]:
-        table = self._table(source)
-        is_like_lead = table.names and self.box_columns
-        box_format = self._box(self._table(self._lead) if is_like_lead else table)[0]
-        for path, image in self._grouped(source, roles, box_format).items():
+    def _examples(self, part: TableFile, roles: dict[str, int]) -> Iterator[dict[str, Any]]:
+        table = self._table(part)
+        is_like_main = table.names and self.box_columns
+        box_format = self._box(self._main_table if is_like_main else table)[0]
+        for path, image in self._grouped(part, roles, box_format).items():
             boxes = np.reshape(image.numbers, (-1, 4))
             example = {
                 "id": self._image_id(path),
                 "image": path,
                 "boxes": to_xyxy(boxes, box_format.removeprefix("rel_"), 1, 1),
                 "labels": image.labels,
-                "_where": f"{source.path}{table.unit}{image.first_row}",
-                "_box_where": [f"{source.path}{table.unit}{row}" for row in image.rows],
+                "_where": table.place(image.first_row),
+                "_box_where": [*map(table.place, image.rows)],
             }
             size = tuple(map(_number, image.size))
             yield example | ({"_size": size} if np.isfinite(size).all() else {})
 
     def _grouped(
-        self, source: TableFile, roles: dict[str, int], box_format: str
+        self, part: TableFile, roles: dict[str, int], box_format: str
     ) -> dict[str, _Image]:
-        """By image, in order of first mention: an image's rows need not be neighbours."""
-        table = self._table(source)
+        """Groups the rows by image, in order of first mention. They need not be neighbours."""
+        table = self._table(part)
         box_roles = [role for role in _BOX if role in roles]
         sample = [value for role in box_roles for value in table.values(roles[role])]
         has_decimal_commas = len(box_roles) > 1 and any(
@@ -137,23 +133,21 @@ class BoxTable(ImageTableSource, ImageOptions):
                 f'Pass box_format="rel_{box_format}" if they are fractions of the image.'
             )
         images: dict[str, _Image] = {}
-        locate = functools.cache(functools.partial(self._locate, source))
-        for block in self._blocks(source, roles, "box left out"):
-            for number, *values in zip(block.numbers, *block.columns, strict=True):
-                row = dict(zip(roles, values, strict=True))
-                try:
-                    path = locate(str(row["image"]))
-                    if path not in images:
-                        images[path] = _Image(number, [row.get(side) for side in _SIZE])
-                    box = [row[role] for role in box_roles]
-                    # A row of just a file name is an image with no objects.
-                    if "".join(map(str, [*box, row.get("label", "")])).strip(" []"):
-                        images[path].numbers += _four_numbers(box, has_decimal_commas)
-                        images[path].labels.append(row.get("label", _ONLY_CLASS))
-                        images[path].rows.append(number)
-                except Unusable as fault:
-                    where = f"{source.path}{table.unit}{number}"
-                    self.report(where, fault.kind, fault.message, "box left out")
+        locate = functools.cache(functools.partial(self._locate, part))
+        for number, *values in self._rows(table, roles, "box left out"):
+            row = dict(zip(roles, values, strict=True))
+            try:
+                path = locate(str(row["image"]))
+                if path not in images:
+                    images[path] = _Image(number, [row.get(side) for side in _SIZE])
+                box = [row[role] for role in box_roles]
+                # A row of just a file name is an image with no objects.
+                if "".join(map(str, [*box, row.get("label", "")])).strip(" []"):
+                    images[path].numbers += _four_numbers(box, has_decimal_commas)
+                    images[path].labels.append(row.get("label", _ONLY_CLASS))
+                    images[path].rows.append(number)
+            except Unusable as fault:
+                self.report(table.place(number), fault.kind, fault.message, "box left out")
         return images
 
 
@@ -168,7 +162,10 @@ def _unpacked(box: list[Any]) -> list[Any]:
 
 
 def _number(cell: Any) -> float:
-    return number_in(cell.replace(",", ".") if isinstance(cell, str) else cell)
+    try:
+        return float(cell.replace(",", ".") if isinstance(cell, str) else cell)
+    except (TypeError, ValueError, OverflowError):
+        return np.nan
 
 
 def _four_numbers(box: list[Any], has_decimal_commas: bool) -> list[float]:

@@ -1,16 +1,26 @@
-"""Which column holds the texts, and which the labels."""
+"""Which columns hold the texts, the images, the boxes and the labels."""
 
+import re
 from collections.abc import Collection, Sequence
 
 from kerasrec.core.errors import OptionError, brief, suggestion
-from kerasrec.datasets.tables import cells
-from kerasrec.datasets.tables.table import Table
+from kerasrec.datasets.formats.tables import cells
+from kerasrec.datasets.formats.tables.table import Table
 
-Column = int | str
+_LEFT, _TOP = "xmin minx x1 left", "ymin miny y1 top"
+_WIDTH, _HEIGHT = "w width", "h height"
+# In order of preference: beside corners, `width` and `height` are the image's.
+_BOX_LAYOUTS = (
+    ("xyxy", ("x0", "y0", "x1", "y1")),
+    ("xyxy", (f"{_LEFT} xtl", f"{_TOP} ytl", "xmax maxx x2 right xbr", "ymax maxy y2 bottom ybr")),
+    ("center_xywh", ("cx xc xcenter centerx", "cy yc ycenter centery", _WIDTH, _HEIGHT)),
+    ("xywh", (f"{_LEFT} x", f"{_TOP} y", _WIDTH, _HEIGHT)),
+)
+_BBOX = re.compile(r"^(bbox|box|bndbox)")
 
 
-def given(table: Table, option: str, column: Column) -> int:
-    """The position of a column that the user named or numbered."""
+def given(table: Table, option: str, column: int | str) -> int:
+    """Returns the position of a column that the user named or numbered."""
     if isinstance(column, int):
         if -table.width <= column < table.width:
             return column % table.width
@@ -35,12 +45,18 @@ def given(table: Table, option: str, column: Column) -> int:
     )
 
 
-def named(table: Table, names: Collection[str]) -> list[int]:
-    return [n for n, name in enumerate(table.names or ()) if cells.plain(name) in names]
+def named(table: Table, *names: Collection[str]) -> list[int]:
+    """Returns the columns whose names, as `cells.plain` spells them, are in any of these sets."""
+    wanted = set().union(*names)
+    return [n for n, name in enumerate(table.names or ()) if cells.plain(name) in wanted]
+
+
+def of_images(table: Table, share: float = 0.8) -> list[int]:
+    return [n for n in range(table.width) if cells.mostly(cells.is_image, table.values(n), share)]
 
 
 def described(table: Table, positions: Sequence[int] | None = None) -> str:
-    """Columns with their first values, for a message."""
+    """Lists columns with their first values, for a message."""
     chosen = range(table.width) if positions is None else positions
     shown = [
         f"{brief(table.title(n))} ({brief([*table.values(n), ''][0], 30)})" for n in chosen[:12]
@@ -49,6 +65,7 @@ def described(table: Table, positions: Sequence[int] | None = None) -> str:
 
 
 def the_one(table: Table, option: str, candidates: Sequence[int]) -> int:
+    """Returns the only candidate, or asks the user to choose with `option`."""
     if len(candidates) == 1:
         return candidates[0]
     what = option.removesuffix("_column")
@@ -68,16 +85,14 @@ def text_candidates(table: Table, taken: Collection[int] = ()) -> list[int]:
     free = [position for position in range(table.width) if position not in taken]
     if surest := [n for n in named(table, cells.TEXT_NAMES[0]) if n in free]:
         return surest
-    excluded = named(table, cells.LABEL_NAMES[0] | cells.LABEL_NAMES[1] | cells.SPLIT_NAMES)
+    excluded = named(table, *cells.LABEL_NAMES[:2], cells.SPLIT_NAMES) + of_images(table)
     free = [n for n in free if n not in excluded and not _is_id(table, n)]
     free = [n for n in free if cells.mostly(cells.word_count, table.values(n), 0.5)]
-    free = [n for n in free if not cells.mostly(cells.is_image, table.values(n))]
     lengths = {n: sum(len(value) for value in table.values(n)) for n in free}
     longest = max(lengths.values(), default=0)
-    by_name = [n for n in named(table, cells.TEXT_NAMES[1]) if n in free]
     varied = [n for n in free if not cells.repeats(table.values(n)) or lengths[n] == longest]
     prose = [n for n in varied if cells.mostly(_has_words, table.values(n), 0.5)]
-    by_name = [n for n in by_name if n in varied]
+    by_name = [n for n in named(table, cells.TEXT_NAMES[1]) if n in varied]
     if len(by_name) == 1 and lengths[by_name[0]] == longest:
         return by_name
     if table.width == 2 and len(prose) == 2:
@@ -85,6 +100,15 @@ def text_candidates(table: Table, taken: Collection[int] = ()) -> list[int]:
         return [n for n in prose if lengths[n] * 2 > longest]
     unique = [n for n in free if not cells.repeats(table.values(n))]
     return sorted({*by_name, *prose}) or unique or free
+
+
+def image_candidates(table: Table) -> list[int]:
+    by_name = named(table, cells.IMAGE_NAMES)
+    if found := of_images(table, 0.5):
+        return [n for n in found if n in by_name] or found
+    # Competitions leave off the suffix.
+    ids = [n for n, name in enumerate(table.names or ()) if name and cells.is_id_name(name)]
+    return by_name or ids[:1]
 
 
 def label_candidates(table: Table, taken: Collection[int]) -> list[int]:
@@ -99,9 +123,50 @@ def label_candidates(table: Table, taken: Collection[int]) -> list[int]:
     # In a short table a label may well come only once, and in a sorted one it may never change.
     if len(table.sample) < 10:
         return free
-    if len(table.sample) < 100:
-        return varying or repeating or [n for n in free if _has_a_repeat(table, n)]
+    if varying and len(table.sample) < 100:
+        return varying
     return repeating or [n for n in free if _has_a_repeat(table, n)]
+
+
+def find_box(table: Table) -> tuple[str, list[int]] | None:
+    """Returns the format and the four positions of a box, if the table shows them."""
+    if table.names is None:
+        return _box_without_header(table)
+    names = [*map(cells.plain, table.names)]
+    # Of `width` and `bbox_width`, the second is the box's.
+    positions = {name: n for n, name in enumerate(names)}
+    positions |= {_BBOX.sub("", name): n for n, name in enumerate(names) if _BBOX.match(name)}
+    for box_format, layout in _BOX_LAYOUTS:
+        found = [[positions[n] for n in each.split() if n in positions] for each in layout]
+        if all(found):
+            return box_format, [each[0] for each in found]
+    return None
+
+
+def find_size(table: Table, taken: list[int]) -> list[int]:
+    """Returns the columns of the image's width and height, or none."""
+    found = [
+        [n for n in named(table, {side, f"image{side}", f"img{side}"}) if n not in taken]
+        for side in ("width", "height")
+    ]
+    return [each[0] for each in found] if all(found) else []
+
+
+def _box_without_header(table: Table) -> tuple[str, list[int]] | None:
+    """Knows keras-retinanet's `path,x1,y1,x2,y2,class`, and the usual eight columns."""
+    positions = {6: [1, 2, 3, 4], 8: [4, 5, 6, 7]}.get(table.width)
+    if not positions or not cells.mostly(cells.is_image, table.values(0)):
+        return None
+    boxes = [[row[n] for n in positions] for row in table.sample if row[positions[0]]]
+    return ("xyxy", positions) if cells.mostly(_are_corners, boxes, 0.95) else None
+
+
+def _are_corners(box: list[str]) -> bool:
+    try:
+        left, top, right, bottom = map(float, box)
+    except (TypeError, ValueError):
+        return False
+    return left <= right and top <= bottom
 
 
 def _is_id(table: Table, position: int) -> bool:

@@ -3,7 +3,7 @@ import pytest
 import kerasrec
 from kerasrec.core.errors import DataError, OptionError
 from kerasrec.testing import check_builder
-from tests.datasets.tables.support import picture, places, write
+from tests.datasets.formats.tables.support import picture, places, reported, write
 
 USUAL = (
     "filename,width,height,class,xmin,ymin,xmax,ymax\n"
@@ -125,4 +125,4 @@ def test_raccoon_table_agrees_with_its_records(real_data, tmp_path):
 def test_a_mark_that_may_be_for_thousands_is_not_guessed(table, row):
     builder = kerasrec.builder(write(table, f"file;label;x1;y1;x2;y2\n{row}\n"))
     assert [each["labels"] for each in builder.generate("train")] == [[]]
-    assert places(builder._reported) == [("boxes.csv:2", "box not a number", "box left out")]
+    assert reported(builder) == [("boxes.csv:2", "box not a number", "box left out")]

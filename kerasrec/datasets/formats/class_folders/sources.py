@@ -1,25 +1,35 @@
-"""The base of the formats that keep one file an example, in one folder a class."""
+"""The sources that read class folders: what they share, then images and texts."""
 
 import bisect
 import functools
+import math
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
-from kerasrec.core import files
+from kerasrec.core import files, signatures, text_files
 from kerasrec.core.errors import DataError, OptionError, listed, suggestion
-from kerasrec.core.paths import Listing, is_hidden
+from kerasrec.core.paths import Listing, common_folder, is_documentation, is_hidden, stem
 from kerasrec.core.problems import Unusable
-from kerasrec.datasets.annotations.detection_files import common_folder
+from kerasrec.core.source_options import ImageOptions, TextOptions
+from kerasrec.core.splits import usual_split
+from kerasrec.core.validation import Encoding
 from kerasrec.datasets.file_source import FileSource
-from kerasrec.datasets.folders.folder_layout import UNLABELLED_NAMES, FolderLayout, layout_of
-from kerasrec.features.labels import LabelRule
-
-# With a number, as in "license_07.txt", it is an example.
-_PAPERWORK = re.compile(
-    r"(readme|licen[cs]e|copying|citation)([._-][a-z._-]*)?|classes\.txt|labels\.txt", re.IGNORECASE
+from kerasrec.datasets.formats.class_folders.layout import (
+    CONTAINER_NAMES,
+    UNLABELLED_NAMES,
+    FolderLayout,
+    layout_of,
 )
+from kerasrec.features.labels import LabelRule
+from kerasrec.features.text_classification import LONGEST_TEXT
+
+# Mail and news archives end their names in nothing, a serial number or a hash.
+_TEXT_SUFFIX = re.compile(r"(\.(txt|text|md|rst|eml|html?|[0-9]*|[0-9a-f]{8,}))?", re.IGNORECASE)
+_LARGEST_FILE = 4 * LONGEST_TEXT
+_MOST_OPENED = 20
 
 
 class ClassFolder(NamedTuple):
@@ -32,18 +42,15 @@ class ClassFolder(NamedTuple):
         return _names_under(self.listing, self.prefix)
 
 
-def is_paperwork(name: str) -> bool:
-    """Whether a file describes the dataset, like a README, and so is expected in any folder."""
-    return bool(_PAPERWORK.fullmatch(name.rpartition("/")[2]))
-
-
 class ClassFolderSource(FileSource[ClassFolder]):
+    """Finds the class folders and their splits, and reports whatever lies outside them."""
+
     # What the examples are called in messages.
     _things: ClassVar[str]
 
     @classmethod
     def _examples_in(cls, listing: Listing) -> list[str]:
-        """The names of the files that look like examples."""
+        """Returns the names of the files that look like examples."""
         raise NotImplementedError
 
     def _is_example(self, path: str) -> bool:
@@ -51,7 +58,7 @@ class ClassFolderSource(FileSource[ClassFolder]):
         raise NotImplementedError
 
     def _example(self, path: str, label: str) -> dict[str, Any] | None:
-        """The input of an example, or None once its fault is reported."""
+        """Returns the input of an example, or None once its fault is reported."""
         raise NotImplementedError
 
     def _report_strays(self, strays: list[str]) -> None:
@@ -61,7 +68,7 @@ class ClassFolderSource(FileSource[ClassFolder]):
 
     @staticmethod
     def _labels_among(examples: Iterable[str]) -> set[str] | None:
-        """The class names for `recognise`; None for class folders that need a choice."""
+        """Returns the class names, or None for class folders that need the user's choice."""
         try:
             return layout_of(examples).labels
         except OptionError:
@@ -110,7 +117,7 @@ class ClassFolderSource(FileSource[ClassFolder]):
             if self._is_example(path):
                 if example := self._example(path, part.label):
                     yield {"id": above + name, "label": part.label, "_where": path, **example}
-            elif not is_paperwork(name):
+            elif not is_documentation(name):
                 others.append(name.removeprefix(part.prefix))
         if others:
             message = f"these are not {self._things}, and were not read: {listed(others, 3)}."
@@ -131,7 +138,7 @@ class ClassFolderSource(FileSource[ClassFolder]):
         return LabelRule(self.class_names)
 
     def _class_of(self, label: str) -> int | str | None:
-        """The class of a folder's name, or None where `class_names` leaves the folder out."""
+        """Returns the class of a folder's name, or None where `class_names` leaves it out."""
         try:
             return self._rule.clean(label)
         except Unusable as fault:
@@ -184,6 +191,116 @@ class ClassFolderSource(FileSource[ClassFolder]):
             self.report(listing.path, "same folders in every class", message, "kept")
 
 
+class ImageFolder(ClassFolderSource, ImageOptions):
+    """One folder of images for each class, with or without split folders above them."""
+
+    name = "image_folder"
+    tasks = ("image_classification",)
+    _things = "images"
+
+    @classmethod
+    def _examples_in(cls, listing: Listing) -> list[str]:
+        return _images_in(listing)
+
+    def _is_example(self, path: str) -> bool:
+        return signatures.has_image_suffix(path) or _begins_like_image(path)
+
+    def _example(self, path: str, label: str) -> dict[str, Any]:
+        return {"image": path}
+
+    @classmethod
+    def recognise(cls, listing: Listing) -> int:
+        labels = cls._labels_among(_images_in(listing)) if listing.is_folder else set()
+        if labels is None:
+            return 1
+        # A folder called "images" has its labels elsewhere, as in "images" beside "masks".
+        return int(
+            bool(labels) and (len(labels) > 3 or not CONTAINER_NAMES & {*map(str.lower, labels)})
+        )
+
+
+class TextFolder(ClassFolderSource, TextOptions):
+    """One folder of text files for each class, with or without split folders above them."""
+
+    name = "text_folder"
+    tasks = ("text_classification",)
+    _things = "texts"
+
+    encoding: Encoding = "utf-8"
+
+    @classmethod
+    def _examples_in(cls, listing: Listing) -> list[str]:
+        return list(filter(_is_text, listing.names))
+
+    def _is_example(self, path: str) -> bool:
+        return _is_text(path)
+
+    def _example(self, path: str, label: str) -> dict[str, Any] | None:
+        try:
+            if files.size_and_time(path)[0] <= _LARGEST_FILE:
+                text = text_files.decode(files.read_bytes(path), path, self.encoding)
+                return {"text": text.replace("\r\n", "\n").replace("\r", "\n")}
+            message = f"the file is past the limit of {_LARGEST_FILE:,} bytes. Divide it."
+            self.report(path, "text too long", message, label=label)
+        except text_files.Undecodable as error:
+            self.report(error.where, "wrong encoding", error.cause, label=label)
+        except OSError as error:
+            message = f"it cannot be read ({error}). Restore it."
+            self.report(path, "unreadable text", message, label=label)
+        return None
+
+    def _report_strays(self, strays: list[str]) -> None:
+        # Corpora keep word lists and indexes here, so these do not count as lost examples.
+        if strays:
+            names = listed(map(os.path.basename, strays), 3)
+            message = f"these lie in no class folder, and were not read: {names}."
+            self.report(os.path.dirname(strays[0]), "file outside the classes", message, "kept")
+
+    @classmethod
+    def recognise(cls, listing: Listing) -> int:
+        texts = cls._examples_in(listing) if listing.is_folder else []
+        # Files named for splits are tables.
+        if 2 * sum(not usual_split(stem(name)) for name in texts) <= len(texts):
+            return 0
+        if 2 * len(texts) < len(listing.names) or len(_images_in(listing)) >= len(texts):
+            return 0
+        labels = cls._labels_among(texts)
+        # "data" with one file holds a table; with several, it is a topic like any other.
+        is_topic = sum(os.path.basename(os.path.dirname(name)) == "data" for name in texts) > 1
+        containers = CONTAINER_NAMES - {"data"} if is_topic else CONTAINER_NAMES
+        return int(labels is None or len(labels - containers) > 1)
+
+
+def _is_text(name: str) -> bool:
+    return bool(_TEXT_SUFFIX.fullmatch(os.path.splitext(name)[1])) and not is_documentation(name)
+
+
+def _begins_like_image(path: str) -> bool:
+    """Whether a file's first bytes are an image's, whatever its name."""
+    try:
+        with files.open_binary(path) as file:
+            return bool(signatures.image_format(file.read(signatures.HEAD_BYTES)))
+    except OSError:
+        return False
+
+
+def _images_in(listing: Listing) -> list[str]:
+    """Returns the names of the images. Many files of one other suffix are judged by a sample."""
+    images, by_suffix = [], defaultdict(list)
+    for name in listing.names:
+        if signatures.has_image_suffix(name):
+            images.append(name)
+        else:
+            suffix = os.path.splitext(name)[1].lower()
+            # What follows a dot may be a serial number or a hash, different in every name.
+            by_suffix[suffix if suffix[1:].isalpha() else ""].append(name)
+    for names in by_suffix.values():
+        sample = names[:: math.ceil(len(names) / _MOST_OPENED)]
+        found = [name for name in sample if _begins_like_image(listing.full(name))]
+        images += names if len(sample) < len(names) and 2 * len(found) > len(sample) else found
+    return images
+
+
 def _names_under(listing: Listing, prefix: str) -> list[str]:
     # "0" is the character after "/".
     start, stop = (bisect.bisect_left(listing.names, each) for each in (prefix, prefix[:-1] + "0"))
@@ -191,7 +308,7 @@ def _names_under(listing: Listing, prefix: str) -> list[str]:
 
 
 def _empty_folders(listing: Listing, layout: FolderLayout) -> Iterator[str]:
-    """The folders beside the class folders that hold no example."""
+    """Yields the folders beside the class folders that hold no example."""
     used = [*layout.classes, *(folder.prefix for folder in layout.unlabelled)]
     for parent in layout.parents:
         taken = {

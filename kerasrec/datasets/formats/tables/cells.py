@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from kerasrec.datasets.folders.image_files import IMAGE_SUFFIXES
+from kerasrec.core.signatures import IMAGE_SUFFIXES
 
 
 def _names(spaced: str) -> frozenset[str]:

@@ -1,1 +1,0 @@
-"""Class folders, split folders and the image files in them."""

@@ -1,0 +1,238 @@
+"""Tables that name images: what they have in common, and those with one label an image."""
+
+import functools
+import os
+import posixpath
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from kerasrec.core import files, paths
+from kerasrec.core.errors import DataError, OptionError, brief, listed
+from kerasrec.core.paths import Listing, common_folder, stem
+from kerasrec.core.problems import Unusable
+from kerasrec.core.signatures import IMAGE_SUFFIXES
+from kerasrec.core.source_options import ImageOptions
+from kerasrec.core.splits import split_of
+from kerasrec.datasets.formats.tables import cells, columns, table_files
+from kerasrec.datasets.formats.tables.source import ColumnOption, TableFile, TableSource
+from kerasrec.datasets.formats.tables.table import Table, ignore
+from kerasrec.datasets.formats.tables.table_files import is_plain_text, preview, split_of_table
+from kerasrec.datasets.image_matching import ImageMatcher, holds_images
+
+_MOST_PREVIEWS = 12
+
+
+class ImageTableSource(TableSource):
+    """Finds the images that a table's "image" column names."""
+
+    image_column: ColumnOption | None = None
+    images: paths.OnePath | None = None
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        super().__init__(options)
+        if self.images is not None:
+            self.images = self.options["images"] = paths.absolute(self.images).rstrip("/") or "/"
+            if not files.is_folder(self.images):
+                raise OptionError(f"`images` must name a folder, and {self.images} is none.")
+        self._matcher = functools.cache(self._find_images)
+        self._candidates: set[str] = set()
+        self._used: set[str] = set()
+
+    @classmethod
+    def _is_own(cls, table: Table, listing: Listing) -> bool:
+        """Whether a table is of this format, judged by its preview."""
+        raise NotImplementedError
+
+    @classmethod
+    def _previews(cls, listing: Listing) -> Iterator[Table]:
+        names = table_files.table_names(listing)
+        names = [name for name in names if name.lower().endswith(table_files.TABLE_SUFFIXES)]
+        for name in sorted(names, key=is_plain_text)[:_MOST_PREVIEWS]:
+            if (table := preview(listing.full(name))) and cls._is_own(table, listing):
+                yield table
+
+    def _own_tables(self, listing: Listing) -> list[str]:
+        names = table_files.table_names(listing)
+        names = [name for name in names if not is_plain_text(name)] or names
+        tables = {name: preview(listing.full(name)) for name in names}
+        own = [name for name, table in tables.items() if table and self._is_own(table, listing)]
+        # A competition's test table has only the names of images.
+        return [n for n in names if n in own or (split_of_table(n) and _is_like(n, own))] or names
+
+    def watched_files(self) -> Iterable[str]:
+        yield from super().watched_files()
+        for part in self._all_parts:
+            table = self._table(part)
+            if not (roles := table.sample and self._roles(table)):
+                continue
+            # This adds the table's images to the candidates.
+            self._matcher(part)
+            names = self._sample_names(part)
+            if any(os.path.isabs(name) or name.startswith("..") for name in names):
+                # They may lie anywhere, so only the table can say which they are.
+                for _, name in table.rows([roles["image"]], ignore):
+                    yield self._expected(part, str(name))
+        yield from self._candidates
+
+    def examples(self, split: str) -> Iterator[dict[str, Any]]:
+        yield from super().examples(split)
+        if split == self.split_names()[-1] and all(s.listing.is_folder for s in self._all_parts):
+            folders = set(map(os.path.dirname, self._used))
+            unused = sorted(
+                p for p in self._candidates - self._used if os.path.dirname(p) in folders
+            )
+            if unused and not self._unlabelled:
+                message = (
+                    f"no row names these images, so they were not read: "
+                    f"{listed(map(os.path.basename, unused), 3)}. Add rows for them, or move them."
+                )
+                self.report(common_folder(unused), "image not in table", message, "kept")
+
+    def _locate(self, part: TableFile, name: Any) -> str:
+        """Returns the path of a row's image. A missing one is left for the task to report."""
+        if not isinstance(name, str) or not name.strip():
+            raise Unusable("no image name", f"{brief(name)} names no image. Fill in its file name.")
+        found = self._matcher(part).find(name, part.path) or [self._expected(part, name)]
+        if len(found) > 1:
+            shown = listed(sorted(posixpath.relpath(path, self._base(part)) for path in found), 3)
+            raise Unusable(
+                "several images fit",
+                f"{brief(name)} could be any of {shown}. Write its folder in the table, or name "
+                "the folder with `images=`.",
+            )
+        self._used.add(found[0])
+        return found[0]
+
+    def _base(self, part: TableFile) -> str:
+        return str(self.images or os.path.dirname(part.path))
+
+    def _expected(self, part: TableFile, name: str) -> str:
+        """Returns where an image is looked for first."""
+        return name if files.is_remote(name) else posixpath.join(self._base(part), name.strip())
+
+    def _image_id(self, path: str) -> str:
+        return path.removeprefix(self._image_root).lstrip("/")
+
+    @functools.cached_property
+    def _image_root(self) -> str:
+        folders = [f"{part.listing.folder}/" for part in self._all_parts]
+        return str(self.images or common_folder([*folders, *self._candidates]))
+
+    def _sample_names(self, part: TableFile) -> list[str]:
+        table = self._table(part)
+        values = table.values((self._roles(table) or {})["image"])
+        return [value for value in values if isinstance(value, str)]
+
+    def _find_images(self, part: TableFile) -> ImageMatcher:
+        names = self._sample_names(part)
+        given = next(split for split, some in self.parts.items() if part in some)
+        named = split_of_table(os.path.relpath(part.path, part.listing.folder))
+        split = named or (None if None in self.paths_by_split else given)
+        for folders in self._places(part):
+            listings = map(self.listing, folders)
+            images = [at.full(name) for at in listings for name in at.with_suffix(*IMAGE_SUFFIXES)]
+            matcher = ImageMatcher(images, split, self._base(part))
+            if not names or any(matcher.find(name, part.path) for name in names):
+                self._candidates.update(images if names else ())
+                return matcher
+        if part in self._unlabelled:
+            return matcher
+        raise DataError(
+            f"{part.path} names images such as {listed(dict.fromkeys(names), 2)}, and none of "
+            f"them is under {self.images or part.listing.folder}. Name their folder with "
+            "`images=`, or their column with `image_column=`."
+        )
+
+    def _places(self, part: TableFile) -> Iterator[list[str]]:
+        """Yields where to look. The folder above is never walked whole: it may be a home folder."""
+        if self.images is not None:
+            yield [str(self.images)]
+            return
+        yield [part.listing.folder]
+        above = os.path.dirname(part.listing.folder)
+        first_steps = {name.replace("\\", "/").split("/")[0] for name in self._sample_names(part)}
+        beside = [
+            os.path.join(above, child)
+            for child in files.children(above)
+            if holds_images(child) or split_of(child, whole=True) or child in first_steps
+        ]
+        yield [folder for folder in beside if files.is_folder(folder)]
+
+
+class ImageTable(ImageTableSource, ImageOptions):
+    """A table of image file names and labels."""
+
+    name = "image_table"
+    tasks = ("image_classification",)
+
+    @classmethod
+    def _is_own(cls, table: Table, listing: Listing) -> bool:
+        has_labels = columns.label_candidates(table, columns.image_candidates(table))
+        return bool(has_labels) and not columns.find_box(table) and _names_images(table, listing)
+
+    @classmethod
+    def recognise(cls, listing: Listing) -> int:
+        images = listing.with_suffix(*IMAGE_SUFFIXES)
+        folders = {name.split("/")[-2] for name in images if "/" in name}
+        has_class_folders = sum(not split_of(folder) for folder in folders) > 1
+        for table in cls._previews(listing):
+            # Posts with a picture each could be either task.
+            if columns.named(table, cells.TEXT_NAMES[0]):
+                return 1
+            # Beside class folders, a table that names no label is a list of credits or sizes.
+            if columns.named(table, *cells.LABEL_NAMES) or not has_class_folders:
+                return 2
+        return 0
+
+    def _choose(self, table: Table) -> dict[str, int]:
+        image = self._column(table, "image", columns.image_candidates(table))
+        label = self._column(table, "label", columns.label_candidates(table, [image]))
+        return {"image": image, "label": label}
+
+    def _examples(self, part: TableFile, roles: dict[str, int]) -> Iterator[dict[str, Any]]:
+        table = self._table(part)
+        prefix = self._relative(table.path) + table.unit
+        first_rows: dict[str, int] = {}
+        for number, name, label in self._rows(table, roles):
+            where = table.place(number)
+            if isinstance(name, dict) and (image := name.get("bytes")):
+                yield {"id": f"{prefix}{number}", "image": image, "label": label, "_where": where}
+                continue
+            try:
+                path = self._locate(part, name.get("path") if type(name) is dict else name)
+            except Unusable as fault:
+                self.report(where, fault.kind, fault.message)
+                continue
+            if (first := first_rows.setdefault(path, number)) != number:
+                message = (
+                    f"{name!r} is also named at {prefix}{first}, and each row is an example. "
+                    "Remove one if that is not meant."
+                )
+                self.report(where, "image named twice", message, "kept")
+            yield {"id": self._image_id(path), "image": path, "label": label, "_where": where}
+
+
+def _names_images(table: Table, listing: Listing) -> bool:
+    """Whether a column holds images or their file names, or else the stems of images nearby."""
+    for position in columns.image_candidates(table):
+        values = table.values(position)
+        if cells.mostly(cells.is_image, values, 0.5):
+            return True
+        if listing.is_folder:
+            stems = set(map(stem, listing.with_suffix(*IMAGE_SUFFIXES)))
+        else:
+            near = [c for c in files.children(listing.folder) if holds_images(c) or split_of(c)]
+            folders = [listing.folder, *(listing.full(child) for child in near)]
+            children = (name for folder in folders for name in files.children(folder))
+            stems = {stem(name) for name in children if cells.is_image(name)}
+        if cells.mostly(stems.__contains__, [*map(str, values)], 0.5):
+            return True
+    return False
+
+
+def _is_like(name: str, own: list[str]) -> bool:
+    """Whether it is named for a split that has no table yet, and is of their file type."""
+    taken = set(map(split_of_table, own))
+    suffixes = {os.path.splitext(each)[1] for each in own}
+    is_free = None not in taken and split_of_table(name) not in taken
+    return is_free and os.path.splitext(name)[1] in suffixes

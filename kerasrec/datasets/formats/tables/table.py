@@ -1,0 +1,144 @@
+"""What every kind of table offers, and the stream of bytes or of text that it is read from."""
+
+import contextlib
+import dataclasses
+import functools
+import gzip
+import itertools
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from kerasrec.core import files, text_files
+from kerasrec.core.errors import DataError
+from kerasrec.core.problems import Action
+
+LONGEST_ROW = 32_000_000
+SAMPLE_ROWS = 500
+BLOCK_SIZE = 1 << 16
+
+# A cell is a str. JSON and Parquet may also hold a list, a dict or bytes.
+Row = list[Any]
+# The line or row numbers of some rows, then a list of their cells for each chosen column.
+Block = Sequence[Sequence[Any]]
+# Takes a line or row number, and a problem's kind, message and action.
+Report = Callable[[int, str, str, Action], None]
+
+
+@dataclasses.dataclass(frozen=True)
+class ReadOptions:
+    """How to read a table. None means that the file decides.
+
+    Attributes:
+        wanted_names: Column names that the user gave, which mark the header.
+        is_preview: Only the layout matters and the encoding is not known, so little is read.
+    """
+
+    encoding: str = "utf-8"
+    separator: str | None = None
+    header: bool | None = None
+    quoting: bool | None = None
+    wanted_names: tuple[str, ...] = ()
+    is_preview: bool = False
+
+    @property
+    def longest_row(self) -> int:
+        return 1 << 18 if self.is_preview else LONGEST_ROW
+
+
+class Table:
+    """One table file. Opening it reads only its start.
+
+    Attributes:
+        names: The column names, if it has any.
+        sample: The first rows of data, each `width` long.
+        unit: What joins the file's name to a number, to name a place.
+        class_names: By column, the names that the file gives to the ids in it.
+    """
+
+    unit = ":"
+
+    def __init__(self, path: str, options: ReadOptions) -> None:
+        self.path, self.options = path, options
+        self.names: list[str] | None = None
+        self.width = 0
+        self.sample: list[Row] = []
+        self.class_names: dict[int, list[str]] = {}
+        self.count_hint: int | None = None
+
+    def rows(self, positions: Sequence[int], report: Report) -> Iterator[tuple[Any, ...]]:
+        """Streams every row as its number followed by its cells at these positions."""
+        blocks = self._blocks(positions, report)
+        return itertools.chain.from_iterable(itertools.starmap(zip, blocks))
+
+    def _blocks(self, positions: Sequence[int], report: Report) -> Iterator[Block]:
+        raise NotImplementedError
+
+    def values(self, position: int) -> list[Any]:
+        """Returns the cells of one column of the sample that are not empty."""
+        cells = (row[position] for row in self.sample)
+        return [value for cell in cells if (value := cell.strip() if type(cell) is str else cell)]
+
+    def title(self, position: int) -> str | int:
+        """Returns what a user would call a column."""
+        return (self.names[position] if self.names else "") or position
+
+    def place(self, number: int) -> str:
+        return f"{self.path}{self.unit}{number}"
+
+    @contextlib.contextmanager
+    def _open(self) -> Iterator[Any]:
+        try:
+            with files.open_binary(self.path) as file:
+                is_gzip = self.path.lower().endswith(".gz")
+                yield gzip.GzipFile(fileobj=file, mode="rb") if is_gzip else file
+        except (OSError, EOFError, zlib.error) as error:
+            raise DataError(f"{self.path} cannot be read: {error}. Restore the file.") from error
+
+    def _text(self) -> Iterator[str]:
+        """Yields the file's text in pieces of any size, with "\\n" after each line."""
+        with self._open() as file:
+            start = file.read(BLOCK_SIZE)
+            # A lone carriage return is part of a cell, unless it is how this file ends its rows.
+            returns_end_lines = start.count(b"\r") > 2 * start.count(b"\n")
+            chunks = itertools.chain([start], iter(functools.partial(file.read, BLOCK_SIZE), b""))
+            if self.options.is_preview:
+                for text in map(text_files.preview, chunks):
+                    yield text.replace("\r", "\n") if returns_end_lines else text
+            else:
+                encoding = self.options.encoding
+                yield from text_files.decode_stream(chunks, self.path, encoding, returns_end_lines)
+
+    def _whole_lines(self) -> Iterator[str]:
+        """Yields the file's text in blocks that end where a line does."""
+        held, limit = "", self.options.longest_row
+        for text in self._text():
+            held += text
+            while "\n" in text and (end := held.find("\n", BLOCK_SIZE, BLOCK_SIZE + limit) + 1):
+                yield held[:end]
+                held = held[end:]
+            if len(held) >= BLOCK_SIZE + limit:
+                raise DataError(
+                    f"{self.path} has a line past the limit of {limit:,} characters. Give each "
+                    "row its own line."
+                )
+        if held:
+            yield held
+
+
+def lines_of(text: str) -> list[str]:
+    # Not `splitlines`, which also cuts at form feeds and at characters that texts really hold.
+    return text.removesuffix("\n").split("\n")
+
+
+def as_cell(value: Any) -> Any:
+    """Spells a typed value as a CSV would, so that a table reads alike in every format."""
+    if isinstance(value, (str, list, dict, bytes)):
+        return value
+    if value is None or value != value:
+        return ""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def ignore(*_: Any) -> None:
+    """Reports nothing, for rows that will be read again."""

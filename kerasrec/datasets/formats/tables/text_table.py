@@ -1,0 +1,75 @@
+"""Texts and labels in a table."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from kerasrec.core.errors import OptionError
+from kerasrec.core.paths import Listing
+from kerasrec.core.signatures import IMAGE_SUFFIXES
+from kerasrec.core.source_options import TextOptions
+from kerasrec.core.splits import split_of
+from kerasrec.datasets.formats.tables import cells, columns, table_files
+from kerasrec.datasets.formats.tables.source import ColumnOption, TableFile, TableSource
+from kerasrec.datasets.formats.tables.table import Table
+from kerasrec.datasets.formats.tables.table_files import is_plain_text, preview, split_of_table
+
+
+class TextTable(TableSource, TextOptions):
+    """Texts and labels in CSV, TSV, JSON Lines, JSON or Parquet."""
+
+    name = "text_table"
+    tasks = ("text_classification",)
+
+    text_column: ColumnOption | None = None
+
+    @classmethod
+    def recognise(cls, listing: Listing) -> int:
+        if not listing.is_folder:
+            name = listing.names[0].lower()
+            if "." not in name or name.endswith((".data", ".dat", ".train", ".dev", ".test")):
+                table = preview(listing.path)
+                return int(bool(table and _is_readable(table) and columns.text_candidates(table)))
+            return int(name.endswith(table_files.TABLE_SUFFIXES))
+        names = table_files.table_names(listing)
+        if not names or len(listing.with_suffix(*IMAGE_SUFFIXES)) > len(names):
+            return 0
+        in_folders = {name for name in listing.with_suffix(".txt") if "/" in name} - set(names)
+        # A class may be called "data" or "dev", and its texts then pass for tables.
+        sure = [n for n in names if not is_plain_text(n) or split_of(os.path.basename(n))]
+        if len(in_folders) > len(sure):
+            return 0
+        some = ([name for name in names if split_of_table(name)] or names)[:3]
+        return int(any(not is_plain_text(n) or preview(listing.full(n)) for n in some))
+
+    def _own_tables(self, listing: Listing) -> list[str]:
+        names = table_files.table_names(listing)
+        # Notes and lists of names lie about as .txt files.
+        doubtful = [n for n in names if is_plain_text(n) and not split_of_table(n)]
+        notes = {name for name in doubtful[:20] if not preview(listing.full(name))}
+        return [name for name in names if name not in notes] or names
+
+    def _choose(self, table: Table) -> dict[str, int]:
+        if self.text_column is not None:
+            text = self._column(table, "text")
+        else:
+            taken = [] if self.label_column is None else [self._column(table, "label")]
+            if (images := columns.of_images(table)) and not columns.named(table, *cells.TEXT_NAMES):
+                raise OptionError(
+                    f"{table.path} names images in the column {columns.described(table, images)}. "
+                    'Load it as "image_table" or "box_table" with `path=`, or pass `text_column=`.'
+                )
+            text = self._column(table, "text", columns.text_candidates(table, taken))
+        label = self._column(table, "label", columns.label_candidates(table, [text]))
+        return {"text": text, "label": label}
+
+    def _examples(self, part: TableFile, roles: dict[str, int]) -> Iterator[dict[str, Any]]:
+        table = self._table(part)
+        prefix = self._relative(table.path) + table.unit
+        for number, text, label in self._rows(table, roles):
+            yield {"id": f"{prefix}{number}", "text": text, "label": label}
+
+
+def _is_readable(table: Table) -> bool:
+    """Binary files also hold separators, by chance."""
+    return cells.mostly(lambda row: "".join(row).isprintable(), table.sample)
