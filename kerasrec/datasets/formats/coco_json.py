@@ -5,25 +5,53 @@ import itertools
 import json
 import math
 import os
+import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from kerasrec.core import paths
-from kerasrec.core.errors import DataError, brief
-from kerasrec.core.paths import Listing
-from kerasrec.core.splits import TRAIN
-from kerasrec.datasets.annotations import coco_files
-from kerasrec.datasets.annotations import detection_files as shared
-from kerasrec.datasets.annotations.detection_files import DetectionFiles, Unreadable
+from kerasrec.core.errors import DataError, OptionError, brief, listed
+from kerasrec.core.paths import Listing, common_folder, stem, steps
+from kerasrec.core.splits import TRAIN, split_of, usual_split
+from kerasrec.datasets.annotation_files import (
+    Unreadable,
+    as_flag,
+    as_number,
+    preview,
+    read_within,
+)
+from kerasrec.datasets.annotation_source import (
+    AnnotationSource,
+    holds_annotations,
+    split_of_folder,
+    without_test_dev,
+)
+from kerasrec.datasets.image_matching import (
+    Candidate,
+    ImageMatcher,
+)
 
 _LARGEST_JSON = 2 << 30
 _MOST_FILES_RECOGNISED = 200
+_DEEPEST_FILE = 4
+_MOST_FILES_TRIED = 64
+_USUAL_NAME = re.compile(r"coco$|annotations|instances|^(train|val|valid|test)$", re.I)
+# The official download keeps the annotations of its other tasks in the same folder.
+_OTHER_TASKS = ("captions_", "image_info_", "person_keypoints_", "panoptic_", "stuff_")
+_CLUES = (
+    Candidate.agreeing_folders,
+    Candidate.nearness_to_file,
+    Candidate.folder_is_named_by_file,
+    Candidate.is_in_same_split,
+    Candidate.is_in_image_folder,
+    Candidate.is_spelt_alike,
+    Candidate.shallowness,
+)
 _Entry = dict[str, Any]
 
 
-class CocoJson(DetectionFiles[str]):
+class CocoJson(AnnotationSource[str]):
     """COCO JSON files, in the official layout or as Roboflow and CVAT export them.
 
     Attributes:
@@ -39,27 +67,28 @@ class CocoJson(DetectionFiles[str]):
 
     @classmethod
     def recognise(cls, listing: Listing) -> int:
-        tried = itertools.islice(coco_files.candidates(listing), _MOST_FILES_RECOGNISED)
-        return 3 if any(map(coco_files.is_coco, tried)) else 0
+        tried = itertools.islice(_json_files(listing), _MOST_FILES_RECOGNISED)
+        return 3 if any(map(_is_coco, tried)) else 0
 
     def find(self, listing: Listing) -> dict[str, list[str]]:
         if not listing.is_folder:
             return {TRAIN: [listing.path]}
-        splits, passed_over = coco_files.choose(listing)
+        found = _coco_files(listing)
+        splits = _by_split(found, listing)
         if not splits:
             raise DataError(
                 f"{listing.path} holds no JSON file with COCO's `images`, `annotations` and "
                 "`categories`. Give the annotation file itself as the path."
             )
+        chosen = {path for group in splits.values() for path in group}
+        passed_over = [path for path in found if path not in chosen]
         cause, remedy = "as other COCO files were preferred", "Give one as the path to use it."
         self._note_unread(passed_over, "in no split", cause, remedy)
         return splits
 
     def _images(self, path: str) -> list[str]:
-        if self.images is not None:
-            return [one for each in paths.expand(self.images) for one in self._images_under(each)]
-        found = self._images_for(os.path.dirname(path), shared.stem(path))
-        given = [each.path for each in self.listings() if each.is_folder]
+        found = self._images_for(os.path.dirname(path), self.images, stem(path))
+        given = [each.path for each in self.listings() if each.is_folder and self.images is None]
         around = [folder for folder in given if path.startswith(os.path.join(folder, ""))]
         return found or [image for folder in around for image in self._images_under(folder)]
 
@@ -68,7 +97,8 @@ class CocoJson(DetectionFiles[str]):
         content = self._parsed.pop(part, None) or _parse(part)
         by_image = self._annotations_by_image(part, content)
         file_names = [_file_name(entry) for entry in content["images"]]
-        images = coco_files.matcher_for(part, self._images(part), file_names)
+        split = _named_split(part) or split_of(*steps(part)[-2:-4:-1], whole=True)
+        images = ImageMatcher(self._images(part), split, None, file_names, "required", _CLUES)
         found = [images.find(name, part) for name in file_names]
         if file_names and not any(found):
             raise DataError(
@@ -94,7 +124,7 @@ class CocoJson(DetectionFiles[str]):
                     "id": self._id(image),
                     "image": image,
                     "_where": where,
-                    "_size": None if None in size else tuple(map(shared.number, size)),
+                    "_size": None if None in size else tuple(map(as_number, size)),
                     **self._objects(part, by_image[key], names),
                 }
 
@@ -144,10 +174,10 @@ class CocoJson(DetectionFiles[str]):
                 message = f"its bbox is {brief(entry.get('bbox'))}. Write [x, y, width, height]."
                 self.report(where, "bad box", message, "box left out", label)
             else:
-                area = shared.number(entry.get("area"))
+                area = as_number(entry.get("area"))
                 area = area if 0 < area < math.inf else abs(box[2] * box[3])
                 mask = _mask(entry.get("segmentation")) if self.masks else None
-                values = (box, label, area, shared.flag(entry.get("iscrowd")), mask, where)
+                values = (box, label, area, as_flag(entry.get("iscrowd")), mask, where)
                 for key, value in zip(keys, values, strict=True):
                     columns[key].append(value)
         if not any(columns["masks"]):
@@ -160,12 +190,12 @@ class CocoJson(DetectionFiles[str]):
 
     @functools.cached_property
     def _parsed(self) -> dict[str, _Entry]:
-        """Each file's content, from when the classes are needed until its images are read."""
+        """Holds each file's content from when the classes are needed until its images are read."""
         return {path: _parse(path) for path in self._files}
 
     @functools.cached_property
     def _categories(self) -> dict[str, dict[str, str]]:
-        """For each file, the class name of each of its ids."""
+        """Maps the category ids of each file to class names."""
         return {path: self._names_by_id(path, self._parsed[path]) for path in self._files}
 
     def _names_by_id(self, path: str, content: _Entry) -> dict[str, str]:
@@ -219,9 +249,78 @@ class CocoJson(DetectionFiles[str]):
         return [*self._files, *(image for path in self._files for image in self._images(path))]
 
 
+def _json_files(listing: Listing) -> Iterator[str]:
+    """Yields the JSON files near the top. A folder of one file an image is only sampled."""
+    tried: Counter[str] = Counter()
+    for name in sorted(listing.with_suffix(".json"), key=lambda name: name.count("/")):
+        tried[os.path.dirname(name)] += 1
+        is_sampled = tried[os.path.dirname(name)] <= _MOST_FILES_TRIED
+        if name.count("/") < _DEEPEST_FILE and (is_sampled or _USUAL_NAME.search(stem(name))):
+            yield listing.full(name)
+
+
+def _is_coco(path: str) -> bool:
+    ends = preview(path, 1 << 16)
+    lists = set(re.findall(r'"(images|annotations|categories)"\s*:\s*\[\s*[{\]]', ends))
+    keys = set(re.findall(r'"(file_name|coco_url|image_id|category_id)"\s*:', ends))
+    is_captions = '"caption"' in ends and '"category_id"' not in ends
+    return not ends.startswith("[") and bool(lists) and len(lists | keys) > 1 and not is_captions
+
+
+def _coco_files(listing: Listing) -> list[str]:
+    jsons = [*_json_files(listing)]
+    found = [*filter(_is_coco, jsons)]
+    # A damaged val.json beside a sound train.json must be an error, not a missing split.
+    patterns = {_without_split(path[len(listing.folder) :]) for path in found}
+    found = [path for path in jsons if _without_split(path[len(listing.folder) :]) in patterns]
+    return [p for p in found if not os.path.basename(p).startswith(_OTHER_TASKS)] or found
+
+
+def _by_split(found: list[str], listing: Listing) -> dict[str, list[str]]:
+    usual = [path for path in found if holds_annotations(os.path.dirname(path))] or found
+    if len(usual) < 2:
+        return {TRAIN: usual} if usual else {}
+
+    splits: dict[str, list[str]] = {}
+    for path in usual:
+        splits.setdefault(_split_among(path, listing.folder, usual), []).append(path)
+    if TRAIN in splits:
+        splits.pop("", None)
+    elif "" in splits:
+        splits[TRAIN] = splits.pop("")
+    for split, group in splits.items():
+        if len(set(map(os.path.dirname, group))) < len(group):
+            raise OptionError(
+                f"{listing.path} has several COCO files that may be the {split} split: "
+                f"{listed(map(os.path.basename, group))}. Choose with "
+                'path={"train": ..., "validation": ...}; a list of files joins them.'
+            )
+    return splits
+
+
+def _split_among(path: str, root: str, others: Sequence[str]) -> str:
+    if split := _named_split(path):
+        return split
+    by_folder = split_of_folder(os.path.dirname(path), root, common_folder(others))
+    # CVAT names its files for subsets, which may be called anything.
+    subset = re.fullmatch(r"instances_(?!default$|trainval)(\w[\w-]{0,63})", stem(path), re.ASCII)
+    has_train = any(_named_split(other) == TRAIN for other in others)
+    is_subset = subset and has_train and not re.search(r"val|\d{4}|all|full", subset[1])
+    return by_folder or (subset[1] if subset and is_subset else "")
+
+
+def _named_split(path: str) -> str | None:
+    return split_of(without_test_dev(stem(path)))
+
+
+def _without_split(name: str) -> str:
+    return re.sub("[A-Za-z]+", lambda word: "*" if usual_split(word[0]) else word[0], name)
+
+
 def _parse(path: str) -> _Entry:
-    data = shared.read_within(path, _LARGEST_JSON)
+    data = read_within(path, _LARGEST_JSON)
     try:
+        # Streaming parsers are slower, and refuse the NaN that Python's exporters write.
         content = json.loads(data)
     except json.JSONDecodeError as error:
         cause = f"it is not JSON: {error.msg} at column {error.colno}. Mend it, or export it again."
@@ -260,7 +359,7 @@ def _file_name(entry: _Entry) -> str:
 
 def _box(entry: _Entry) -> list[float] | None:
     box = entry.get("bbox")
-    return [*map(shared.number, box)] if isinstance(box, list) and len(box) == 4 else None
+    return [*map(as_number, box)] if isinstance(box, list) and len(box) == 4 else None
 
 
 def _is_point(part: Any) -> bool:

@@ -9,17 +9,14 @@ import yaml
 
 from kerasrec.core import files, paths
 from kerasrec.core.errors import OptionError, brief, listed
-from kerasrec.core.paths import Listing
-from kerasrec.core.splits import TRAIN, usual_split
+from kerasrec.core.paths import Listing, stem, steps
+from kerasrec.core.signatures import has_image_suffix
+from kerasrec.core.splits import TRAIN, split_of, usual_split
 from kerasrec.core.yaml_files import read_yaml
-from kerasrec.datasets.annotations.detection_files import (
+from kerasrec.datasets.annotation_files import (
     Unreadable,
-    exact_split,
-    glimpse,
-    is_image,
     numbered_lines,
-    stem,
-    steps,
+    preview,
 )
 from kerasrec.features.labels import MOST_CLASSES
 
@@ -40,8 +37,8 @@ class Description(NamedTuple):
     has_download: bool = False
 
 
-def descriptions(listing: Listing) -> list[str]:
-    """The description files that are nearest the top."""
+def nearest(listing: Listing) -> list[str]:
+    """Returns the description files that are nearest the top."""
     near = [n for n in listing.with_suffix(*_YAML, ".data") if n.count("/") <= _DEEPEST_DESCRIPTION]
     found = [name for name in near[:100] if is_description(listing.full(name))]
     ranks = {
@@ -52,12 +49,12 @@ def descriptions(listing: Listing) -> list[str]:
 
 
 def is_description(path: str) -> bool:
-    text = glimpse(path, 1 << 15).lower()
+    text = preview(path, 1 << 15).lower()
     if not path.lower().endswith(_YAML):
-        return bool(re.search(rb"(?m)^\s*train\s*=", text) and re.search(rb"names\s*=", text))
-    keys = set(re.findall(rb"""(?:^|[\r\n{,])[ \t]*["']?(\w+)["']?[ \t]*:""", text))
+        return bool(re.search(r"(?m)^\s*train\s*=", text) and re.search(r"names\s*=", text))
+    keys = set(re.findall(r"""(?:^|[\r\n{,])[ \t]*["']?(\w+)["']?[ \t]*:""", text))
     # A model's definition has `nc` too, and a kerasrec config may name splits.
-    return bool(keys & {b"names", b"nc"}) and not keys & {b"backbone", b"builder", b"dataset_info"}
+    return bool(keys & {"names", "nc"}) and not keys & {"backbone", "builder", "dataset_info"}
 
 
 def describe(path: str) -> Description:
@@ -146,7 +143,7 @@ def read_names(path: str) -> list[str]:
 
 
 def names_files(folders: Iterable[str]) -> list[str]:
-    """The files of class names in these folders."""
+    """Returns the files of class names in these folders."""
     return [
         os.path.join(folder, name)
         for folder in dict.fromkeys(folders)
@@ -156,7 +153,7 @@ def names_files(folders: Iterable[str]) -> list[str]:
 
 
 def one_list_of_names(found: Mapping[str, Sequence[str]]) -> list[str] | None:
-    """The longest list, if the rest agree with it: labelImg adds names as they are met."""
+    """Returns the longest list, if the rest agree with it: labelImg adds names as they are met."""
     longest = max(found, key=lambda path: len(found[path]), default=None)
     if longest is None:
         return None
@@ -170,16 +167,16 @@ def one_list_of_names(found: Mapping[str, Sequence[str]]) -> list[str] | None:
 
 
 def is_image_list(path: str) -> bool:
-    first = glimpse(path).splitlines()[:1]
-    return bool(first) and is_image(first[0].decode("latin-1").strip())
+    first = preview(path).splitlines()[:1]
+    return bool(first) and has_image_suffix(first[0].strip())
 
 
 def listed_images(path: str, folders: Sequence[str]) -> Iterator[tuple[int, str, str | None]]:
-    """Each line's number and text, and its image if that is found."""
+    """Yields each line's number and text, and its image if that is found."""
     own = os.path.dirname(path)
     folders = list(dict.fromkeys([own, *folders, os.path.dirname(own)]))
     for number, line in numbered_lines(path):
-        yield number, line, locate(line, folders) if is_image(line) else None
+        yield number, line, locate(line, folders) if has_image_suffix(line) else None
 
 
 def locate(given: str, folders: Sequence[str]) -> str | None:
@@ -195,7 +192,9 @@ def _endings(path: str) -> Iterator[str]:
     yield path
     own = steps(path)
     # Without its split's name, "valid/images" could be taken for another split's folder.
-    last = max((i for i, step in enumerate(own) if exact_split(step)), default=len(own) - 1)
+    last = max(
+        (i for i, step in enumerate(own) if split_of(step, whole=True)), default=len(own) - 1
+    )
     yield from ("/".join(own[first:]) for first in range(last + 1))
 
 

@@ -1,28 +1,42 @@
-"""Pascal VOC: one XML file for each image."""
+"""Reads the XML files of a Pascal VOC dataset."""
 
 import functools
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
-from xml.etree.ElementTree import Element, ParseError
 
-from kerasrec.core import files, paths
+from lxml import etree
+
 from kerasrec.core.errors import DataError, brief
-from kerasrec.core.paths import Listing
+from kerasrec.core.paths import Listing, common_folder
 from kerasrec.core.splits import TRAIN
-from kerasrec.datasets.annotations import detection_files as shared
-from kerasrec.datasets.annotations import voc_images, voc_splits
-from kerasrec.datasets.annotations.detection_files import DetectionFiles, Unreadable
-from kerasrec.datasets.annotations.voc_splits import Entry
+from kerasrec.datasets.annotation_files import (
+    SMALL_FILE,
+    Unreadable,
+    as_flag,
+    as_number,
+    numbered_lines,
+    preview,
+    read_within,
+)
+from kerasrec.datasets.annotation_source import (
+    AnnotationSource,
+)
+from kerasrec.datasets.formats.pascal_voc.layout import (
+    Entry,
+    ImagePairs,
+    by_lists,
+    divide,
+    root_of_list,
+)
 
-_LARGEST_XML = 16 << 20
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _FLAGS = ("difficult", "truncated")
 _MASK_FOLDER = re.compile(r"[\\/](Segmentation(Class|Object)\w*|masks?)[\\/]", re.I)
 
 
-class PascalVoc(DetectionFiles[Entry]):
+class PascalVoc(AnnotationSource[Entry]):
     """Pascal VOC XML files, in the devkit's layout or beside their images.
 
     Attributes:
@@ -44,16 +58,16 @@ class PascalVoc(DetectionFiles[Entry]):
 
     @classmethod
     def recognise(cls, listing: Listing) -> int:
-        if _root_of_list(listing):
+        if root_of_list(listing):
             return 3
         xmls = listing.with_suffix(".xml")
         sample = xmls[:: len(xmls) // 8 + 1]
-        pattern = rb"(?s)<(\w+:)?annotation[\s>].*<(\w+:)?(filename|size|bndbox)\b"
-        found = (re.search(pattern, shared.glimpse(listing.full(name))) for name in sample)
+        pattern = r"(?s)<(\w+:)?annotation[\s>].*<(\w+:)?(filename|size|bndbox)\b"
+        found = (re.search(pattern, preview(listing.full(name))) for name in sample)
         return 3 if any(found) else 0
 
     def find(self, listing: Listing) -> dict[str, list[Entry]]:
-        root = _root_of_list(listing)
+        root = root_of_list(listing)
         source = self.listing(root) if root else listing
         xmls = [source.full(name) for name in source.with_suffix(".xml")]
         if not xmls:
@@ -61,13 +75,13 @@ class PascalVoc(DetectionFiles[Entry]):
         self._xmls.update(xmls)
         self._candidates.update(self._images(source))
         if root:
-            lone = voc_splits.divide([listing.path], xmls)
+            lone = divide([listing.path], xmls)
             return {TRAIN: [entry for entries in lone.values() for entry in entries]}
         if not listing.is_folder:
             return {TRAIN: [Entry(listing.path)]}
 
         splits: dict[str, list[Entry]] = {}
-        for lists, group in _by_lists(xmls, listing.path).items():
+        for lists, group in by_lists(xmls, listing.path).items():
             self._lists.extend(lists)
             found = self._by_list(lists, group) if lists else {}
             for split, some in ({} if found else self._by_folder(group, listing.path)).items():
@@ -77,18 +91,15 @@ class PascalVoc(DetectionFiles[Entry]):
         return splits
 
     def _images(self, listing: Listing) -> list[str]:
-        if self.images is not None:
-            found = [one for each in paths.expand(self.images) for one in self._images_under(each)]
-        else:
-            found = self._images_for(listing.folder)
-        start = max(len(shared.common_folder(found)) - 1, 0)
+        found = self._images_for(listing.folder, self.images)
+        start = max(len(common_folder(found)) - 1, 0)
         found = [image for image in found if not _MASK_FOLDER.search(image, start)]
         if not found:
             raise DataError(f"No image was found for {listing.path}. Give their folder as images=.")
         return found
 
     def _by_list(self, lists: Sequence[str], xmls: list[str]) -> dict[str, list[Entry]]:
-        splits = voc_splits.divide(lists, xmls)
+        splits = divide(lists, xmls)
         for split, entries in list(splits.items()):
             # The official test lists come without their annotations.
             if split != TRAIN and all(entry.where for entry in entries):
@@ -137,12 +148,12 @@ class PascalVoc(DetectionFiles[Entry]):
             )
             self.report(part.xml, "missing image", message)
 
-    def _objects(self, root: Element, xml: str) -> dict[str, Any]:
+    def _objects(self, root: Any, xml: str) -> dict[str, Any]:
         example: dict[str, Any] = {key: [] for key in ("boxes", "labels", "_box_where", *_FLAGS)}
         for position, element in enumerate(root.iterfind(".//{*}object"), 1):
             where, label = f"{xml}, object {position}", _text(element, "name")
             # Direct children only: a part, such as a hand, has a name and a box of its own.
-            for box in element.findall("{*}bndbox") or [Element("bndbox")]:
+            for box in element.findall("{*}bndbox") or [etree.Element("bndbox")]:
                 try:
                     example["boxes"].append(self._corners(box))
                 except ValueError as fault:
@@ -151,12 +162,12 @@ class PascalVoc(DetectionFiles[Entry]):
                 example["labels"].append(label)
                 example["_box_where"].append(where)
                 for name in _FLAGS:
-                    example[name].append(shared.flag(_text(element, name)))
+                    example[name].append(as_flag(_text(element, name)))
         size = [_text(root, f"size/{{*}}{side}") for side in ("width", "height")]
-        declared = tuple(map(shared.number, size)) if all(size) else None
+        declared = tuple(map(as_number, size)) if all(size) else None
         return {**example, "_size": declared, "_where": xml}
 
-    def _corners(self, box: Element) -> list[float]:
+    def _corners(self, box: Any) -> list[float]:
         corners = []
         for name in _CORNERS:
             try:
@@ -170,7 +181,7 @@ class PascalVoc(DetectionFiles[Entry]):
         return corners
 
     def declared_classes(self) -> list[str] | None:
-        lines = (line for path in self._label_maps for _, line in shared.numbered_lines(path))
+        lines = (line for path in self._label_maps for _, line in numbered_lines(path))
         names = dict.fromkeys(line.rsplit(":", 3)[0] for line in lines)
         # CVAT adds it for its masks.
         names.pop("background", None)
@@ -182,8 +193,8 @@ class PascalVoc(DetectionFiles[Entry]):
         )
 
     @functools.cached_property
-    def _pairs(self) -> voc_images.ImagePairs:
-        return voc_images.ImagePairs(self._xmls, self._candidates)
+    def _pairs(self) -> ImagePairs:
+        return ImagePairs(self._xmls, self._candidates)
 
     def count_hint(self, split: str) -> int:
         return len(self.parts[split])
@@ -191,47 +202,24 @@ class PascalVoc(DetectionFiles[Entry]):
     @functools.cached_property
     def _label_maps(self) -> list[str]:
         found = [os.path.join(each.folder, "labelmap.txt") for each in self.listings()]
-        are_cvat = all(shared.glimpse(path).startswith(b"# label:color_rgb") for path in found)
+        are_cvat = all(preview(path).startswith("# label:color_rgb") for path in found)
         return found if are_cvat else []
 
 
-def _root_of_list(listing: Listing) -> str | None:
-    """The dataset's folder, if the path is one of its list files."""
-    found = re.fullmatch(r"(.*)[\\/]ImageSets[\\/](\w+[\\/])?[^\\/]+\.txt", listing.path)
-    return found[1] if found else None
-
-
-def _by_lists(xmls: Sequence[str], top: str) -> dict[tuple[str, ...], list[str]]:
-    """Groups files by the lists that govern them: VOCdevkit holds one dataset for each year."""
-
-    @functools.cache
-    def lists_above(folder: str) -> tuple[str, ...]:
-        parent = os.path.dirname(folder)
-        may_rise = len(folder) > len(top) or (
-            folder == top
-            and shared.holds_annotations(top)
-            and files.exists(os.path.join(parent, "ImageSets"))
-        )
-        return tuple(voc_splits.lists_of(folder)) or (lists_above(parent) if may_rise else ())
-
-    groups: dict[tuple[str, ...], list[str]] = {}
-    for xml in xmls:
-        groups.setdefault(lists_above(os.path.dirname(xml)), []).append(xml)
-    return groups
-
-
-def _parse(path: str) -> Element:
-    from defusedxml import DefusedXmlException, ElementTree
-
+def _parse(path: str) -> Any:
+    """Returns the root element. The file's own declaration names its encoding."""
+    parser = etree.XMLParser(
+        resolve_entities=False, no_network=True, remove_comments=True, remove_pis=True
+    )
     try:
-        root: Element = ElementTree.fromstring(shared.read_within(path, _LARGEST_XML).lstrip())
-    except Unreadable:
-        raise
-    except DefusedXmlException:
-        raise Unreadable(path, "it declares entities, which are not read. Remove them.") from None
-    except (ParseError, ValueError, LookupError) as error:
-        cause = f"it is not well-formed XML ({error}). Mend it, and save it as UTF-8."
+        root = etree.fromstring(read_within(path, SMALL_FILE).lstrip(), parser)
+    except etree.XMLSyntaxError as error:
+        cause = f"it is not well-formed XML ({error.msg}). Mend it, and save it as UTF-8."
         raise Unreadable(path, cause) from None
+    # An entity that is not resolved would silently cut a name short.
+    doctype: Any = root.getroottree().docinfo.internalDTD
+    if doctype is not None and ([*doctype.iterentities(), *root.iter(etree.Entity)]):
+        raise Unreadable(path, "it declares entities, which are not read. Remove them.")
     if root.tag.rpartition("}")[2] != "annotation":
         cause = f"its root is {brief(root.tag)}, not 'annotation'. Export it as Pascal VOC."
         raise Unreadable(path, cause)
@@ -242,5 +230,5 @@ def _parse(path: str) -> Element:
     return root
 
 
-def _text(element: Element, name: str) -> str:
+def _text(element: Any, name: str) -> str:
     return (element.findtext(f"{{*}}{name}") or "").strip()

@@ -1,4 +1,4 @@
-"""YOLO: one text file of normalised boxes for each image."""
+"""Finds and reads the images and the label files of a YOLO dataset."""
 
 import functools
 import itertools
@@ -9,14 +9,21 @@ from typing import Any, NamedTuple
 
 from kerasrec.core import files
 from kerasrec.core.errors import DataError, OptionError, brief, listed
-from kerasrec.core.paths import Listing
-from kerasrec.core.splits import TRAIN
-from kerasrec.datasets.annotations import detection_files as shared
-from kerasrec.datasets.annotations import yolo_files, yolo_labels
-from kerasrec.datasets.annotations.detection_files import DetectionFiles, Unreadable, stem
-from kerasrec.datasets.annotations.yolo_files import Description
+from kerasrec.core.paths import Listing, stem, steps
+from kerasrec.core.signatures import has_image_suffix
+from kerasrec.core.splits import TRAIN, split_of
+from kerasrec.datasets.annotation_files import (
+    SMALL_FILE,
+    Unreadable,
+    numbered_lines,
+)
+from kerasrec.datasets.annotation_source import (
+    AnnotationSource,
+)
+from kerasrec.datasets.formats.yolo import descriptions
+from kerasrec.datasets.formats.yolo.descriptions import Description
+from kerasrec.datasets.formats.yolo.labels import LabelFiles, Row, has_rows, parse_row
 
-_LARGEST_LABEL_FILE = 16 << 20
 _SAMPLE = 20
 
 
@@ -29,7 +36,7 @@ class _Item(NamedTuple):
     has_keypoints: bool = False
 
 
-class Yolo(DetectionFiles[_Item]):
+class Yolo(AnnotationSource[_Item]):
     """YOLO label files, with a data.yaml, with Darknet's lists, or in bare folders."""
 
     name = "yolo"
@@ -37,7 +44,7 @@ class Yolo(DetectionFiles[_Item]):
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         super().__init__(options)
-        self._labels = yolo_labels.Labels()
+        self._labels = LabelFiles()
         # What `find` has met beside the images and their labels.
         self._descriptions: list[Description] = []
         self._names_files: list[str] = []
@@ -46,16 +53,16 @@ class Yolo(DetectionFiles[_Item]):
     @classmethod
     def recognise(cls, listing: Listing) -> int:
         may_have_labels = not listing.is_folder or listing.with_suffix(".txt")
-        if may_have_labels and yolo_files.descriptions(listing):
+        if may_have_labels and descriptions.nearest(listing):
             return 3
         if not listing.is_folder and listing.path.endswith(".names"):
             listing = Listing(listing.folder)
         texts = [listing.full(name) for name in listing.with_suffix(".txt")]
         if not listing.is_folder:
             return 3 if texts and _lists_labelled_images(listing.path) else 0
-        stems = {stem(name) for name in listing.names if shared.is_image(name)} if texts else ()
+        stems = {stem(name) for name in listing.names if has_image_suffix(name)} if texts else ()
         paired = [path for path in texts if stem(path) in stems]
-        return 3 if any(map(yolo_labels.has_rows, paired[:: len(paired) // _SAMPLE + 1])) else 0
+        return 3 if any(map(has_rows, paired[:: len(paired) // _SAMPLE + 1])) else 0
 
     def find(self, listing: Listing) -> dict[str, list[_Item]]:
         if not listing.is_folder and listing.path.lower().endswith(".txt"):
@@ -77,14 +84,14 @@ class Yolo(DetectionFiles[_Item]):
         return splits
 
     def _description(self, listing: Listing) -> Description | None:
-        found = yolo_files.descriptions(listing) if listing.is_folder else [listing.path]
+        found = descriptions.nearest(listing) if listing.is_folder else [listing.path]
         if len(found) > 1:
             raise OptionError(
                 f"{listing.path} has several descriptions: {listed(found)}. Give one as the path."
             )
         # One that is too damaged to be recognised must not leave the classes nameless.
         found = found or [listing.full(name) for name in listing.names if name == "data.yaml"]
-        self._descriptions.extend(map(yolo_files.describe, found))
+        self._descriptions.extend(map(descriptions.describe, found))
         return self._descriptions[-1] if found else None
 
     def _described(self, description: Description) -> dict[str, list[_Item]]:
@@ -94,7 +101,7 @@ class Yolo(DetectionFiles[_Item]):
         )
         for split, entries in description.splits.items():
             for entry in entries:
-                found = yolo_files.locate(entry, description.folders)
+                found = descriptions.locate(entry, description.folders)
                 missing = f"{brief(entry, 200)}, named for {split}, was not found"
                 if found is None and split == TRAIN:
                     more = " kerasrec never runs `download`." if description.has_download else ""
@@ -103,7 +110,7 @@ class Yolo(DetectionFiles[_Item]):
                     self._notices.append(
                         (path, "missing split", f"{missing}. Correct or remove it.")
                     )
-                elif files.is_folder(found) or shared.is_image(found):
+                elif files.is_folder(found) or has_image_suffix(found):
                     splits.setdefault(split, []).extend(self._items(self._images_under(found)))
                 else:
                     splits.setdefault(split, []).extend(self._listed(found, description.folders))
@@ -116,8 +123,8 @@ class Yolo(DetectionFiles[_Item]):
         texts = listing.with_suffix(".txt")
         splits: dict[str, list[_Item]] = {}
         for name in texts:
-            split = name.count("/") < 2 and shared.exact_split(stem(name))
-            if split and yolo_files.is_image_list(listing.full(name)):
+            split = name.count("/") < 2 and split_of(stem(name), whole=True)
+            if split and descriptions.is_image_list(listing.full(name)):
                 splits.setdefault(split, []).extend(self._listed(listing.full(name), []))
         if not splits:
             found = self._by_folder(self._among_labels(listing), listing.path)
@@ -125,7 +132,7 @@ class Yolo(DetectionFiles[_Item]):
         taken = {item.label for items in splits.values() for item in items}
         spare = [path for path in map(listing.full, texts) if path not in taken]
         cause, remedy = "as no split has their images", "Add the images to a split."
-        self._note_unread([*filter(yolo_labels.has_rows, spare)], "in no split", cause, remedy)
+        self._note_unread([*filter(has_rows, spare)], "in no split", cause, remedy)
         return splits
 
     def _among_labels(self, listing: Listing) -> list[str]:
@@ -133,7 +140,7 @@ class Yolo(DetectionFiles[_Item]):
         images = self._images_under(listing.path)
         folders = {os.path.dirname(image) for image in images if self._labels.of(image)}
         for folder in set(map(os.path.dirname, images)):
-            if "images" in shared.steps(folder[len(listing.folder) :].lower()):
+            if "images" in steps(folder[len(listing.folder) :].lower()):
                 folders.add(folder)
         others = [image for image in images if os.path.dirname(image) not in folders]
         cause, remedy = "as their folders have no labels", "Put background images with the rest."
@@ -141,20 +148,20 @@ class Yolo(DetectionFiles[_Item]):
         return [image for image in images if os.path.dirname(image) in folders]
 
     def _items(self, images: Sequence[str]) -> list[_Item]:
-        """These images, and the label files among theirs that belong to none."""
+        """Returns these images, and the label files among theirs that belong to none."""
         items = [_Item(image, self._labels.of(image)) for image in images]
         taken = {item.label for item in items}
         for image_folder in dict.fromkeys(map(os.path.dirname, images)):
             for folder in self._labels.folders_for(image_folder):
                 spare = [p for p in self._labels.in_folder(folder).values() if p not in taken]
-                items += [_Item(None, path) for path in spare if yolo_labels.has_rows(path)]
+                items += [_Item(None, path) for path in spare if has_rows(path)]
                 taken.update(spare)
         return items
 
     def _listed(self, path: str, folders: Sequence[str]) -> list[_Item]:
         self._lists.append(path)
         items: dict[str, _Item] = {}
-        for number, line, image in yolo_files.listed_images(path, folders):
+        for number, line, image in descriptions.listed_images(path, folders):
             label = self._labels.of(image) if image else None
             where = "" if image else f"{path}:{number}"
             items.setdefault(image or line, _Item(image, label, where))
@@ -164,17 +171,17 @@ class Yolo(DetectionFiles[_Item]):
         labels = {item.label for items in splits.values() for item in items}
         inner = sorted({os.path.dirname(label) for label in labels if label})
         between = [os.path.dirname(each) for each in inner if len(each) > len(folder)]
-        found = yolo_files.names_files([folder, *inner, *between])
+        found = descriptions.names_files([folder, *inner, *between])
         self._names_files.extend(path for path in found if path not in labels)
         # One split's folder, such as train or images/train, takes the names of its dataset.
         while not found and (
-            shared.exact_split(name := os.path.basename(folder)) or name.lower() == "images"
+            split_of(name := os.path.basename(folder), whole=True) or name.lower() == "images"
         ):
             folder = os.path.dirname(folder)
             if files.exists(above := os.path.join(folder, "data.yaml")):
-                self._descriptions.append(yolo_files.describe(above))
+                self._descriptions.append(descriptions.describe(above))
                 return
-            self._names_files.extend(found := yolo_files.names_files([folder]))
+            self._names_files.extend(found := descriptions.names_files([folder]))
 
     def examples(self, split: str) -> Iterator[dict[str, Any]]:
         items = [item for item in self.parts[split] if item.image]
@@ -193,16 +200,16 @@ class Yolo(DetectionFiles[_Item]):
             self.report(part.where or str(part.label), "missing image", message)
             return
         try:
-            lines = shared.numbered_lines(part.label, _LARGEST_LABEL_FILE) if part.label else []
+            lines = numbered_lines(part.label, SMALL_FILE) if part.label else []
         except Unreadable as fault:
             self.report(fault.where, "bad label file", fault.cause)
             return
-        rows: dict[str, yolo_labels.Row] = {}
+        rows: dict[str, Row] = {}
         seen: dict[tuple[Any, ...], int] = {}
         for number, line in lines:
             where = f"{part.label}:{number}"
             try:
-                row = yolo_labels.parse_row(line, self._known_names, part.has_keypoints)
+                row = parse_row(line, self._known_names, part.has_keypoints)
             except ValueError as fault:
                 self.report(where, "bad row", str(fault), "box left out")
                 continue
@@ -231,8 +238,8 @@ class Yolo(DetectionFiles[_Item]):
         if not self.parts:  # Finding them also finds the names.
             return None
         described = {each.sources[0]: each.names for each in self._descriptions if each.names}
-        from_files = {path: yolo_files.read_names(path) for path in self._names_files}
-        return yolo_files.one_list_of_names(described | from_files)
+        from_files = {path: descriptions.read_names(path) for path in self._names_files}
+        return descriptions.one_list_of_names(described | from_files)
 
     @functools.cached_property
     def _known_names(self) -> set[str]:
@@ -256,11 +263,11 @@ class Yolo(DetectionFiles[_Item]):
 
 
 def _lists_labelled_images(path: str) -> bool:
-    if not yolo_files.is_image_list(path):
+    if not descriptions.is_image_list(path):
         return False
-    labels = yolo_labels.Labels()
+    labels = LabelFiles()
     try:
-        images = [i for _, _, i in itertools.islice(yolo_files.listed_images(path, []), _SAMPLE)]
+        images = [i for _, _, i in itertools.islice(descriptions.listed_images(path, []), _SAMPLE)]
     except Unreadable:
         return False
-    return any(map(yolo_labels.has_rows, filter(None, map(labels.of, filter(None, images)))))
+    return any(map(has_rows, filter(None, map(labels.of, filter(None, images)))))

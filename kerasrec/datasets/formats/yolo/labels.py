@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 from kerasrec.core import files
 from kerasrec.core.errors import brief
-from kerasrec.core.paths import is_hidden
-from kerasrec.datasets.annotations.detection_files import glimpse, number, stem
+from kerasrec.core.paths import is_hidden, stem
+from kerasrec.datasets.annotation_files import as_number, preview
 
 _LAST_IMAGES_FOLDER = re.compile(r"(.*[\\/])(?:jpeg)?images((?:[\\/].*)?)", re.I)
-_ROW = re.compile(rb"\d+(\.0*)?([ \t]+[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?){4}(\s|$)")
+_ROW = re.compile(r"\d+(\.0*)?([ \t]+[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?){4}(\s|$)")
 # A box may overhang its image, but a value this large is in pixels or per cent.
 _LARGEST_VALUE = 2
 
 
-class Labels:
+class LabelFiles:
     """Finds label files, listing each folder once."""
 
     def __init__(self) -> None:
@@ -33,7 +33,7 @@ class Labels:
 
 
 def _label_folders(image_folder: str) -> list[str]:
-    """`labels` in place of the last `images`; else beside the images, or in `labels` there."""
+    """Labels lie in `labels` in place of the last `images`, beside the images, or just below."""
     folders = [image_folder, os.path.join(image_folder, "labels")]
     if match := _LAST_IMAGES_FOLDER.fullmatch(image_folder):
         names = [name for name in files.children(match[1]) if name.lower() == "labels"]
@@ -47,7 +47,7 @@ def _text_files(folder: str) -> dict[str, str]:
 
 
 def has_rows(path: str) -> bool:
-    return bool(_ROW.match(glimpse(path, 256)))
+    return bool(_ROW.match(preview(path, 256)))
 
 
 class Row(NamedTuple):
@@ -58,17 +58,17 @@ class Row(NamedTuple):
 
 
 def parse_row(line: str, names: Collection[str], has_keypoints: bool) -> Row:
-    """Raises `ValueError` with the cause and the remedy."""
+    """Reads a box or a polygon, or raises `ValueError` with the cause and the remedy."""
     first, *fields = line.split()
     try:
         values = [float(field) for field in fields]
-        if not number(first).is_integer() and first not in names:
+        if not as_number(first).is_integer() and first not in names:
             raise ValueError(first)
     except ValueError:
         raise ValueError(
             f"the row {brief(line)} is not a class id and numbers. Write `0 0.5 0.5 0.2 0.1`."
         ) from None
-    label = int(float(first)) if number(first).is_integer() else first
+    label = int(float(first)) if as_number(first).is_integer() else first
     values = values[:4] if has_keypoints else values
     if len(values) < 4 or len(values) % 2:
         raise ValueError(

@@ -1,0 +1,116 @@
+"""The base of the formats that keep annotation files near their images."""
+
+import functools
+import os
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from kerasrec.core import files, paths
+from kerasrec.core.errors import listed
+from kerasrec.core.paths import common_folder, is_hidden, steps
+from kerasrec.core.signatures import IMAGE_SUFFIXES, has_image_suffix
+from kerasrec.core.source_options import ImageOptions
+from kerasrec.core.splits import TRAIN, split_of
+from kerasrec.datasets.file_source import FileSource
+from kerasrec.datasets.image_matching import (
+    holds_images,
+    is_word_of,
+)
+from kerasrec.preparing.source import Part
+
+_ANNOTATION_FOLDER = re.compile(r"ann(o\w*|s)?|labels?|xmls?|jsons?", re.I)
+
+
+class AnnotationSource(FileSource[Part], ImageOptions):
+    """Finds the images near annotations, names them, and reports files that are passed over."""
+
+    tasks = ("detection",)
+
+    def examples(self, split: str) -> Iterator[dict[str, Any]]:
+        self._report_notices()
+        yield from super().examples(split)
+
+    def _report_notices(self) -> None:
+        while self._notices:
+            self.report(*self._notices.pop(0), action="kept")
+
+    @functools.cached_property
+    def _notices(self) -> list[tuple[str, str, str]]:
+        """Holds the place, kind and message of what is seen before any split is read."""
+        return []
+
+    def _note_unread(self, paths: Sequence[str], kind: str, cause: str, remedy: str) -> None:
+        if paths:
+            names = listed(map(os.path.basename, paths), 3)
+            message = f"not read, {cause}: {names}. {remedy}"
+            self._notices.append((common_folder(paths), kind, message))
+
+    def _by_folder(self, paths: Sequence[str], root: str) -> dict[str, list[str]]:
+        """Divides the files under `root` by the split folders that they lie in."""
+        shared = common_folder(paths)
+        by_folder = functools.cache(lambda folder: split_of_folder(folder, root, shared))
+        splits: dict[str, list[str]] = {}
+        for path in paths:
+            splits.setdefault(by_folder(os.path.dirname(path)) or "", []).append(path)
+        outside = splits.pop("", [])
+        if TRAIN in splits:
+            remedy = 'Move them into one, or choose the folders with path={"train": ...}.'
+            self._note_unread(outside, "in no split", "being in no split's folder", remedy)
+        elif outside:
+            splits[TRAIN] = outside
+        return splits
+
+    def _images_under(self, folder: str) -> list[str]:
+        listing = self.listing(folder)
+        return [listing.full(name) for name in listing.with_suffix(*IMAGE_SUFFIXES)]
+
+    def _images_for(self, folder: str, chosen: paths.OnePath | None, hint: str = "") -> list[str]:
+        """Lists the images that the annotations in `folder` may mean.
+
+        `chosen` is the user's `images` option, and `hint` may name their folder. The folder above
+        is never walked whole, since it may be a home folder.
+        """
+        if chosen is not None:
+            return [image for each in paths.expand(chosen) for image in self._images_under(each)]
+        own = self._images_under(folder)
+        if own and not holds_annotations(folder):
+            return own
+        parent, name = os.path.split(folder)
+        above, parent_name = os.path.split(parent)
+        if holds_annotations(parent_name) and not holds_annotations(name):
+            # annotations/train goes with images/train.
+            parent, hint = above, f"{hint} {name}"
+        beside = []
+        for child in files.children(parent):
+            path = os.path.join(parent, child)
+            if has_image_suffix(child) and holds_annotations(folder) and not is_hidden(child):
+                beside.append(path)
+            elif holds_images(child) or split_of(child, whole=True) or is_word_of(child, hint):
+                beside += self._images_under(path) if files.is_folder(path) else []
+        return list(dict.fromkeys(own + beside))
+
+    def _id(self, image: str) -> str:
+        return image.removeprefix(self._root).lstrip(os.sep).replace(os.sep, "/")
+
+    @functools.cached_property
+    def _root(self) -> str:
+        given = [os.path.join(listing.folder, "") for listing in self.listings()]
+        return common_folder([*given, *filter(has_image_suffix, self.watched_files())])
+
+
+def holds_annotations(folder: str) -> bool:
+    """Whether a folder has a name such as "Annotations" or "labels"."""
+    return bool(_ANNOTATION_FOLDER.fullmatch(os.path.basename(folder)))
+
+
+def without_test_dev(name: str) -> str:
+    """COCO's "test-dev" is a test set, though "dev" alone means validation."""
+    return name.replace("test-dev", "test")
+
+
+def split_of_folder(folder: str, root: str, common: str) -> str | None:
+    """Reads the split of a folder under `root`, where all the files lie under `common`."""
+    # A folder that holds everything, such as "my_test_data", tells no split from another.
+    named = steps(without_test_dev(folder[len(common) :]))
+    return split_of(*steps(folder[len(root) :]), whole=True) or split_of(*named)

@@ -1,0 +1,1 @@
+"""YOLO: one text file of normalised boxes for each image."""
