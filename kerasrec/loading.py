@@ -136,7 +136,7 @@ def _from_name(name: str, options: dict[str, Any]) -> Builder:
     if found := config.find_config(name):
         return _from_config(found, options)
     if re.fullmatch(r"\w+(/[\w.-]+)?(:[0-9*.]+)?", name):
-        from kerasrec.datasets.formats.tfds import catalogue_names
+        from kerasrec.datasets.formats.tfds.source import catalogue_names
 
         known = catalogue_names()
         if re.split("[/:]", name)[0] in known:

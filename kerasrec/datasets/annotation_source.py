@@ -13,10 +13,7 @@ from kerasrec.core.signatures import IMAGE_SUFFIXES, has_image_suffix
 from kerasrec.core.source_options import ImageOptions
 from kerasrec.core.splits import TRAIN, split_of
 from kerasrec.datasets.file_source import FileSource
-from kerasrec.datasets.image_matching import (
-    holds_images,
-    is_word_of,
-)
+from kerasrec.datasets.image_matching import holds_images, is_word_of
 from kerasrec.preparing.source import Part
 
 _ANNOTATION_FOLDER = re.compile(r"ann(o\w*|s)?|labels?|xmls?|jsons?", re.I)

@@ -1,7 +1,7 @@
 """The features of a `tf.train.Example` or `SequenceExample`, as NumPy and Python values."""
 
 import contextlib
-from collections.abc import Generator
+from collections.abc import Container, Generator
 from typing import Any
 
 import numpy as np
@@ -52,13 +52,15 @@ class Features(dict[str, Values]):
     notes: dict[str, Any]
 
 
-def parse(payload: bytes) -> Features | None:
-    """The features of a record, or None if it is some other kind of message."""
+def parse(payload: bytes, keys: Container[str] | None = None) -> Features | None:
+    """Returns a record's features, or only `keys`. Any other kind of message gives None."""
     with contextlib.suppress(DecodeError, ValueError, TypeError):
         message = Example.FromString(payload)
         if payload and not message.ListFields():
             return None
-        features = Features({_key(each): _values(each.value) for each in message.features.entry})
+        entries = message.features.entry
+        wanted = entries if keys is None else [each for each in entries if each.key in keys]
+        features = Features({_key(each): _values(each.value) for each in wanted})
         features.lists = {_key(e): [*map(_values, e.value.step)] for e in message.lists.entry}
         features.notes = {note.key: note for note in message.notes if note.key in features}
         for key, note in features.notes.items():

@@ -14,23 +14,14 @@ from typing import Any
 from kerasrec.core.errors import DataError, OptionError, brief, listed
 from kerasrec.core.paths import Listing, common_folder, stem, steps
 from kerasrec.core.splits import TRAIN, split_of, usual_split
-from kerasrec.datasets.annotation_files import (
-    Unreadable,
-    as_flag,
-    as_number,
-    preview,
-    read_within,
-)
+from kerasrec.datasets.annotation_files import Unreadable, as_flag, as_number, preview, read_within
 from kerasrec.datasets.annotation_source import (
     AnnotationSource,
     holds_annotations,
     split_of_folder,
     without_test_dev,
 )
-from kerasrec.datasets.image_matching import (
-    Candidate,
-    ImageMatcher,
-)
+from kerasrec.datasets.image_matching import Candidate, ImageMatcher
 
 _LARGEST_JSON = 2 << 30
 _MOST_FILES_RECOGNISED = 200

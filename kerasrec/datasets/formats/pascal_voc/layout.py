@@ -11,18 +11,9 @@ from kerasrec.core import files
 from kerasrec.core.paths import Listing, common_folder, is_hidden, shared_start, stem, steps
 from kerasrec.core.signatures import has_image_suffix
 from kerasrec.core.splits import TRAIN, VALIDATION, split_of, usual_split
-from kerasrec.datasets.annotation_files import (
-    numbered_lines,
-)
-from kerasrec.datasets.annotation_source import (
-    holds_annotations,
-)
-from kerasrec.datasets.image_matching import (
-    ImageMatcher,
-    bare_name,
-    best,
-    holds_images,
-)
+from kerasrec.datasets.annotation_files import numbered_lines
+from kerasrec.datasets.annotation_source import holds_annotations
+from kerasrec.datasets.image_matching import ImageMatcher, bare_name, best, holds_images
 
 _BOTH = "trainval"
 

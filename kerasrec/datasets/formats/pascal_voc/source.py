@@ -20,9 +20,7 @@ from kerasrec.datasets.annotation_files import (
     preview,
     read_within,
 )
-from kerasrec.datasets.annotation_source import (
-    AnnotationSource,
-)
+from kerasrec.datasets.annotation_source import AnnotationSource
 from kerasrec.datasets.formats.pascal_voc.layout import (
     Entry,
     ImagePairs,

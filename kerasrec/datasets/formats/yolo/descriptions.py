@@ -13,11 +13,7 @@ from kerasrec.core.paths import Listing, stem, steps
 from kerasrec.core.signatures import has_image_suffix
 from kerasrec.core.splits import TRAIN, split_of, usual_split
 from kerasrec.core.yaml_files import read_yaml
-from kerasrec.datasets.annotation_files import (
-    Unreadable,
-    numbered_lines,
-    preview,
-)
+from kerasrec.datasets.annotation_files import Unreadable, numbered_lines, preview
 from kerasrec.features.labels import MOST_CLASSES
 
 NAMES_FILES = ("classes.txt", "_darknet.labels", "_classes.txt", "labels.txt", "names.txt")

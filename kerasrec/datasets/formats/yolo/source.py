@@ -12,14 +12,8 @@ from kerasrec.core.errors import DataError, OptionError, brief, listed
 from kerasrec.core.paths import Listing, stem, steps
 from kerasrec.core.signatures import has_image_suffix
 from kerasrec.core.splits import TRAIN, split_of
-from kerasrec.datasets.annotation_files import (
-    SMALL_FILE,
-    Unreadable,
-    numbered_lines,
-)
-from kerasrec.datasets.annotation_source import (
-    AnnotationSource,
-)
+from kerasrec.datasets.annotation_files import SMALL_FILE, Unreadable, numbered_lines
+from kerasrec.datasets.annotation_source import AnnotationSource
 from kerasrec.datasets.formats.yolo import descriptions
 from kerasrec.datasets.formats.yolo.descriptions import Description
 from kerasrec.datasets.formats.yolo.labels import LabelFiles, Row, has_rows, parse_row

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kerasrec.core.errors import OptionError, listed, unknown
+from kerasrec.records.features import parse
 
 _NAMES_A_FILE = re.compile(r"(^|[/_])(id|idx|(file_?)?name|path|url)$", re.IGNORECASE)
 _USUAL_NAMES = {
@@ -64,15 +65,15 @@ class Schema:
             }
             if label is None:
                 self.class_names = [boxes.partition("/")[0]]
+        self._wanted = {*self.keys.values(), *self._fields.values()}
 
     def example(self, payload: bytes) -> dict[str, Any]:
-        from tensorflow_datasets.proto import tf_example_pb2
-
-        record = tf_example_pb2.Example.FromString(payload).features.feature
+        if (record := parse(payload, self._wanted)) is None:
+            raise ValueError("it is not a tf.train.Example")
 
         def values(key: str) -> list[Any]:
-            kind = record[key].WhichOneof("kind")
-            return list(getattr(record[key], kind).value) if kind else []
+            found = record.get(key, [])
+            return found if isinstance(found, list) else list(found.tolist())
 
         role = "text" if "text" in self.keys else "image"
         key = self.keys[role]

@@ -1,27 +1,69 @@
-"""What a TF Object Detection API pipeline config says about its data."""
+"""The TF Object Detection API's text files: label maps, and what a pipeline config says of data."""
 
+import functools
 import os
 import re
 from collections.abc import Iterator
 from typing import Any
+
+from google.protobuf import text_format
 
 from kerasrec.core import files, paths
 from kerasrec.core.errors import DataError, KerasrecError, OptionError
 from kerasrec.core.pipeline_options import PipelineOptions, Preset
 from kerasrec.core.splits import TRAIN, VALIDATION
 from kerasrec.core.validation import validated
-from kerasrec.datasets.annotations.detection_files import glimpse
-from kerasrec.datasets.foreign import od_text
+from kerasrec.datasets.annotation_files import SMALL_FILE, preview, read_text
+from kerasrec.records.messages import message_classes
 
 _PLACEHOLDER = re.compile(r"PATH_TO_|\$\{|<[A-Za-z_ ]+>")
-_SECTION = re.compile(rb"\b((train|eval)_(input_reader|config)\s*:?|model\s*:?\s*\{\s*\w+)\s*\{")
+_SECTION = re.compile(r"\b((train|eval)_(input_reader|config)\s*:?|model\s*:?\s*\{\s*\w+)\s*\{")
 # Configs usually lie a few folders below the one that their relative paths start from.
 _FOLDERS_UP = 3
+_DEEPEST = 64
+# A comment, a string in either kind of quotes, a word or number, or one other character.
+_TOKEN = re.compile(r"""#.*|"(?:[^"\n\\]|\\.)*+"?|'(?:[^'\n\\]|\\.)*+'?|[\w.+-]+|\S""")
+_MODELS = ("ssd", "faster_rcnn", "center_net")
+
+# Only the fields that are used; the text format goes by their names, never their numbers.
+_MESSAGES = {
+    "LabelMap": ["repeated Item item"],
+    "Item": ["string name", "int32 id", "string display_name"],
+    "Pipeline": [
+        "Models model",
+        "Run train_config",
+        "Run eval_config",
+        "Reader train_input_reader",
+        "repeated Reader eval_input_reader",
+    ],
+    "Models": [f"Model {name}" for name in _MODELS],
+    "Model": ["int32 num_classes", "Resizer image_resizer"],
+    "Resizer": ["Fixed fixed_shape_resizer", "KeepAspect keep_aspect_ratio_resizer"],
+    "Fixed": ["int32 height", "int32 width"],
+    "KeepAspect": ["int32 min_dimension", "int32 max_dimension", "bool pad_to_max_dimension"],
+    "Run": ["uint32 batch_size", "int32 max_number_of_boxes"],
+    "Reader": [
+        "string name",
+        "Records tf_record_input_reader",
+        "string label_map_path",
+        "bool shuffle",
+        "uint32 num_epochs",
+        "int32 max_number_of_boxes",
+        "bool load_instance_masks",
+        "MaskType mask_type",
+        "uint32 num_readers",
+        "uint32 shuffle_buffer_size",
+        "uint32 min_after_dequeue",
+        "uint32 queue_capacity",
+    ],
+    "Records": ["repeated string input_path"],
+}
+_MASK_TYPES = ("DEFAULT", "NUMERICAL_MASKS", "PNG_MASKS")
 
 
 def is_pipeline_config(path: str) -> bool:
     is_named_so = path.lower().endswith((".config", ".pbtxt", ".prototxt", ".cfg"))
-    return is_named_so and bool(_SECTION.search(glimpse(path, 1 << 16)))
+    return is_named_so and bool(_SECTION.search(preview(path, 1 << 16)))
 
 
 class PipelineConfig:
@@ -29,7 +71,7 @@ class PipelineConfig:
 
     def __init__(self, path: str) -> None:
         self.path = path
-        self._message, self._unknown = od_text.parse(path, "Pipeline")
+        self._message, self._unknown = parse(path, "Pipeline")
         message = self._message
         if not message.ListFields():
             raise DataError(f"{path} has no `model` or input reader, so it is no pipeline config.")
@@ -37,7 +79,7 @@ class PipelineConfig:
         for position, reader in enumerate(message.eval_input_reader):
             name = re.sub(r"\W", "_", reader.name[:40], flags=re.ASCII) or position + 1
             self.readers[f"{VALIDATION}_{name}" if position else VALIDATION] = reader
-        models = [getattr(message.model, name) for name in od_text.MODELS]
+        models = [getattr(message.model, name) for name in _MODELS]
         self._model = max(models, key=lambda model: model.ByteSize())
 
     @property
@@ -46,7 +88,7 @@ class PipelineConfig:
 
     @property
     def mask_type(self) -> str:
-        return str(od_text.MASK_TYPES[max(each.mask_type for each in self.readers.values())])
+        return str(_MASK_TYPES[max(each.mask_type for each in self.readers.values())])
 
     @property
     def patterns(self) -> dict[str, list[str]]:
@@ -58,7 +100,7 @@ class PipelineConfig:
         return next((str(r.label_map_path) for r in self.readers.values() if r.label_map_path), "")
 
     def record_paths(self) -> dict[str, list[str]]:
-        """Each split's files. Every reader's must be there."""
+        """Returns the files of each split. Those of every reader must be there."""
         remedy = f'load({self.path!r}, path={{"train": ..., "validation": ...}})'
         if not self.patterns:
             raise OptionError(f"{self.path} has no `input_path`. Name the records, as in {remedy}.")
@@ -110,7 +152,7 @@ class PipelineConfig:
         return Preset(shared, per_split)
 
     def ignored(self, num_classes: int) -> list[str]:
-        """The settings about data that have no effect."""
+        """Returns the settings about data that have no effect."""
         names = list(dict.fromkeys(self._unknown_data_settings()))
         resizer = self._model.image_resizer
         if resizer.HasField("keep_aspect_ratio_resizer"):
@@ -160,3 +202,54 @@ def _reader_options(reader: Any) -> dict[str, Any]:
     if reader.HasField("num_epochs"):
         options["repeat"] = reader.num_epochs or None
     return options
+
+
+def parse(path: str, message_name: str) -> tuple[Any, list[tuple[str, ...]]]:
+    """Returns a "LabelMap" or a "Pipeline", and the full names of the fields that it lacks."""
+    message = _classes()[message_name]()
+    text = re.sub(r"\r\n?", "\n", read_text(path, SMALL_FILE))
+    try:
+        names = list(dict.fromkeys(_field_names(text)))
+        text_format.Merge(text, message, allow_unknown_field=True)
+    except text_format.ParseError as error:
+        where = f"{path}:{error.GetLine()}" if error.GetLine() else path
+        cause = re.sub(r"^[0-9]+:[0-9]+ : ", "", str(error))[-300:]
+        raise DataError(
+            f"{where}: this is not valid protobuf text: {cause} Check the braces, and that "
+            "each string has plain quotes and forward slashes."
+        ) from None
+    return message, [name for name in names if not _is_known(message.DESCRIPTOR, name)]
+
+
+@functools.cache
+def _classes() -> dict[str, Any]:
+    numbered = {
+        name: [f"{field} {number}" for number, field in enumerate(fields, 1)]
+        for name, fields in _MESSAGES.items()
+    }
+    return message_classes(numbered, {"MaskType": _MASK_TYPES})
+
+
+def _field_names(text: str) -> Iterator[tuple[str, ...]]:
+    """The parser passes over unknown fields without naming them, so all the fields are listed."""
+    inside: list[str] = []
+    name = previous = ""
+    for token in _TOKEN.findall(text):
+        if token in (":", "{", "<") and previous.isidentifier():
+            name = previous
+            yield (*inside, name)
+        if token in ("{", "<"):
+            inside.append(name)
+            if len(inside) > _DEEPEST:
+                raise text_format.ParseError(f"it is nested past the limit of {_DEEPEST}.")
+        elif token in ("}", ">") and inside:
+            name = inside.pop()
+        previous = previous if token.startswith("#") else token
+
+
+def _is_known(descriptor: Any, name: tuple[str, ...]) -> bool:
+    for part in name:
+        if descriptor is None or part not in descriptor.fields_by_name:
+            return False
+        descriptor = descriptor.fields_by_name[part].message_type
+    return True

@@ -10,7 +10,16 @@ import numpy as np
 from kerasrec.core.errors import OptionError
 from kerasrec.core.problems import Unusable
 from kerasrec.core.signatures import image_format
-from kerasrec.datasets.foreign import record_values as rv
+from kerasrec.datasets.record_values import (
+    are_whole,
+    fitting_dtype,
+    look_like_floats,
+    mostly,
+    numbers,
+    one_bytes,
+    raw_column,
+    required,
+)
 from kerasrec.records.features import Features
 
 _BASE64 = re.compile(rb"[A-Za-z0-9+/_\r\n-]+={0,2}\s*")
@@ -46,14 +55,14 @@ class ImageDecoder:
         shape: tuple[int, ...] | None = None,
     ) -> None:
         self._keys, self._key, self._given_shape = keys, keys["image"], shape
-        self._shape_dtype = dtypes.get("shape") or rv.fitting_dtype(
-            rv.raw_column(sample, keys.get("shape")),
+        self._shape_dtype = dtypes.get("shape") or fitting_dtype(
+            raw_column(sample, keys.get("shape")),
             ("int32", "int64", "float32", "int16"),
-            lambda sides: 1 < len(sides) < 4 and sides.min() > 0 and rv.are_whole(sides, 1 << 20),
+            lambda sides: 1 < len(sides) < 4 and sides.min() > 0 and are_whole(sides, 1 << 20),
         )
-        having = [each for each in sample if rv.raw_column([each], self._key)]
-        raws = rv.raw_column(having, self._key)
-        self.is_base64 = rv.mostly(self._looks_like_base64, having)
+        having = [each for each in sample if raw_column([each], self._key)]
+        raws = raw_column(having, self._key)
+        self.is_base64 = mostly(self._looks_like_base64, having)
         if self.is_base64:
             raws = [_from_base64(raw) for raw in raws]
         self.dtype = dtypes.get("image")
@@ -67,14 +76,14 @@ class ImageDecoder:
             self.dtype = self._pixel_dtype(having, raws)
 
     def decode(self, features: Features) -> bytes | np.ndarray:
-        values = rv.required(features, self._key)
+        values = required(features, self._key)
         if isinstance(values, list):
-            data = rv.one_bytes(values, self._key)
+            data = one_bytes(values, self._key)
             data = _from_base64(data) if self.is_base64 else data
             if not self.dtype:
                 return data
             values = [data]
-        pixels = rv.numbers(values, self._key, self.dtype)
+        pixels = numbers(values, self._key, self.dtype)
         shape = self.shape(features) or pixels.shape
         if (full := _completed(shape, pixels.size)) is None:
             raise Unusable(
@@ -87,23 +96,23 @@ class ImageDecoder:
         return pixels.transpose(1, 2, 0) if is_channels_first else pixels
 
     def shape(self, features: Features) -> tuple[int, ...] | None:
-        """The shape that the user or the record states; it may lack the channels."""
+        """Returns the shape that the user or the record states; it may lack the channels."""
         if self._given_shape:
             return self._given_shape
         if (key := self._keys.get("shape", "")) in features:
-            sides = rv.numbers(features[key], key, self._shape_dtype).ravel().tolist()
+            sides = numbers(features[key], key, self._shape_dtype).ravel().tolist()
         else:
             found = [features.get(self._keys.get(role, ""), []) for role in _SIZE_ROLES]
             sides = [each.item(0) for each in found if isinstance(each, np.ndarray) and each.size]
         return tuple(map(int, sides)) if len(sides) > 1 and np.isfinite(sides).all() else None
 
     def declared_size(self, features: Features) -> tuple[int, int] | None:
-        """The width and height that the record gives for an image file."""
+        """Returns the width and height that the record gives for an image file."""
         shape = self.shape(features) if self.is_encoded else None
         return (shape[1], shape[0]) if shape else None
 
     def _looks_like_base64(self, features: Features) -> bool:
-        data, shape = rv.raw_column([features], self._key)[0], self._sampled_shape(features)
+        data, shape = raw_column([features], self._key)[0], self._sampled_shape(features)
         if not _BASE64.fullmatch(data) or (shape and len(data) == math.prod(shape)):
             return False
         # Raw pixels can all be letters, so the decoded bytes must make sense.
@@ -125,13 +134,13 @@ class ImageDecoder:
 
         def fits_shapes(dtype: str) -> bool:
             width = np.dtype(dtype).itemsize
-            return rv.mostly(lambda p: not p[0] % width and _completed(p[1], p[0] // width), shaped)
+            return mostly(lambda p: not p[0] % width and _completed(p[1], p[0] // width), shaped)
 
         possible = [each for each in (*_PIXEL_DTYPES, "uint8") if not shaped or fits_shapes(each)]
         if len(possible) == 1:
             return possible[0]
         sizes = sorted({size for size, _ in pairs})
-        if not shaped and not rv.mostly(len(raws[len(raws) // 2]).__eq__, [*map(len, raws)]):
+        if not shaped and not mostly(len(raws[len(raws) // 2]).__eq__, [*map(len, raws)]):
             raise OptionError(
                 f"{self._key!r} holds neither image files nor raw pixels of one size: it has "
                 f"{sizes[0]:,} to {sizes[-1]:,} bytes, and no feature gives a shape. Name those "
@@ -143,7 +152,7 @@ class ImageDecoder:
         wide = [each for each in possible if each != "uint8"]
         if "float64" in wide and "float32" in wide and _are_whole_doubles(b"".join(telling)):
             wide.remove("float32")
-        if found := rv.fitting_dtype(telling, wide, _look_like_pixels):
+        if found := fitting_dtype(telling, wide, _look_like_pixels):
             return found
         if "uint8" in possible:
             return "uint8"
@@ -162,24 +171,24 @@ def _are_whole_doubles(data: bytes) -> bool:
 
 def _look_like_pixels(values: np.ndarray) -> bool:
     if values.dtype.kind != "f":
-        return rv.are_whole(values, 256)
+        return are_whole(values, 256)
     # A flat patch of uint8 pixels can spell a modest float, but no real float repeats one byte.
     octets = values[values != 0].view(np.uint8).reshape(-1, values.itemsize)
     are_flat = (octets == octets[:, :1]).all(axis=1)
     if 2 * int(are_flat.sum()) > len(are_flat):
         return False
-    return rv.look_like_floats(values) or _have_exponents(octets)
+    return look_like_floats(values) or _have_exponents(octets)
 
 
 def _have_exponents(octets: np.ndarray) -> bool:
-    """For floats of any size, such as a blur's tails: only their last byte avoids high values."""
+    """In floats of any size, such as a blur's tails, only the last byte avoids high values."""
     is_high = (octets & 0x7F) >= 0x60
     is_telling = len(octets) >= 32 and octets[:, -1].any()
     return bool(is_telling and not is_high[:, -1].any() and is_high[:, 0].mean() > 0.1)
 
 
 def _completed(shape: tuple[int, ...], size: int) -> tuple[int, ...] | None:
-    """`shape`, with any missing channels filled in, if it has exactly `size` values."""
+    """Returns `shape`, with any missing channels filled in, if it has exactly `size` values."""
     if len(shape) == 2 and min(shape) > 0 and (channels := size // math.prod(shape)) in (3, 4):
         shape = (*shape, channels)
     return shape if min(shape) > 0 and math.prod(shape) == size else None

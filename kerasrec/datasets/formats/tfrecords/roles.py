@@ -3,13 +3,13 @@
 import re
 from collections.abc import Container, Mapping, Sequence
 
-from kerasrec.core.errors import DataError, OptionError, listed, unknown
-from kerasrec.datasets.foreign import record_values as rv
-from kerasrec.datasets.foreign.record_images import holds_image_file
+from kerasrec.core.errors import OptionError, listed, unknown
+from kerasrec.datasets.record_images import holds_image_file
+from kerasrec.datasets.record_source import RecordSource
+from kerasrec.datasets.record_values import CORNERS, are_whole, column, is_text, mostly, raw_column
 from kerasrec.records.features import Features
-from kerasrec.records.schema import Schema, described
+from kerasrec.records.schema import Schema
 
-CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _PREFIX = r"((image|img|train|val|test)[/_])?"
 # For each role, patterns of feature names from the surest down. Letter case does not count.
 _NAMES = {
@@ -35,12 +35,10 @@ _BOOKKEEPING = re.compile(
 )
 
 
-def assign(
-    found: Schema, sample: Sequence[Features], given: Mapping[str, str | None], where: str
-) -> dict[str, str]:
-    """The feature of each role that has one. `given` names some, or with None rules them out."""
-    if any(each.is_feature_list for each in found.values()):
-        raise no_task(found, where, "they are SequenceExamples", can_be_named=False)
+def assign(source: RecordSource, given: Mapping[str, str | None]) -> dict[str, str]:
+    """Returns the feature of each role that has one. `given` names some, or rules them out."""
+    source.refuse_sequences()
+    found, where = source.sampled_schema, source.record_files[0]
     for role, key in given.items():
         if key is not None and key not in found:
             raise unknown(f"feature for feature_keys[{role!r}]:", key, found)
@@ -61,28 +59,16 @@ def assign(
         )
     if not keys.keys() >= set(CORNERS) or "boxes" in keys:
         keys = {role: key for role, key in keys.items() if role not in CORNERS}
-    _assign_by_content(keys, found, sample, given, where)
+    _assign_by_content(keys, source, given)
     if "text" in keys:
         keys = {role: key for role, key in keys.items() if role in ("text", "label", "label_name")}
     if not keys.keys() & {"image", "text"}:
-        raise no_task(found, where, "no feature is plainly an image or a text")
+        raise source.no_task("no feature is plainly an image or a text", can_be_named=True)
     if "label" not in keys and "label_name" in keys:
         keys["label"] = keys.pop("label_name")
     if not keys.keys() & {"label", "boxes"}:
-        raise no_task(found, where, "no feature is plainly a label")
+        raise source.no_task("no feature is plainly a label", can_be_named=True)
     return keys
-
-
-def no_task(found: Schema, where: str, cause: str, can_be_named: bool = True) -> DataError:
-    naming = (
-        'Name the features, as in feature_keys={"image": ..., "label": ...}, or r'
-        if can_be_named
-        else "R"
-    )
-    return DataError(
-        f"{where}: these records fit no task, since {cause}. Their features are: "
-        f"{described(found)}. {naming}ead them with kerasrec.records.read in a builder of your own."
-    )
 
 
 def _is_ruled_out(role: str, keys: Mapping[str, str], given: Mapping[str, str | None]) -> bool:
@@ -100,13 +86,9 @@ def _is_ruled_out(role: str, keys: Mapping[str, str], given: Mapping[str, str | 
     return False
 
 
-def _assign_by_content(
-    keys: dict[str, str],
-    found: Schema,
-    sample: Sequence[Features],
-    given: Mapping[str, str | None],
-    where: str,
-) -> None:
+def _assign_by_content(keys: dict[str, str], source: RecordSource, given: Container[str]) -> None:
+    found, sample, where = source.sampled_schema, source.sample, source.record_files[0]
+
     def free() -> list[str]:
         return [
             k for k in found if k not in keys.values() and not _BOOKKEEPING.fullmatch(k.lower())
@@ -117,7 +99,7 @@ def _assign_by_content(
         encoded = [
             key
             for key in roles
-            if "image" not in given and rv.mostly(holds_image_file, rv.raw_column(sample, key))
+            if "image" not in given and mostly(holds_image_file, raw_column(sample, key))
         ]
         possible = encoded or [key for key, role in roles.items() if role and role not in given]
         if len(possible) == 1:
@@ -132,20 +114,18 @@ def _input_role(
 ) -> str:
     summary = found[key]
     if summary.kinds == {"bytes"}:
-        raws = rv.raw_column(sample, key)
-        is_words = rv.mostly(rv.is_text, raws)
+        raws = raw_column(sample, key)
+        is_words = mostly(is_text, raws)
         # A short string is a name or a raw number.
         if "text" in ruled_out or not is_words:
-            return "image" if rv.mostly(lambda raw: len(raw) > 8, raws) else ""
+            return "image" if mostly(lambda raw: len(raw) > 8, raws) else ""
         return "text"
     if summary.longest < 2:
         return ""
     if summary.kinds == {"float"} or "text" in ruled_out:
         return "image"
     # Rows of one length with values that fit a byte may be pixels or tokens.
-    are_bytes = all(
-        not isinstance(v, list) and rv.are_whole(v, 256) for v in rv.column(sample, key)
-    )
+    are_bytes = all(not isinstance(v, list) and are_whole(v, 256) for v in column(sample, key))
     return "" if are_bytes and summary.shortest == summary.longest else "text"
 
 

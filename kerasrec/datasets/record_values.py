@@ -1,18 +1,41 @@
-"""Single features as numbers, labels and texts, and the dtype that raw bytes most likely hold."""
+"""The features of other people's records as numbers, labels, texts and arrays.
+
+Raw bytes do not say what they hold, so their dtype is inferred from a sample.
+"""
 
 import contextlib
+import io
+import re
+import tokenize
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from google.protobuf.message import DecodeError
 
 from kerasrec.core.errors import brief
 from kerasrec.core.problems import Unusable
 from kerasrec.features.labels import MOST_CLASSES
 from kerasrec.records.features import Features, Values
+from kerasrec.records.messages import message_classes
 
+CORNERS = ("xmin", "ymin", "xmax", "ymax")
 # The share of a sample that must agree, so that a few bad records do not decide.
 _MOST = 0.8
+# A TensorProto opens with its dtype and then its shape.
+_TENSOR_START = re.compile(rb"\x08[\x01-\x17]\x12")
+_Tensor = message_classes(
+    {
+        "Tensor": ["int32 dtype 1", "Shape shape 2", "bytes content 4"],
+        "Shape": ["repeated Side side 2"],
+        "Side": ["int64 size 1"],
+    }
+)["Tensor"]
+# The real numbers among the values of TensorFlow's DataType.
+_TENSOR_DTYPES = {
+    **{1: "f4", 2: "f8", 3: "i4", 4: "u1", 5: "i2", 6: "i1", 9: "i8", 10: "bool"},
+    **{17: "u2", 19: "f2", 22: "u4", 23: "u8"},
+}
 
 
 def required(features: Features, key: str) -> Values:
@@ -30,7 +53,7 @@ def one_bytes(values: Values, key: str) -> bytes:
 
 
 def numbers(values: Values, key: str, dtype: str | None) -> np.ndarray:
-    """A numeric list as it is, or raw bytes as `dtype`."""
+    """Returns a numeric list as it is, or raw bytes as `dtype`."""
     if isinstance(values, np.ndarray):
         return values
     if not values:
@@ -45,12 +68,22 @@ def numbers(values: Values, key: str, dtype: str | None) -> np.ndarray:
     return np.frombuffer(data, dtype)
 
 
+def corner_rows(features: Features, keys: Sequence[str]) -> np.ndarray:
+    """Returns one row for each box, from one feature for each coordinate."""
+    columns = [numbers(features.get(key, []), key, None).ravel() for key in keys]
+    if len({len(column) for column in columns}) > 1:
+        counts = ", ".join(f"{key} {len(c)}" for key, c in zip(keys, columns, strict=True))
+        message = f"its box coordinates differ in number: {counts}. Write the record again."
+        raise Unusable("bad boxes", message)
+    return np.stack(columns, axis=1, dtype=np.float64)
+
+
 def text_of(value: bytes) -> str:
     return value.decode(errors="backslashreplace")
 
 
 def column(sample: Iterable[Features], key: str | None) -> list[Values]:
-    """The values that the sampled records have for a feature."""
+    """Returns the values that the sampled records have for a feature."""
     return [each[key] for each in sample if key and key in each and len(each[key])]
 
 
@@ -71,7 +104,7 @@ def is_text(data: bytes) -> bool:
 def fitting_dtype(
     raws: Sequence[bytes], dtypes: Iterable[str], fits: Callable[[np.ndarray], Any]
 ) -> str | None:
-    """The first of `dtypes` that most of the sample fits best."""
+    """Returns the first of `dtypes` that most of the sample fits best."""
 
     def count(dtype: str) -> int:
         whole = (raw for raw in raws if not len(raw) % np.dtype(dtype).itemsize)
@@ -96,7 +129,7 @@ def look_like_floats(values: np.ndarray) -> bool:
 
 
 def label_dtype(raws: Sequence[bytes]) -> str | None:
-    """The dtype of labels that are raw bytes; None if they are names."""
+    """Infers the dtype of labels that are raw bytes, or returns None if they are names."""
     if mostly(lambda raw: is_text(raw) and raw.strip(), raws):
         return None
     dtypes = ("int64", "int32", "float32", "float64", "int16", "uint8")
@@ -104,7 +137,7 @@ def label_dtype(raws: Sequence[bytes]) -> str | None:
 
 
 def label_of(values: Values, key: str, dtype: str | None) -> Any:
-    """A name, or a class id from one number or from a one-hot row."""
+    """Returns a name, or a class id from one number or from a one-hot row."""
     if isinstance(values, list) and dtype is None:
         name = one_bytes(values, key)
         if is_text(name):
@@ -122,3 +155,37 @@ def _class_id(row: np.ndarray, strictly: bool) -> Any:
         return row.item() if not strictly or are_whole(row, MOST_CLASSES) else None
     hot = np.flatnonzero(row)
     return int(hot[0]) if len(hot) == 1 and row[hot[0]] == 1 else None
+
+
+def packed_keys(sample: Sequence[Features]) -> list[str]:
+    """Finds the features that `tf.io.serialize_tensor` or `np.save` wrote, headers and all."""
+    return [
+        key
+        for key in sorted({key for features in sample for key in features})
+        if mostly(lambda raw: _array(raw) is not None, raw_column(sample, key))
+    ]
+
+
+def unpack(features: Features, keys: Iterable[str]) -> None:
+    """Replaces the bytes of these features with their arrays."""
+    for key in keys:
+        if len(features.get(key, [])):
+            array = _array(one_bytes(features[key], key))
+            if array is None:
+                message = f"{key!r} is not a serialised array, as in other records. Write it again."
+                raise Unusable("bad feature", message)
+            features[key] = np.atleast_1d(array)
+
+
+def _array(data: bytes) -> np.ndarray | None:
+    faults = (DecodeError, KeyError, ValueError, TypeError, MemoryError, tokenize.TokenError)
+    with contextlib.suppress(*faults):
+        if data.startswith(np.lib.format.MAGIC_PREFIX):
+            array = np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
+            return array if array.dtype.kind in "biuf" else None
+        if _TENSOR_START.match(data):
+            # Not `tf.make_ndarray`, which fills whatever shape a few bytes claim.
+            tensor = _Tensor.FromString(data)
+            array = np.frombuffer(tensor.content, _TENSOR_DTYPES[tensor.dtype])
+            return array.reshape([side.size for side in tensor.shape.side])
+    return None

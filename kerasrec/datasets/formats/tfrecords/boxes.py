@@ -7,8 +7,17 @@ import numpy as np
 
 from kerasrec.core.errors import OptionError, listed
 from kerasrec.core.problems import Unusable
-from kerasrec.datasets.foreign import record_values as rv
-from kerasrec.datasets.foreign.record_roles import CORNERS
+from kerasrec.datasets.record_values import (
+    CORNERS,
+    corner_rows,
+    fitting_dtype,
+    is_text,
+    look_like_floats,
+    mostly,
+    numbers,
+    raw_column,
+    text_of,
+)
 from kerasrec.records.features import Features
 
 _USUAL_COLUMNS = {
@@ -42,14 +51,14 @@ class BoxDecoder:
         if "boxes" not in keys:
             self.columns = list(CORNERS)
         self._check_columns()
-        guessed = rv.fitting_dtype(
-            [raw for raw in rv.raw_column(sample, keys.get("boxes")) if raw],
+        guessed = fitting_dtype(
+            [raw for raw in raw_column(sample, keys.get("boxes")) if raw],
             ("float32", "int32", "int64", "float64"),
             lambda values: not len(values) % len(self.columns) and _look_like_boxes(values),
         )
         self._dtypes.setdefault("boxes", guessed or "float32")
-        raw_labels = [raw for raw in rv.raw_column(sample, keys.get("label")) if raw]
-        if not rv.mostly(rv.is_text, raw_labels):
+        raw_labels = [raw for raw in raw_column(sample, keys.get("label")) if raw]
+        if not mostly(is_text, raw_labels):
             self._dtypes.setdefault("label", "")
         found = np.concatenate([np.empty(0), *map(self._sampled_coordinates, sample)])
         is_relative = (found % 1).any() and np.quantile(found, 0.95) <= 1.1
@@ -87,7 +96,7 @@ class BoxDecoder:
         if "boxes" not in self._keys:
             return corner_rows(features, [self._keys[corner] for corner in CORNERS])
         key = self._keys["boxes"]
-        values = rv.numbers(features.get(key, []), key, self._dtypes["boxes"])
+        values = numbers(features.get(key, []), key, self._dtypes["boxes"])
         if values.size % len(self.columns):
             raise Unusable(
                 "bad boxes",
@@ -100,10 +109,10 @@ class BoxDecoder:
         key = self._keys["label"]
         values, dtype = features.get(key, []), self._dtypes.get("label")
         if isinstance(values, list) and dtype is None:
-            return [*map(rv.text_of, values)]
+            return [*map(text_of, values)]
         if isinstance(values, list) and not dtype:
             dtype = "int64" if sum(map(len, values)) == 8 * len(rows) else "int32"
-        return list(rv.numbers(values, key, dtype).ravel().tolist())
+        return list(numbers(values, key, dtype).ravel().tolist())
 
     def _sampled_coordinates(self, features: Features) -> np.ndarray:
         try:
@@ -111,16 +120,6 @@ class BoxDecoder:
         except Unusable:
             return np.empty(0)
         return np.asarray(boxes[np.isfinite(boxes)])
-
-
-def corner_rows(features: Features, keys: Sequence[str]) -> np.ndarray:
-    """One row a box, from one feature a coordinate."""
-    columns = [rv.numbers(features.get(key, []), key, None).ravel() for key in keys]
-    if len({len(column) for column in columns}) > 1:
-        counts = ", ".join(f"{key} {len(c)}" for key, c in zip(keys, columns, strict=True))
-        message = f"its box coordinates differ in number: {counts}. Write the record again."
-        raise Unusable("bad boxes", message)
-    return np.stack(columns, axis=1, dtype=np.float64)
 
 
 def _corners(columns: Mapping[str, np.ndarray]) -> np.ndarray:
@@ -139,5 +138,5 @@ def _look_like_boxes(values: np.ndarray) -> bool:
     if values.itemsize == 4 and not (values[::2].any() and values[1::2].any()):
         return False
     if values.dtype.kind == "f":
-        return rv.look_like_floats(values)
+        return look_like_floats(values)
     return bool((np.abs(values) < 1 << 20).all())

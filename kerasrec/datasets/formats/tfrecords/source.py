@@ -1,5 +1,6 @@
-"""Other people's TFRecords, with the schema and the task inferred."""
+"""Infers the task of someone's records from a sample, and decodes each record for it."""
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -12,14 +13,29 @@ from kerasrec.core.errors import DataError, OptionError, brief, listed
 from kerasrec.core.paths import Listing
 from kerasrec.core.source_options import ImageOptions, TextOptions
 from kerasrec.core.validation import Positive
-from kerasrec.datasets.annotations.detection_files import numbered_lines
-from kerasrec.datasets.foreign import od_records, record_files, record_roles
-from kerasrec.datasets.foreign import record_values as rv
-from kerasrec.datasets.foreign.record_boxes import BoxDecoder
-from kerasrec.datasets.foreign.record_images import ImageDecoder
-from kerasrec.datasets.foreign.record_source import Decoder, RecordSource
+from kerasrec.datasets.annotation_files import numbered_lines
+from kerasrec.datasets.formats.tf_object_detection.decoder import (
+    ObjectDecoder,
+    have_objects,
+    label_maps_near,
+)
+from kerasrec.datasets.formats.tfrecords.boxes import BoxDecoder
+from kerasrec.datasets.formats.tfrecords.roles import ROLES, assign
+from kerasrec.datasets.record_images import ImageDecoder
+from kerasrec.datasets.record_source import Decoder, RecordSource, first_record_file
+from kerasrec.datasets.record_values import (
+    are_whole,
+    fitting_dtype,
+    is_text,
+    label_dtype,
+    label_of,
+    mostly,
+    numbers,
+    raw_column,
+    required,
+    text_of,
+)
 from kerasrec.features.labels import MOST_CLASSES
-from kerasrec.records import schema
 from kerasrec.records.features import Features
 
 _RAW_ROLES = ("image", "text", "label", "shape", "boxes")
@@ -73,74 +89,66 @@ class TfRecords(RecordSource, TextOptions, ImageOptions):
     name = "tfrecords"
     tasks = ("text_classification", "image_classification", "detection")
 
-    feature_keys: Annotated[dict[str, str | None], _by_role(record_roles.ROLES)] = {}
+    feature_keys: Annotated[dict[str, str | None], _by_role(ROLES)] = {}
     dtypes: Annotated[dict[str, Dtype], _by_role(_RAW_ROLES)] = {}
     image_shape: Shape | None = None
     box_columns: list[str] | None = None
 
     @classmethod
     def recognise(cls, listing: Listing) -> int:
-        return 2 if record_files.first_record_file(listing) else 0
+        return 2 if first_record_file(listing) else 0
 
     def watched_files(self) -> Iterable[str]:
-        return [*self._files, *self._names_files(), *od_records.label_maps_near(self)]
+        return [*self.record_files, *self.names_files(), *label_maps_near(self)]
 
-    def _make_decoder(self) -> Decoder:
+    @functools.cached_property
+    def _decoder(self) -> Decoder:
         is_overridden = self.feature_keys or self.dtypes or self.image_shape or self.box_columns
-        if not is_overridden and od_records.have_objects(self._sample):
-            return od_records.ObjectDecoder(self, od_records.label_maps_near(self))
+        if not is_overridden and have_objects(self.sample):
+            return ObjectDecoder(self, label_maps_near(self))
         return _InferredDecoder(self)
 
-    def _names_files(self) -> list[str]:
-        return self._companions(_NAMES_FILE, "transform_fn/assets/")
+    def names_files(self) -> list[str]:
+        return self.companions(_NAMES_FILE, "transform_fn/assets/")
 
 
 class _InferredDecoder:
-    def __init__(self, builder: TfRecords) -> None:
-        self._builder, sample, dtypes = builder, builder._sample, dict(builder.dtypes)
-        self._schema = schema.infer(sample)
-        self._keys = keys = self._assigned_keys()
+    def __init__(self, source: TfRecords) -> None:
+        self._source, sample, dtypes = source, source.sample, dict(source.dtypes)
+        given = dict(source.feature_keys)
+        if source.image_shape and not given.keys() & {"image", "text"}:
+            given["text"] = None
+        self._keys = keys = assign(source, given)
         self._images, self._boxes, self.box_format = None, None, "xyxy"
         if "text" in keys:
             self.task = "text_classification"
-            raws = rv.raw_column(sample, keys["text"])
-            if "text" not in dtypes and not rv.mostly(rv.is_text, raws):
-                found = rv.fitting_dtype(
-                    raws, ("int64", "int32"), lambda v: rv.are_whole(v, 1 << 24)
-                )
+            raws = raw_column(sample, keys["text"])
+            if "text" not in dtypes and not mostly(is_text, raws):
+                found = fitting_dtype(raws, ("int64", "int32"), lambda v: are_whole(v, 1 << 24))
                 dtypes |= {"text": found} if found else {}
         else:
             self.task = "image_classification"
-            self._images = ImageDecoder(sample, keys, dtypes, builder.image_shape)
+            self._images = ImageDecoder(sample, keys, dtypes, source.image_shape)
             dtypes |= {"image": self._images.dtype} if self._images.dtype else {}
         if self._images and keys.keys() & {"boxes", "xmin"}:
             self.task = "detection"
-            self._boxes = BoxDecoder(sample, keys, dtypes, builder.box_columns)
+            self._boxes = BoxDecoder(sample, keys, dtypes, source.box_columns)
             self.box_format = self._boxes.box_format
-        elif found := dtypes.get("label") or rv.label_dtype(
-            rv.raw_column(sample, keys.get("label"))
-        ):
+        elif found := dtypes.get("label") or label_dtype(raw_column(sample, keys.get("label"))):
             dtypes["label"] = found
         self._dtypes = dtypes
         for option, is_used in (("image_shape", self._images), ("box_columns", "boxes" in keys)):
-            if getattr(builder, option) and not is_used:
+            if getattr(source, option) and not is_used:
                 raise OptionError(
                     f"`{option}` does not apply: these records were read as {self.task} with "
                     f"feature_keys={keys}. Leave it out, or name other features."
                 )
-        are_ids = "label" in dtypes or not rv.raw_column(sample, keys.get("label"))
-        wants_names = are_ids and "label_name" not in keys and not builder.class_names
-        self._listed = _listed_names(builder._names_files()) if wants_names else {}
+        are_ids = "label" in dtypes or not raw_column(sample, keys.get("label"))
+        wants_names = are_ids and "label_name" not in keys and not source.class_names
+        self._listed = _listed_names(source.names_files()) if wants_names else {}
         self.class_names = self._declared() if self._listed else None
         self._box_ids: set[int] = set()
         self._named: set[tuple[int, str]] = set()
-
-    def _assigned_keys(self) -> dict[str, str]:
-        builder = self._builder
-        given = dict(builder.feature_keys)
-        if builder.image_shape and not given.keys() & {"image", "text"}:
-            given["text"] = None
-        return record_roles.assign(self._schema, builder._sample, given, builder._files[0])
 
     def _declared(self) -> list[str]:
         ids = sorted(self._listed) if self._boxes else range(max(self._listed) + 1)
@@ -162,7 +170,7 @@ class _InferredDecoder:
 
     def details(self) -> dict[str, Any]:
         details: dict[str, Any] = {
-            "features": {key: str(summary) for key, summary in self._schema.items()},
+            "features": {key: str(each) for key, each in self._source.sampled_schema.items()},
             "feature_keys": self._keys,
             "dtypes": self._dtypes,
         }
@@ -179,27 +187,27 @@ class _InferredDecoder:
         values = features.get(key, [])
         if isinstance(values, list) and not dtype:
             return b" ".join(values)
-        return rv.numbers(values, key, dtype)
+        return numbers(values, key, dtype)
 
     def _label(self, features: Features, where: str) -> Any:
         key = self._keys["label"]
-        label = rv.label_of(rv.required(features, key), key, self._dtypes.get("label"))
+        label = label_of(required(features, key), key, self._dtypes.get("label"))
         if "label_name" in self._keys and isinstance(label, int):
-            for raw in rv.raw_column([features], self._keys["label_name"]):
-                self._note_name(label, rv.text_of(raw).strip(), where)
+            for raw in raw_column([features], self._keys["label_name"]):
+                self._note_name(label, text_of(raw).strip(), where)
         return label
 
     def _note_name(self, label: int, name: str, where: str) -> None:
         if not name or (label, name.casefold()) in self._named:
             return
         self._named.add((label, name.casefold()))
-        names = self._builder.id_names
+        names = self._source.id_names
         if label in names:
             message = (
                 f"the class id {label} is {brief(name)} here, and {brief(names[label])} in an "
                 "earlier record. The id was used; check that every file numbers the classes alike."
             )
-            self._builder.report(where, "class id with several names", message, "kept")
+            self._source.report(where, "class id with several names", message, "kept")
         else:
             # ImageNet has two classes called "crane".
             names[label] = f"{name} ({label})" if name in names.values() else name
@@ -208,7 +216,7 @@ class _InferredDecoder:
         """A class id becomes a name, so that the classes are numbered densely."""
         if isinstance(label, str) or not float(label).is_integer() or label < 0:
             return label
-        if self._builder.class_names:
+        if self._source.class_names:
             return int(label)
         number = int(label)
         self._box_ids.add(number)
@@ -216,7 +224,7 @@ class _InferredDecoder:
 
 
 def _listed_names(paths: list[str]) -> Mapping[int, str]:
-    """The name of each id, from files of `id:name` lines or of one name a line."""
+    """Returns the name of each id, from files of `id:name` lines or of one name a line."""
     found = [_names_in(path) for path in paths]
     if any(names != found[0] for names in found):
         raise OptionError(

@@ -1,4 +1,4 @@
-"""TensorFlow Datasets: its catalogue, and any folder that it has prepared."""
+"""Downloads or finds a dataset that TFDS prepares, and reads its shards."""
 
 import functools
 import os
@@ -12,7 +12,7 @@ from kerasrec.core.paths import Listing, absolute
 from kerasrec.core.source_options import ImageOptions, TextOptions
 from kerasrec.core.splits import split_name
 from kerasrec.datasets.file_source import FileSource
-from kerasrec.datasets.foreign.tfds_features import Schema
+from kerasrec.datasets.formats.tfds.features import Schema
 from kerasrec.interop.tf_options import leave_gpus_to_keras
 from kerasrec.records import scanning
 from kerasrec.records.manifest import is_store
@@ -25,7 +25,7 @@ _DEEPEST_INFO = 4
 
 
 def catalogue_names() -> list[str]:
-    """The datasets that the installed TFDS knows. It touches no network."""
+    """Lists the datasets that the installed TFDS knows. It touches no network."""
     import tensorflow_datasets as tfds
 
     return list(tfds.list_builders(with_community_datasets=False))
@@ -77,7 +77,7 @@ class Tfds(FileSource[_Shard], ImageOptions, TextOptions):
         home = absolute(self.path) if self.path else os.environ.get("TFDS_DATA_DIR")
         try:
             source = tfds.builder(name, data_dir=home, try_gcs=False)
-        except tfds.core.registered.DatasetNotFoundError:
+        except tfds.core.DatasetNotFoundError:
             hint = suggestion(name, catalogue_names())
             raise OptionError(f"TFDS has no dataset {name!r}.{hint}") from None
         except Exception as error:  # TFDS raises whatever a dataset's own code does.
@@ -157,14 +157,12 @@ class Tfds(FileSource[_Shard], ImageOptions, TextOptions):
         yield from super().examples(split)
 
     def read(self, part: _Shard) -> Iterator[dict[str, Any]]:
-        from google.protobuf.message import DecodeError
-
         name, count = os.path.basename(part.path), 0
         for payload in _payloads(part):
             where = scanning.place(part.path, count)
             try:
                 example = part.schema.example(payload)
-            except (DecodeError, ValueError, KeyError) as error:
+            except (ValueError, KeyError) as error:
                 raise DataError(f"{where} does not fit features.json: {error}") from error
             yield {**example, "id": f"{name}:{count}", "_where": where}
             count += 1

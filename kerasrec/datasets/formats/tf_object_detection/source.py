@@ -1,4 +1,4 @@
-"""Records of the TF Object Detection API, with their label map or pipeline config."""
+"""Finds the API's records and their label map, by themselves or through a pipeline config."""
 
 import contextlib
 import fnmatch
@@ -11,11 +11,22 @@ from typing import Any
 
 from kerasrec.core import files, paths
 from kerasrec.core.errors import DataError, OptionError, listed, warn
+from kerasrec.core.paths import Listing
 from kerasrec.core.pipeline_options import Preset
 from kerasrec.core.source_options import ImageOptions
-from kerasrec.datasets.foreign import od_records, record_files
-from kerasrec.datasets.foreign.od_pipeline import PipelineConfig, is_pipeline_config
-from kerasrec.datasets.foreign.record_source import Decoder, RecordSource
+from kerasrec.datasets.formats.tf_object_detection.configs import PipelineConfig, is_pipeline_config
+from kerasrec.datasets.formats.tf_object_detection.decoder import (
+    ObjectDecoder,
+    have_objects,
+    label_maps_near,
+)
+from kerasrec.datasets.record_source import (
+    Decoder,
+    RecordSource,
+    by_split,
+    first_record_file,
+    record_names,
+)
 from kerasrec.records import schema
 from kerasrec.records.scanning import stop
 from kerasrec.records.store import Store
@@ -54,10 +65,10 @@ class TfObjectDetection(RecordSource, ImageOptions):
             )
 
     @classmethod
-    def recognise(cls, listing: paths.Listing) -> int:
+    def recognise(cls, listing: Listing) -> int:
         if not listing.is_folder and is_pipeline_config(listing.path):
             return 3
-        if (path := record_files.first_record_file(listing)) is None:
+        if (path := first_record_file(listing)) is None:
             # So that a folder of nothing but configs is told what it lacks.
             configs = listing.with_suffix(".config")
             return int(2 * len(configs) > len(listing.names) and bool(_configs_in(listing)))
@@ -65,7 +76,7 @@ class TfObjectDetection(RecordSource, ImageOptions):
         for size in (1, 64):
             with contextlib.suppress(DataError):
                 sample = schema.sample([path], size, stop if size == 1 else lambda fault: None)
-                if od_records.have_objects(sample):
+                if have_objects(sample):
                     return 3
                 if sample and (
                     "image/encoded" not in sample[0] or "image/class/label" in sample[0]
@@ -74,17 +85,13 @@ class TfObjectDetection(RecordSource, ImageOptions):
         return 0
 
     @classmethod
-    def path_option(cls, listing: paths.Listing) -> str:
+    def path_option(cls, listing: Listing) -> str:
         is_config = not listing.is_folder and is_pipeline_config(listing.path)
         return "pipeline_config" if is_config else "path"
 
-    def find(self, listing: paths.Listing) -> Any:
+    def find(self, listing: Listing) -> Any:
         is_bare = listing.is_folder and not self._config
-        if (
-            is_bare
-            and not any(record_files.record_files(listing))
-            and (found := _configs_in(listing))
-        ):
+        if is_bare and not any(record_names(listing)) and (found := _configs_in(listing)):
             raise OptionError(
                 f"{listing.path} holds pipeline configs ({listed(map(os.path.basename, found), 3)})"
                 f" but no records. Load one config, as in load({found[0]!r}, path=...)."
@@ -101,21 +108,22 @@ class TfObjectDetection(RecordSource, ImageOptions):
         taken = [name for own in splits.values() for name in own]
         if not taken or len(set(taken)) < len(taken):
             return super()._divided(names)
-        for split, own in record_files.by_split(names).items():
+        for split, own in by_split(names).items():
             if rest := [name for name in own if name not in set(taken)]:
                 splits.setdefault(split, []).extend(rest)
         return splits
 
     def watched_files(self) -> Iterable[str]:
-        return [*self._files, *self._label_maps]
+        return [*self.record_files, *self._label_maps]
 
     def preset(self, store: Store | None) -> Preset:
         has_masks = store is None or _has_masks(store)
         return self._config.preset(has_masks) if self._config else Preset()
 
-    def _make_decoder(self) -> Decoder:
+    @functools.cached_property
+    def _decoder(self) -> Decoder:
         masks = (self._config.with_masks, self._config.mask_type) if self._config else ()
-        return od_records.ObjectDecoder(self, self._label_maps, *masks)
+        return ObjectDecoder(self, self._label_maps, *masks)
 
     def warn_about(self, store: Store) -> None:
         if config := self._config:
@@ -139,9 +147,9 @@ class TfObjectDetection(RecordSource, ImageOptions):
             beside = os.path.join(os.path.dirname(self._config.path), _base_name(named))
             if found := self._config.locate(named) or [beside] * files.exists(beside):
                 return found
-            if found := self._companions(re.escape(_base_name(named))):
+            if found := self.companions(re.escape(_base_name(named))):
                 return found
-        return od_records.label_maps_near(self)
+        return label_maps_near(self)
 
 
 def _has_masks(store: Store) -> bool:
@@ -152,5 +160,5 @@ def _base_name(path: str) -> str:
     return re.split(r"[\\/]", path)[-1]
 
 
-def _configs_in(listing: paths.Listing) -> list[str]:
+def _configs_in(listing: Listing) -> list[str]:
     return list(filter(is_pipeline_config, map(listing.full, listing.with_suffix(".config"))))

@@ -1,1 +1,0 @@
-"""Records that other tools wrote: their files, features and configs."""

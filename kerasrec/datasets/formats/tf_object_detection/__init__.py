@@ -1,0 +1,1 @@
+"""Records of the TF Object Detection API, with their label map or pipeline config."""

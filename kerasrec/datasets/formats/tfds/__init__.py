@@ -1,0 +1,1 @@
+"""TensorFlow Datasets: its catalogue, and any folder that it has prepared."""

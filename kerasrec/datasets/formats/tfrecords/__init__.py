@@ -1,0 +1,1 @@
+"""Other people's TFRecords, with the schema and the task inferred."""
