@@ -19,7 +19,8 @@ ROOT = Path(__file__).parent.parent
 class Texts(kerasrec.TextClassificationBuilder):
     rows: Any
 
-    def _split_names(self):
+    @property
+    def splits(self):
         return list(self.rows) if isinstance(self.rows, dict) else ["train"]
 
     def generate(self, split):

@@ -15,8 +15,7 @@ from kerasrec.core import files, paths
 from kerasrec.core.errors import DataError, StoreError
 from kerasrec.preparing import fingerprint
 from kerasrec.preparing.building import Built, build
-from kerasrec.preparing.freshness import Snapshot, content_digests, note_opening
-from kerasrec.preparing.own_files import opened_files
+from kerasrec.preparing.freshness import Snapshot, content_digests, note_opening, opened_files
 from kerasrec.preparing.runners import runner_for
 from kerasrec.preparing.source import Source
 from kerasrec.records import manifest as manifests
@@ -96,10 +95,11 @@ def _find(home: str, snapshot: Snapshot) -> str | None:
 
 def _finish(built: Built, snapshot: Snapshot, work: str, home: str) -> str:
     origin = built.manifest.origin
-    rest = fingerprint.digest(origin, built.manifest.model_dump()["assets"])[:8]
+    rest = fingerprint.digest(built.manifest.model_dump())[:8]
     folder = os.path.join(home, f"{snapshot.key}-{rest}")
-    # A file that opens but fails further on looks mended every time, and gives this store again.
+    # A store that we could not tell was fresh may come out as it was.
     if manifests.is_store(folder):
+        note_opening(folder)
         return folder
     with _writing_to(home):
         writing.write_descriptions(work, built.manifest, built.tfds_features)

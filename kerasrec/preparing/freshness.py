@@ -1,13 +1,16 @@
 """What a store is made from, and whether that is still what it was."""
 
 import contextlib
+import dataclasses
+import functools
 import gzip
 import hashlib
 import json
 import os
 import sys
+import threading
 import zlib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from kerasrec.core import files
@@ -15,7 +18,7 @@ from kerasrec.core.paths import absolute
 from kerasrec.core.problems import LeftOut
 from kerasrec.features.tokenizers import local_definition
 from kerasrec.preparing import fingerprint
-from kerasrec.preparing.own_files import OpenedFiles
+from kerasrec.preparing.builder_inputs import UNKNOWN, Input, inputs_of, named_files
 from kerasrec.preparing.source import Source
 from kerasrec.records.manifest import FORMAT_VERSION
 
@@ -23,6 +26,12 @@ Statuses = dict[str, files.Status | None]
 
 _RECEIPT_VERSION = 1
 _FILES = ":files"
+_LARGEST_HELD_BYTES = 1 << 20
+
+# For a value that `generate` has changed, such as a cache or a counter, what it was before any
+# `generate` of this process: None if it did not exist. Each entry also holds the value if that is
+# small, since a new one could otherwise take its id and be equal to it by chance.
+_first_states: dict[tuple[str, int, str], tuple[Input | None, object]] = {}
 
 
 class Changes(NamedTuple):
@@ -31,12 +40,12 @@ class Changes(NamedTuple):
     Attributes:
         edited: Files that it may have read in part before a change and in part after.
         outputs: Files that `generate` wrote.
-        moved: The names of the values that `generate` changed.
+        changed: The names of the inputs that `generate` changed.
     """
 
     edited: list[str]
     outputs: set[str]
-    moved: set[str]
+    changed: set[str]
 
 
 class Snapshot:
@@ -61,8 +70,12 @@ class Snapshot:
         self.key = fingerprint.digest(
             FORMAT_VERSION, self.identity, source.version, _digest(self._source_files)
         )
-        self._inputs = fingerprint.users_inputs(source.users_builder)
-        self._named = {name: _statuses(paths) for name, paths in self._inputs.files.items()}
+        self._inputs = inputs_of(source.users_builder)
+        self._first = {
+            name: _first_states.get(_state_key(name, each), [each])[0]
+            for name, each in self._inputs.items()
+        }
+        self.look_again()
 
     @property
     def files(self) -> Statuses:
@@ -71,49 +84,45 @@ class Snapshot:
 
     @property
     def has_users_code(self) -> bool:
-        return bool(self._inputs.code or self._inputs.values)
+        return bool(self._inputs)
 
     def matches(self, origin: Mapping[str, Any]) -> bool:
         """Whether a store of this `key` is what preparing would give now."""
-        inputs = self._digests(set(origin.get("outputs", ())))
-        return origin.get("inputs", {}).items() <= inputs.items() and not is_mended(origin)
+        inputs = self._digests(origin.get("outputs", ()), origin.get("changed", ()))
+        is_same = inputs == origin.get("inputs", {}) and UNKNOWN not in inputs.values()
+        return is_same and not is_mended(origin)
 
     def unreadable_files(self) -> LeftOut:
         """A change of permission changes neither the size nor the time of a file."""
         local = (p for p, status in self.files.items() if status and not files.is_remote(p))
         return {path: None for path in local if not files.can_open(path)}
 
-    def compare(self, opened: OpenedFiles) -> Changes:
+    def compare(self, opened: "OpenedFiles") -> Changes:
         """What has happened since, given the files that the preparation opened."""
-        after = fingerprint.users_inputs(self.source.users_builder)
-        before, now = self._inputs.code | self._inputs.values, after.code | after.values
-        moved = {name for name, digest in before.items() if now.get(name) != digest}
-        pieces = (name for name in self._named if name not in moved)
-        new = {path for name in pieces for path in after.files.get(name, ())} - self.files.keys()
-        changed = {path for path, status in self.files.items() if files.status(path) != status}
-        edited = [path for path in changed if not opened.is_log(path)]
+        new = {path for text in self._named for path in named_files(text)} - self.files.keys()
+        touched = {path for path, status in self.files.items() if files.status(path) != status}
+        edited = [path for path in touched if not opened.is_log(path)]
         edited += [path for path in new if not opened.wrote(path)]
-        return Changes(sorted(edited), set(filter(opened.wrote, changed | new)), moved)
+        outputs = set(filter(opened.wrote, touched | new))
+        return Changes(sorted(edited), outputs, self._note_changed_inputs())
 
     def look_again(self) -> None:
         """Takes the files that a user's builder names as they are now."""
-        now = fingerprint.users_inputs(self.source.users_builder).files
-        self._named = {name: _statuses(now.get(name, ())) for name in self._named}
+        inputs = filter(None, [*self._inputs.values(), *self._first.values()])
+        texts = {text for each in inputs for text in each.texts}
+        self._named = {text: _statuses(named_files(text)) for text in texts}
 
     def origin(self, left_out: LeftOut, changes: Changes) -> dict[str, Any]:
-        """The manifest's `origin`. What `generate` itself changed, such as a log, is no input."""
-        inputs = {
-            name: digest
-            for name, digest in self._digests(changes.outputs).items()
-            if name.removesuffix(_FILES) not in changes.moved
-        }
+        """The manifest's `origin`. A file that `generate` wrote, such as a log, is no input."""
+        inputs = self._digests(changes.outputs, changes.changed)
         module = sys.modules.get(type(self.source.users_builder).__module__)
         return {
             "identity": self.identity,
             "sources": self._sources,
             "script": getattr(module, "__file__", None) if self.has_users_code else None,
             "inputs": inputs,
-            "settings": sorted(self._inputs.values.keys() & inputs.keys()),
+            "settings": sorted(n for n, i in self._inputs.items() if n in inputs and not i.is_code),
+            "changed": sorted(changes.changed),
             "outputs": sorted(changes.outputs),
             "left_out": {
                 path: left_out[path] for path in sorted(left_out.keys() - changes.outputs)
@@ -128,9 +137,31 @@ class Snapshot:
         with open(receipt_path(store), "wb") as file:
             file.write(gzip.compress(json.dumps(content).encode(), compresslevel=1))
 
-    def _digests(self, outputs: Collection[str]) -> dict[str, str]:
-        named = {name + _FILES: _digest(found, outputs) for name, found in self._named.items()}
-        return self._inputs.code | self._inputs.values | named
+    def _digests(self, outputs: Collection[str], changed: Collection[str]) -> dict[str, str]:
+        """Of each input and of its files. One that `generate` changes counts as it first was."""
+        digests: dict[str, str] = {}
+        for name, now in self._inputs.items():
+            if each := self._first[name] if name in changed else now:
+                named = {p: s for text in each.texts for p, s in self._named[text].items()}
+                digests |= {name: each.digest, name + _FILES: _digest(named, outputs)}
+        return digests
+
+    def _note_changed_inputs(self) -> set[str]:
+        changed = set()
+        for name, now in inputs_of(self.source.users_builder).items():
+            before, first = self._inputs.get(name), self._first.get(name)
+            is_shared = not name.startswith("self.") or (before and before.value is now.value)
+            # The next instance starts with attributes of its own, unless it is given this object.
+            if not is_shared or (before and before.digest == now.digest):
+                continue
+            changed.add(name)
+            held = now.value if now.size <= _LARGEST_HELD_BYTES else None
+            _first_states[_state_key(name, now)] = first and first._replace(value=None), held
+        return changed
+
+
+def _state_key(name: str, state: Input) -> tuple[str, int, str]:
+    return name.rpartition("/")[2], id(state.value), state.digest
 
 
 def is_mended(origin: Mapping[str, Any]) -> bool:
@@ -203,3 +234,66 @@ def _digest(statuses: Statuses, passed_over: Collection[str] = ()) -> str:
     """Of names, sizes and times. A new owner or another hard link is no change of content."""
     kept = sorted(statuses.keys() - passed_over)
     return fingerprint.digest([(p, *(statuses[p] or ())[:2]) for p in kept])
+
+
+@dataclasses.dataclass(eq=False)
+class OpenedFiles:
+    """Tells the files that a user's `generate` writes, such as a log, from those that it reads.
+
+    Both may change during a preparation, and only the second kind spoils it. Python's audit events
+    tell them apart. Only writes by the thread that runs `generate` count as its own.
+    """
+
+    watched: set[str]
+    thread: int = dataclasses.field(default_factory=threading.get_ident)
+    read: set[str] = dataclasses.field(default_factory=set)
+    written: set[str] = dataclasses.field(default_factory=set)
+    appended: set[str] = dataclasses.field(default_factory=set)
+
+    def wrote(self, path: str) -> bool:
+        return os.path.abspath(path) in self.written
+
+    def is_log(self, path: str) -> bool:
+        path = os.path.abspath(path)
+        return path in self.appended and path not in self.read
+
+    def note(self, path: str, flags: int) -> None:
+        if not flags & os.O_WRONLY and path in self.watched:
+            self.read.add(path)
+        if flags & (os.O_WRONLY | os.O_RDWR) and threading.get_ident() == self.thread:
+            self.written.add(path)
+            if flags & os.O_APPEND:
+                self.appended.add(path)
+
+
+_listeners: list[OpenedFiles] = []
+
+
+@contextlib.contextmanager
+def opened_files(watched: Iterable[str] | None) -> Iterator[OpenedFiles]:
+    """Records all that this thread writes, and which of `watched` are read; for None, nothing."""
+    if watched is None:
+        yield OpenedFiles(set())
+        return
+    _start_listening()
+    opened = OpenedFiles(set(map(os.path.abspath, watched)))
+    _listeners.append(opened)
+    try:
+        yield opened
+    finally:
+        _listeners.remove(opened)
+
+
+@functools.cache
+def _start_listening() -> None:
+    sys.addaudithook(_hear)
+
+
+def _hear(event: str, arguments: tuple[Any, ...]) -> None:
+    if not _listeners or event not in ("open", "os.rename"):
+        return
+    path, flags = (arguments[0], arguments[2]) if event == "open" else (arguments[1], os.O_WRONLY)
+    # An error here would fail the user's own `open`, which may be of a bare descriptor.
+    with contextlib.suppress(TypeError, OSError):
+        for listener in _listeners:
+            listener.note(os.path.abspath(os.fsdecode(path)), flags)
