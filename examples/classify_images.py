@@ -11,7 +11,7 @@ keras.utils.set_random_seed(0)
 if len(sys.argv) > 1:
     builder, size, epochs = kerasrec.builder(sys.argv[1], validation_split=0.2), 64, 30
 else:
-    builder, size, epochs = kerasrec.builder("shapes"), 32, 8
+    builder, size, epochs = kerasrec.builder("shapes"), 32, 3
 
 train, validation = kerasrec.load(
     builder,
@@ -27,5 +27,5 @@ for filters in (16, 32, 64):
 model.add(keras.layers.GlobalMaxPooling2D())
 model.add(keras.layers.Dense(builder.info.num_classes, activation="softmax"))
 model.compile(keras.optimizers.Adam(0.003), "sparse_categorical_crossentropy", metrics=["accuracy"])
-model.fit(train, epochs=epochs, shuffle=False, verbose=2)
+model.fit(train, epochs=epochs, verbose=2)
 print(f"Held-out accuracy: {model.evaluate(validation, verbose=0)[1]:.1%}")

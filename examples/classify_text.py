@@ -28,5 +28,5 @@ model = keras.Sequential(
     ]
 )
 model.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"])
-model.fit(train, epochs=4, shuffle=False, verbose=2)
+model.fit(train, epochs=4, verbose=2)
 print(f"Held-out accuracy: {model.evaluate(test, verbose=0)[1]:.1%}")

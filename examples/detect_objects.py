@@ -43,6 +43,6 @@ model = keras_hub.models.RetinaNetObjectDetector(
     preprocessor=None,
 )
 model.compile(optimizer=keras.optimizers.Adam(3e-4, global_clipnorm=10))
-history = model.fit(train, validation_data=validation, epochs=3, shuffle=False, verbose=2).history
+history = model.fit(train, validation_data=validation, epochs=3, verbose=2).history
 print("Training loss:", *(f"{loss:.3f}" for loss in history["loss"]))
 print("Validation loss:", *(f"{loss:.3f}" for loss in history["val_loss"]))

@@ -1,11 +1,13 @@
 import re
+import subprocess
+import sys
 
 import pytest
 
 from tests.builders import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def snippets(page, language):
@@ -25,6 +27,16 @@ def test_snippets_run(page, tmp_path, monkeypatch):
     namespace = {"__name__": page.stem}
     for snippet in runnable:
         exec(snippet, namespace)
+
+
+def test_a_new_users_first_run_learns_and_shows_no_warning(tmp_path):
+    # In a process of its own, since pytest changes which warnings are shown.
+    code = re.search(r"^```python\n(.*?)^```", PAGES[0].read_text(), re.M | re.S)[1]
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True
+    )
+    assert float(re.findall(r"val_accuracy: ([\d.]+)", done.stdout)[-1]) > 0.95
+    assert re.findall(r".*(?:Warning: |WARNING:(?:tensorflow|absl)).*", done.stderr) == []
 
 
 def _registered():

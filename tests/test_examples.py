@@ -22,12 +22,14 @@ def accuracy(output):
     return float(re.search(r"Held-out accuracy: ([\d.]+)%", output)[1])
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_topics_can_be_learned_but_not_perfectly(run):
     assert 70 < accuracy(run("classify_text.py")) < 100
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_shapes_can_be_learned(run):
-    assert accuracy(run("classify_images.py")) > 80
+    assert accuracy(run("classify_images.py")) > 95
 
 
 def test_sms_spam_reaches_97_percent(run, real_data):
