@@ -1,0 +1,64 @@
+site_name: kerasrec
+exclude_docs: "*.py"
+watch: [kerasrec]
+
+theme:
+  name: readthedocs
+  # It would be fetched from another host. Pygments colours the code instead.
+  highlightjs: false
+
+validation:
+  omitted_files: warn
+  anchors: warn
+
+markdown_extensions:
+  - pymdownx.highlight: {noclasses: true}
+  - pymdownx.superfences
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            docstring_section_style: list
+            merge_init_into_class: true
+            separate_signature: true
+            show_root_full_path: false
+            show_overloads: false
+            show_source: false
+            unwrap_annotated: true
+            show_bases: false
+            filters: ["!^_"]
+
+nav:
+  - index.md
+  - Formats:
+      - formats.md
+      - formats-folders.md
+      - formats-tables.md
+      - formats-detection.md
+      - formats-records.md
+  - Guides:
+      - options.md
+      - checks.md
+      - augmentation.md
+      - builders.md
+      - readers.md
+      - cli.md
+      - scale.md
+      - performance.md
+      - migration.md
+  - API reference:
+      - api/kerasrec.md
+      - api/options.md
+      - api/augment.md
+      - api/callbacks.md
+      - api/readers.md
+      - api/records.md
+      - api/testing.md
+  - Background:
+      - store.md
+      - limits.md
+      - architecture.md
