@@ -8,7 +8,7 @@ from kerasrec.core.problems import Problem
 from kerasrec.interop import forks as _forks  # noqa: F401  # It must see every fork.
 
 if TYPE_CHECKING:
-    from kerasrec import augment, callbacks, readers, records, testing
+    from kerasrec import augment, callbacks, features, readers, records, testing
     from kerasrec.augment import image_augmentor
     from kerasrec.builders import (
         Builder,
@@ -40,6 +40,7 @@ __all__ = [
     "autotune",
     "builder",
     "callbacks",
+    "features",
     "image_augmentor",
     "list_datasets",
     "load",

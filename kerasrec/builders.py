@@ -20,9 +20,9 @@ from kerasrec.core.splits import TRAIN, usual_split
 from kerasrec.core.validation import validated
 from kerasrec.datasets.catalogue import built_in_sources
 from kerasrec.datasets.users_builder import UsersBuilder
-from kerasrec.features.catalogue import form_of
-from kerasrec.features.task import Form
-from kerasrec.features.text_classification import TextForm
+from kerasrec.features.reading import StoreReader
+from kerasrec.features.schema import CUSTOM
+from kerasrec.features.text import FittedText
 from kerasrec.info import DatasetInfo
 from kerasrec.interop.forks import refuse_if_forked
 from kerasrec.pipeline.sampler import select
@@ -37,22 +37,45 @@ if TYPE_CHECKING:
 
 
 class Builder(SourceOptions):
-    """Checks a source once, stores it, and serves the store.
+    """Checks a dataset once, stores it, and serves the store.
+
+    A subclass declares `inputs` and `targets`, each a dict of `kerasrec.features` by name, and
+    yields examples from `generate`. A batch is `(inputs, targets)`, where one feature is a bare
+    tensor and several are a dict. With no targets, a batch is the inputs alone.
 
     Annotated class attributes are the source options: they arrive as keywords, are checked against
     their types, and are read as attributes. Private names are the subclass's own, but for those
     that begin with `_kerasrec`.
 
+    Args:
+        **options: Source options, such as `validation_split` and those that the class declares.
+
     Attributes:
         name: Registers the class under this name.
         version: Change it to rebuild stores after a change that kerasrec cannot see.
         splits: The names that `generate` is called with.
+
+    Example:
+        ```python
+        from kerasrec import features
+
+
+        class Listings(kerasrec.Builder):
+            inputs = {"title": features.Text(), "rooms": features.Tensor((2,))}
+            targets = {"price": features.Tensor(())}
+
+            def generate(self, split):
+                yield {"title": "Sunny flat", "rooms": [2, 1], "price": 1.5}
+
+
+        dataset = kerasrec.load(Listings)
+        ```
     """
 
     name: ClassVar[str] = ""
     version: ClassVar[int | str] = 1
     splits: ClassVar[Sequence[str]] = (TRAIN,)
-    _kerasrec_task: ClassVar[str]
+    _kerasrec_task: ClassVar[str] = CUSTOM
     _kerasrec_source: ClassVar[type[Source] | None] = None
 
     def __init_subclass__(cls) -> None:
@@ -83,7 +106,14 @@ class Builder(SourceOptions):
         self._kerasrec = State(self, list(options))
 
     def generate(self, split: str) -> Iterable[Any]:
-        """Yields the examples of a split. Override it."""
+        """Yields the examples of a split, each a dict with a key for every feature. Override it.
+
+        Args:
+            split: One of `splits`.
+
+        Returns:
+            The examples. One may have an "id", by which problems and `examples` name it.
+        """
         if self._kerasrec_source is None:
             raise OptionError(f"{type(self).__name__} must define `generate(self, split)`.")
         return self._kerasrec.source.examples(split)
@@ -116,39 +146,82 @@ class Builder(SourceOptions):
         validated(PipelineOptions, options)
         steps = {n: parse_steps(v, n) for n, v in options.items() if n in ("augment", "preprocess")}
         return datasets_for(
-            self._kerasrec.form, split, self._kerasrec.preset(), {**options, **steps}
+            self._kerasrec.reader, split, self._kerasrec.preset(), {**options, **steps}
         )
 
     def examples(self, split: str | None = None) -> Iterator[dict[str, Any]]:
-        """Yields plain dicts in source order, which is also the order of `shuffle=False`."""
-        form = self._kerasrec.form
-        return form.read(select(form.store, split).numbers)
+        """Reads the stored examples in source order, which is also that of `shuffle=False`.
 
-    def encode(self, texts: str | Sequence[str]) -> np.ndarray:
-        """Encodes texts exactly as in training: int32 `[len(texts), max_length]`.
+        Args:
+            split: A name ("train" by default) or a slice.
 
-        One `str` gives a batch of one.
+        Returns:
+            Plain dicts, with an "id" and each feature's value. Classes are ids.
+
+        Example:
+            ```python
+            first = next(kerasrec.builder("topics").examples("train"))
+            ```
         """
-        return _text_form(self).inputs([texts] if isinstance(texts, str) else list(texts))
+        reader = self._kerasrec.reader
+        return reader.examples(select(reader.store, split).numbers)
 
-    def decode(self, ids: "np.ndarray | tf.Tensor | Sequence[Any]") -> str | list[str]:
-        """The text of one row of token ids, or the texts of a batch, without the padding."""
-        form = _text_form(self)
+    def encode(self, texts: str | Sequence[str], feature: str | None = None) -> np.ndarray:
+        """Encodes texts exactly as in training.
+
+        Args:
+            texts: A list of texts. One `str` gives a batch of one.
+            feature: The name of the text feature, if there are several.
+
+        Returns:
+            Token ids, as `int32 [len(texts), max_length]`.
+
+        Example:
+            ```python
+            ids = kerasrec.builder("topics").encode(["The match ended in a draw"])
+            ```
+        """
+        return _text_feature(self, feature).encode([texts] if isinstance(texts, str) else [*texts])
+
+    def decode(
+        self, ids: "np.ndarray | tf.Tensor | Sequence[Any]", feature: str | None = None
+    ) -> str | list[str]:
+        """Turns token ids back into text, without the padding.
+
+        Args:
+            ids: One row of ids, or a batch of them.
+            feature: The name of the text feature, if there are several.
+
+        Returns:
+            The text of a row, or a list of texts for a batch.
+
+        Example:
+            ```python
+            topics = kerasrec.builder("topics")
+            texts = topics.decode(topics.encode("The match ended in a draw"))
+            ```
+        """
+        text = _text_feature(self, feature)
         rows = np.asarray(ids).tolist() if hasattr(ids, "__array__") else list(ids)
         if rows and np.ndim(rows[0]):
-            return [form.decode(np.asarray(row).tolist()) for row in rows]
-        return form.decode(rows)
+            return [text.decode(np.asarray(row).tolist()) for row in rows]
+        return text.decode(rows)
 
     def __repr__(self) -> str:
         place = "" if self.path is None else f" of {brief(self.path, 200)}"
         return f"<{self.name or type(self).__name__} builder{place}>"
 
 
-def _text_form(builder: Builder) -> TextForm:
-    form = state_of(builder).form
-    if not isinstance(form, TextForm):
-        raise OptionError(f"Only text has tokens, and this is {builder.info.task} data.")
-    return form
+def _text_feature(builder: Builder, name: str | None) -> FittedText:
+    reader = state_of(builder).reader
+    texts = {each.name: each for each in reader.features if isinstance(each, FittedText)}
+    if not texts:
+        raise OptionError(f"Only text has tokens, and this is {reader.subject}.")
+    if name is None and len(texts) > 1:
+        raise OptionError(f"Each of {listed(texts)} has its own tokens. Name one with `feature=`.")
+    if name is not None and name not in texts:
+        raise unknown("text feature", name, texts)
+    return texts[name or next(iter(texts))]
 
 
 class TextClassificationBuilder(TextOptions, Builder):
@@ -156,13 +229,15 @@ class TextClassificationBuilder(TextOptions, Builder):
 
     A batch is `(int32 [B, max_length], int32 [B])`.
 
-    ```python
-    class Reviews(kerasrec.TextClassificationBuilder):
-        name = "reviews"
+    Args:
+        **options: Source options, among them `tokenizer`, `max_tokens` and `max_length`.
 
-        def generate(self, split):
-            yield {"text": "Loved it", "label": "good"}
-    ```
+    Example:
+        ```python
+        class Reviews(kerasrec.TextClassificationBuilder):
+            def generate(self, split):
+                yield {"text": "Loved it", "label": "good"}
+        ```
     """
 
     _kerasrec_task = "text_classification"
@@ -172,6 +247,16 @@ class ImageClassificationBuilder(ImageOptions, Builder):
     """`generate` yields `{"image": path, bytes or array, "label": name or id}`.
 
     A batch is `(float32 [B, H, W, C] in 0..255, int32 [B])`.
+
+    Args:
+        **options: Source options, among them `max_side` and `exif`.
+
+    Example:
+        ```python
+        class Pets(kerasrec.ImageClassificationBuilder):
+            def generate(self, split):
+                yield {"image": "photos/tom.jpg", "label": "cat"}
+        ```
     """
 
     _kerasrec_task = "image_classification"
@@ -183,8 +268,18 @@ class DetectionBuilder(ImageOptions, Builder):
     It may add `masks`, and further numbers or strings for the image or for each box. A batch is
     `(images, {"boxes": float32 [B, N, 4], "labels": int32 [B, N]})`, padded with -1.
 
+    Args:
+        **options: Source options, among them `max_side` and `exif`.
+
     Attributes:
         bounding_box_format: The format in which `generate` gives boxes, by Keras's name.
+
+    Example:
+        ```python
+        class Street(kerasrec.DetectionBuilder):
+            def generate(self, split):
+                yield {"image": "street.jpg", "boxes": [[10, 20, 90, 70]], "labels": ["car"]}
+        ```
     """
 
     _kerasrec_task = "detection"
@@ -221,7 +316,7 @@ class State:
         self._builder, self._option_names = builder, option_names
         self.config_preset, self.config_path = Preset(), ""
         self._source: Source | None = None
-        self._form: Form | None = None
+        self._reader: StoreReader | None = None
         self._claim: Claim | None = None
         self._opening = threading.Lock()
         if builder._kerasrec_source:
@@ -242,19 +337,19 @@ class State:
         return self._source
 
     @property
-    def form(self) -> Form:
+    def reader(self) -> StoreReader:
         # Through the builder, as a subclass may extend `prepare`.
         self._builder.prepare()
-        assert self._form is not None
-        return self._form
+        assert self._reader is not None
+        return self._reader
 
     @functools.cached_property
     def info(self) -> DatasetInfo:
-        return DatasetInfo(self.form)
+        return DatasetInfo(self.reader)
 
     def open(self, beam_options: Any) -> None:
         with self._opening:
-            if self._form is not None:
+            if self._reader is not None:
                 return
             source, is_stored = self.source, isinstance(self._builder, StoredBuilder)
             try:
@@ -266,7 +361,7 @@ class State:
             self._claim = claim(store.path)
             source.warn_about(store)
             warn_on_opening(source, store.manifest)
-            self._form = form_of(store)
+            self._reader = StoreReader(store)
 
     def preset(self) -> Preset:
         """The config's pipeline options, over those that the source sets."""
@@ -275,7 +370,7 @@ class State:
             if not usual_split(name) and name not in self.info.splits:
                 error = unknown("split", name, self.info.splits)
                 raise OptionError(f"{self.config_path}: per_split: {error}")
-        store = self._form.store if self._form else None
+        store = self._reader.store if self._reader else None
         return self.config_preset.over(self.source.preset(store))
 
 

@@ -233,7 +233,7 @@ def _check_fit(dataset: tf.data.Dataset, steps_of_fit: int | None, steps: int) -
 
 def _facts(pipeline: Pipeline) -> dict[str, Any]:
     """All that decides the batches, as JSON, under the names that a refusal uses."""
-    manifest, options = pipeline.form.store.manifest, pipeline.options
+    manifest, options = pipeline.store.manifest, pipeline.options
     # The index has each record's checksum, so a store that is moved or made again still matches.
     checksums = {name: each.crc for name, each in manifest.assets.items() if name != PROBLEMS_NAME}
     settings = {name: value for name, value in options if name not in _FREE_OPTIONS} | {

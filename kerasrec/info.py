@@ -10,7 +10,8 @@ from typing import Any
 from kerasrec.core.errors import printable
 from kerasrec.core.problems import Problem
 from kerasrec.core.splits import TRAIN, usual_split
-from kerasrec.features.task import Form
+from kerasrec.features.feature import Fitted
+from kerasrec.features.reading import StoreReader
 from kerasrec.records.manifest import PROBLEMS_NAME
 
 
@@ -21,7 +22,8 @@ class SplitInfo:
     Attributes:
         num_examples: Exactly how many examples an epoch has.
         class_counts: The examples, or for detection the boxes, of each class by name.
-        statistics: Text lengths and "share_cut", or image sizes and "num_boxes".
+        statistics: Text lengths and "share_cut", or image sizes and "num_boxes". For a
+            `kerasrec.Builder`, each key begins with its feature's name and a dot.
     """
 
     num_examples: int
@@ -37,28 +39,66 @@ class _Splits(dict[str, SplitInfo]):
         return self[usual]
 
 
+class FeatureInfo:
+    """What was fitted for one feature.
+
+    Attributes:
+        kind: The name of its class in `kerasrec.features`.
+        is_target: Whether it is one of the targets.
+        class_names: The name of each class id, or None if it has no classes.
+        max_length: The width of a batch of token ids, or None.
+        vocabulary_size: The `input_dim` that an `Embedding` needs, or None.
+    """
+
+    def __init__(self, feature: Fitted) -> None:
+        self._feature = feature
+        self.kind, self.is_target = feature.entry.kind, feature.entry.is_target
+        self.class_names = list(feature.class_names) or None
+        self.max_length: int | None = feature.layout.get("max_length")
+        self.vocabulary_size: int | None = feature.layout.get("vocabulary_size")
+
+    @property
+    def vocabulary(self) -> list[str] | None:
+        """The token of each id, or None where there is no tokenizer."""
+        return self._feature.vocabulary
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} {'target' if self.is_target else 'input'}>"
+
+
 class DatasetInfo:
     """The description of a prepared dataset.
 
     Attributes:
         name: The name of the builder that made it.
-        task: "text_classification", "image_classification" or "detection".
+        task: "text_classification", "image_classification", "detection", or "custom" for a
+            builder that declares its own features.
         path: The store's folder, which `load` opens by itself.
-        class_names: The name of each class id.
+        features: A `FeatureInfo` by name, for the inputs and then the targets.
+        class_names: The name of each class id, in the first target that has classes.
         splits: A `SplitInfo` by name.
-        max_length: The width of a batch of token ids, or None.
+        max_length: The width of a batch of token ids, or None. This, `vocabulary_size` and
+            `vocabulary` are those of the first text.
         vocabulary_size: The `input_dim` that an `Embedding` needs, or None.
         details: What only this format has, such as COCO's own category ids.
+
+    Example:
+        ```python
+        info = kerasrec.builder("topics").info
+        print(info.class_names, info.splits["train"].num_examples, info.features["text"].max_length)
+        ```
     """
 
-    def __init__(self, form: Form) -> None:
-        self._form = form
-        manifest = form.store.manifest
-        self.name, self.task, self.path = manifest.name, manifest.task, form.store.path
+    def __init__(self, reader: StoreReader) -> None:
+        self._reader = reader
+        manifest = reader.store.manifest
+        self.name, self.task, self.path = manifest.name, manifest.task, reader.store.path
+        self.features = {each.name: FeatureInfo(each) for each in reader.features}
         self.class_names = list(manifest.class_names)
         self.num_classes = len(self.class_names)
-        self.max_length: int | None = manifest.layout.get("max_length")
-        self.vocabulary_size: int | None = manifest.layout.get("vocabulary_size")
+        self._text = next((each for each in self.features.values() if each.max_length), None)
+        self.max_length = self._text.max_length if self._text else None
+        self.vocabulary_size = self._text.vocabulary_size if self._text else None
         self.details = dict(manifest.details)
         self.splits: Mapping[str, SplitInfo] = _Splits(
             (
@@ -75,7 +115,7 @@ class DatasetInfo:
     @property
     def class_weights(self) -> dict[int, float]:
         """Weights for `fit(class_weight=...)` that give each class of train the same total."""
-        splits = self._form.store.manifest.splits
+        splits = self._reader.store.manifest.splits
         counts = (splits.get(TRAIN) or next(iter(splits.values()))).class_counts
         share = sum(counts) / max(sum(map(bool, counts)), 1)
         return {number: share / count if count else 1.0 for number, count in enumerate(counts)}
@@ -83,13 +123,12 @@ class DatasetInfo:
     @property
     def vocabulary(self) -> list[str] | None:
         """The token of each id, or None where there is no tokenizer."""
-        tokenizer = getattr(self._form, "tokenizer", None)
-        return None if tokenizer is None else list(tokenizer.vocabulary)
+        return self._text.vocabulary if self._text else None
 
     @functools.cached_property
     def problems(self) -> list[Problem]:
         """Everything that was left out, repaired or noticed."""
-        lines = self._form.store.asset(PROBLEMS_NAME).splitlines()
+        lines = self._reader.store.asset(PROBLEMS_NAME).splitlines()
         return [Problem(**json.loads(line)) for line in lines]
 
     def __repr__(self) -> str:
@@ -101,16 +140,17 @@ class DatasetInfo:
         return f'<table class="tex2jax_ignore mathjax_ignore">{rows}</table>'
 
     def _rows(self) -> list[tuple[str, str]]:
-        more = f" and {self.num_classes - 20:,} more" if self.num_classes > 20 else ""
-        rows = [
-            (self.name, self.task.replace("_", " ")),
-            ("classes", ", ".join(self.class_names[:20]) + more),
-        ]
+        rows, features = [(self.name, self._reader.title)], self._reader.features
+        for feature in (each for each in features if each.class_names or each.entry.leads):
+            names = feature.class_names
+            more = f" and {len(names) - 20:,} more" if len(names) > 20 else ""
+            rows.append(
+                (
+                    f"classes of {feature.name}" if feature.prefix else "classes",
+                    ", ".join(names[:20]) + more,
+                )
+            )
         for name, split in self.splits.items():
-            text = f"{split.num_examples:,} examples"
-            if "num_boxes" in split.statistics:
-                text += f", {split.statistics['num_boxes']:,} boxes"
-            if self.max_length:
-                text += f", {split.statistics['share_cut']:.1%} cut at {self.max_length} tokens"
-            rows.append((name, text))
+            remarks = [f.lead + text for f in features for text in f.remark(f.statistics[name])]
+            rows.append((name, ", ".join([f"{split.num_examples:,} examples", *remarks])))
         return [*rows, ("problems", f"{len(self.problems):,}"), ("path", self.path)]

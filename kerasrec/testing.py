@@ -8,11 +8,13 @@ import numpy as np
 
 from kerasrec import loading
 from kerasrec.builders import Builder, StoredBuilder, state_of
+from kerasrec.core.pipeline_options import PipelineOptions
 from kerasrec.preparing.fingerprint import digest
 
 __all__ = ["check_builder"]
 
 _IMAGE_SIZE = (48, 64)
+_TARGET_OPTIONS = ("label_mode", "length_buckets", "target_format", "max_boxes", "extra_fields")
 
 
 def check_builder(source: loading.Source, *, fit: bool = True, **options: Any) -> None:
@@ -22,14 +24,15 @@ def check_builder(source: loading.Source, *, fit: bool = True, **options: Any) -
     an epoch, source order matches `examples()`, and a seed repeats its batches. It checks that
     `generate` repeats itself, and then takes a real `fit` step. It reads the data several times.
 
-    ```python
-    kerasrec.testing.check_builder("topics")
-    ```
-
     Args:
         source: Anything that `kerasrec.builder` takes.
         fit: Whether to train a tiny model for one step.
         **options: Source options.
+
+    Example:
+        ```python
+        kerasrec.testing.check_builder("topics")
+        ```
     """
     builder = loading.builder(source, **options)
     for split in builder.info.splits:
@@ -46,12 +49,10 @@ def _require(holds: object, fault: str) -> None:
 
 
 def _dataset(builder: Builder, split: str, **options: Any) -> Any:
+    """With the options that change targets at their defaults, whatever a config says."""
     fixed: dict[str, Any] = {"repeat": 1, "drop_remainder": False, "training": False, "shard": None}
-    if builder.info.task == "detection":
-        fixed |= {"target_format": "dict", "max_boxes": None, "extra_fields": []}
-    else:
-        fixed |= {"label_mode": "int", "length_buckets": False}
-    if state_of(builder).form.layout.get("channels"):
+    fixed |= {name: PipelineOptions.model_fields[name].default for name in _TARGET_OPTIONS}
+    if any(each.layout.get("channels") for each in state_of(builder).reader.features):
         fixed["image_size"] = _IMAGE_SIZE
     return builder.as_dataset(split, augment=None, preprocess=None, **fixed, **options)
 
@@ -59,21 +60,25 @@ def _dataset(builder: Builder, split: str, **options: Any) -> Any:
 def _check_split(builder: Builder, split: str) -> None:
     import tensorflow as tf
 
+    from kerasrec.pipeline.datasets import pipeline_of
+
     count = builder.info.splits[split].num_examples
-    labels: list[Any] = [each.get("labels", each.get("label")) for each in builder.examples(split)]
+    with_classes = [name for name, each in builder.info.features.items() if each.class_names]
+    labels = [[_class_ids(each, name) for name in with_classes] for each in builder.examples(split)]
     _require(len(labels) == count, f"{split}: info counts {count}, examples() {len(labels)}")
     batch_size = min(max(count // 3, 2), 128)
 
     def epoch(dataset: Any) -> tuple[list[str], list[Any]]:
         rows: list[str] = []
         seen_labels: list[Any] = []
-        steps = 0
-        for inputs, targets in dataset.as_numpy_iterator():
+        steps, pipeline = 0, pipeline_of(dataset)
+        assert pipeline is not None
+        for batch in dataset.as_numpy_iterator():
             steps += 1
-            parts = zip(*tf.nest.flatten((inputs, targets)), strict=True)
-            rows += [digest(*row) for row in parts]
-            is_dict = isinstance(targets, dict)
-            seen_labels += [row[row >= 0] for row in targets["labels"]] if is_dict else [*targets]
+            for parts in zip(*tf.nest.flatten(batch), strict=True):
+                rows.append(digest(*parts))
+                row = pipeline.loader.preprocessor.unpacked(tf.nest.pack_sequence_as(batch, parts))
+                seen_labels.append([_class_ids(row, name) for name in with_classes])
         _require(steps == len(dataset), f"{split}: len is {len(dataset)}, but {steps} batches came")
         return rows, seen_labels
 
@@ -83,7 +88,7 @@ def _check_split(builder: Builder, split: str) -> None:
     in_order, ordered_labels = epoch(plain)
     _require(len(in_order) == count, f"{split}: {len(in_order)} of {count} examples came")
     _require(
-        all(map(np.array_equal, labels, ordered_labels)),
+        labels == ordered_labels,
         f"{split}: the labels of shuffle=False differ from those of examples()",
     )
 
@@ -96,6 +101,14 @@ def _check_split(builder: Builder, split: str) -> None:
     _require(epoch(again)[0] == first, f"{split}: one seed gave different batches")
 
 
+def _class_ids(values: dict[str, Any], name: str) -> list[int]:
+    """From an example or a row of a batch. Boxes keep theirs under "labels", padded with -1."""
+    value = values[name]
+    if isinstance(value, dict) or np.ndim(value):
+        value = (value if isinstance(value, dict) else values)["labels"]
+    return [number for number in np.ravel(value).tolist() if number >= 0]
+
+
 def _check_generate_repeats(builder: Builder) -> None:
     if isinstance(builder, StoredBuilder):
         return
@@ -105,27 +118,27 @@ def _check_generate_repeats(builder: Builder) -> None:
 
 
 def _check_fit(builder: Builder) -> None:
+    """One layer learns every target from every input. With no targets, it learns the inputs."""
     import keras
+    import tensorflow as tf
 
-    dataset = _dataset(builder, next(iter(builder.info.splits)), batch_size=4)
-    if dataset.element_spec[0].dtype.name == "string":
-        import tensorflow as tf
+    def as_numbers(inputs: Any, targets: Any = None) -> tuple[Any, Any]:
+        def flat(part: Any) -> Any:
+            columns = [
+                tf.strings.length(each) if each.dtype == tf.string else each
+                for each in tf.nest.flatten(part)
+            ]
+            shapes = [(-1, each.shape[1:].num_elements()) for each in columns]
+            rows = map(tf.reshape, columns, shapes)
+            return tf.concat([tf.cast(each, tf.float32) for each in rows], axis=1)
 
-        dataset = dataset.map(lambda texts, labels: (tf.strings.length(texts)[:, None], labels))
-    spec, targets = dataset.element_spec
-    inputs = keras.Input(spec.shape[1:])
-    features = keras.layers.Flatten()(inputs) / 255
-    outputs: Any
-    loss: Any
-    if isinstance(targets, dict):
-        rows = targets["labels"].shape[1]
-        boxes = keras.layers.Reshape((rows, 4))(keras.layers.Dense(rows * 4)(features))
-        outputs = {"boxes": boxes, "labels": keras.layers.Dense(rows)(features)}
-        loss = dict.fromkeys(outputs, "mean_absolute_error")
-    else:
-        outputs = keras.layers.Dense(max(builder.info.num_classes, 2))(features)
-        loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-    model = keras.Model(inputs, outputs)
-    model.compile("sgd", loss)
-    history = model.fit(dataset.take(1), verbose=0, shuffle=False).history
+        return flat(inputs) / 255, flat(inputs)[:, :1] if targets is None else flat(targets)
+
+    dataset = _dataset(builder, next(iter(builder.info.splits)), batch_size=4).take(1)
+    dataset = dataset.map(tf.autograph.experimental.do_not_convert(as_numbers))
+    model = keras.Sequential(
+        [keras.layers.Dense(4), keras.layers.Dense(dataset.element_spec[1].shape[1])]
+    )
+    model.compile("sgd", "mean_absolute_error")
+    history = model.fit(dataset, verbose=0, shuffle=False).history
     _require(np.isfinite(history["loss"][0]), f"a fit step gave the loss {history['loss'][0]}")

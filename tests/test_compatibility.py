@@ -22,7 +22,16 @@ from tests import frozen
 
 FIXTURES = Path(__file__).parent / "fixtures"
 KINDS = FIXTURES / "store-v1-kinds"
-MODULES = ["", ".augment", ".callbacks", ".readers", ".readers.creator", ".records", ".testing"]
+MODULES = [
+    "",
+    ".augment",
+    ".callbacks",
+    ".features",
+    ".readers",
+    ".readers.creator",
+    ".records",
+    ".testing",
+]
 
 
 def checksum(values):
@@ -104,6 +113,12 @@ ADDED = {
     "kerasrec.OptionError": "",
     "kerasrec.Problem": "where kind message action split label",
     "kerasrec.report": "source output options",
+    "kerasrec.features": "",
+    "kerasrec.features.Boxes": "box_format class_names",
+    "kerasrec.features.ClassLabel": "class_names",
+    "kerasrec.features.Image": "max_side exif",
+    "kerasrec.features.Tensor": "shape dtype",
+    "kerasrec.features.Text": "tokenizer max_tokens max_length",
 }
 
 

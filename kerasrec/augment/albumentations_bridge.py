@@ -18,7 +18,7 @@ import numpy as np
 from kerasrec.augment import albumentations_facts as facts
 from kerasrec.augment.albumentations_reach import reach_after
 from kerasrec.augment.reach import Reach
-from kerasrec.augment.scene import Scene
+from kerasrec.augment.scene import Objects, Scene
 from kerasrec.augment.step import Context, Extent, Step
 from kerasrec.core.errors import OptionError, brief, unknown
 
@@ -48,6 +48,8 @@ def albumentations_steps(transform: Any, limits: dict[str, Any] | None = None) -
 
 class AlbumentationsStep(Step):
     """`limits` are the box filters of the `BboxParams` that the transform came with."""
+
+    mixing = "tile"
 
     def __init__(self, transform: Any, limits: dict[str, Any]) -> None:
         self.transform = copy.deepcopy(transform)
@@ -108,10 +110,10 @@ class AlbumentationsStep(Step):
         image = scene.writable_image()
         scale = self._float_scale(image)
         data = {"image": image / scale if scale != 1 else image}
-        has_objects = self._moves and "boxes" in scene.example
-        if has_objects:
-            self._add_objects(data, scene, context)
-        elif self._with_classes and "boxes" in scene.example:
+        objects = scene.rules.objects if self._moves else None
+        if objects:
+            self._add_objects(data, objects, scene, context)
+        elif self._with_classes and scene.rules.objects:
             # A transform that changes only pixels may still choose them by the boxes.
             data["bboxes"] = self._rows(scene, 0)
         try:
@@ -125,8 +127,8 @@ class AlbumentationsStep(Step):
         data = transform(**data)
         self._idle.append(transform)
         scene.take_image(data["image"] * scale if scale != 1 else data["image"])
-        if has_objects and (self._filters or self._mosaics or _placement(data) != given):
-            self._take_objects(data, scene, transform)
+        if objects and (self._filters or self._mosaics or _placement(data) != given):
+            self._take_objects(data, objects, scene, transform)
         elif "masks" in data:
             scene.example["masks"] = data["masks"]
 
@@ -153,7 +155,9 @@ class AlbumentationsStep(Step):
                 part.check_each_transform = (self._clipper,)
         return transform
 
-    def _add_objects(self, data: dict[str, Any], scene: Scene, context: Context) -> None:
+    def _add_objects(
+        self, data: dict[str, Any], objects: Objects, scene: Scene, context: Context
+    ) -> None:
         example = scene.example
         data["bboxes"] = self._rows(scene, 0)
         if len(example.get("masks", ())):
@@ -166,11 +170,13 @@ class AlbumentationsStep(Step):
                 other = context.other_scene()
                 image = other.writable_image()
                 image = image / scale if (scale := self._float_scale(image)) != 1 else image
-                rows = self._rows(other, len(example["boxes"]))
+                rows = self._rows(other, len(scene.boxes))
                 data[key].append({"image": image, "bboxes": rows})
-                scene.add_objects([other.example])
+                objects.add(scene, [other])
 
-    def _take_objects(self, data: dict[str, Any], scene: Scene, transform: Any) -> None:
+    def _take_objects(
+        self, data: dict[str, Any], objects: Objects, scene: Scene, transform: Any
+    ) -> None:
         example, height, width = scene.example, scene.height, scene.width
         if "masks" in example:
             example["masks"] = data.get("masks", np.zeros((0, height, width), np.uint8))
@@ -179,19 +185,19 @@ class AlbumentationsStep(Step):
             processor = next(facts.leaves(transform)).processors["bboxes"]
             rows = self._clipper.filter(processor.filter(rows, {"height": height, "width": width}))
         indices = rows[:, _INDEX].tolist()
-        if indices != list(range(len(example["boxes"]))):
-            scene.select_objects(rows[:, _INDEX].astype(np.intp))
+        if indices != list(range(len(scene.boxes))):
+            objects.select(scene, rows[:, _INDEX].astype(np.intp))
         boxes = (rows[:, :4] * (width, height, width, height)).tolist()
         if self._with_classes:
-            example["labels"] = _classes(rows, scene.rules.num_classes, example["labels"].dtype)
+            example["labels"] = _classes(rows, len(objects.class_names), example["labels"].dtype)
         if "masks" in example and (
             self.box_copies > 1 or (self.copies_boxes and len(set(indices)) < len(indices))
         ):
             example["masks"] = _split_masks(example["masks"], boxes)
-        scene.place_boxes(boxes, rows[:, _SHARE].tolist())
+        objects.place(scene, boxes, rows[:, _SHARE].tolist())
 
     def _rows(self, scene: Scene, first_index: int) -> np.ndarray:
-        boxes = scene.example["boxes"]
+        boxes = scene.boxes
         rows = np.ones((len(boxes), self._clipper.columns))
         rows[:, :4] = boxes
         rows[:, :4] /= (scene.width, scene.height, scene.width, scene.height)

@@ -3,17 +3,16 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
 from kerasrec.augment.arguments import Size
-from kerasrec.augment.functions import FunctionStep
 from kerasrec.augment.geometry import Resize
 from kerasrec.augment.preset import ImageAugmentor
 from kerasrec.augment.reach import Reach
-from kerasrec.augment.scene import VISIBLE, Example, Rules, Scene
+from kerasrec.augment.scene import Companion, Example, Objects, Rules, Scene
 from kerasrec.augment.specs import implied_options, parse_steps
 from kerasrec.augment.step import Context, Step
 from kerasrec.core.errors import KerasrecError, OptionError, StoreError, brief, warn
@@ -45,13 +44,12 @@ class _Resample(Step):
 class Chain:
     """`augment` (in training), the fit to `size`, then `preprocess`.
 
+    An example has its image under `image_key`, and the `companions` follow what is done to that.
     `statistics` are those of each stored split, and tell the sizes of the images that will come.
 
     Attributes:
         is_random: whether results can depend on the seed.
-        is_empty: whether nothing runs but the fit.
         mixes: whether a step asks for other examples.
-        soft_labels: whether each result's "label" is float32 [num_classes].
         float_output: whether a step takes values out of 0..255.
         box_factor: the most boxes in a result, in multiples of the most in one example.
         timings: None, or a dict to which the seconds spent are added by step name.
@@ -65,43 +63,34 @@ class Chain:
         training: bool,
         size: Size,
         resize: Literal["stretch", "pad", "crop"],
-        num_classes: int,
-        has_boxes: bool,
-        object_fields: Sequence[str] = (),
-        class_names: Sequence[str] = (),
+        image_key: str = "image",
+        companions: Sequence[Companion] = (),
         statistics: Sequence[Mapping[str, Any]] = (),
     ) -> None:
         augment, preprocess = parse_steps(augment, "augment"), parse_steps(preprocess, "preprocess")
-        _check(augment, preprocess, has_boxes)
-        if has_boxes:
-            names = class_names or [str(number) for number in range(num_classes)]
-            augment = [step.for_classes(names) for step in augment]
-            preprocess = [step.for_classes(names) for step in preprocess]
+        objects = next((each for each in companions if isinstance(each, Objects)), None)
+        _check(augment, preprocess, companions, has_boxes=objects is not None)
+        if objects:
+            augment = [step.for_classes(objects.class_names) for step in augment]
+            preprocess = [step.for_classes(objects.class_names) for step in preprocess]
         fit = Resize(size, resize)
         if not training:
             fit = _plain_resize(augment, fit)
             augment = []
         chosen: list[Step] = augment + preprocess
         self.is_random = any(step.is_random for step in chosen)
-        self.is_empty = not chosen
         self.mixes = any(step.partners for step in chosen)
-        self.soft_labels = self.mixes and not has_boxes
         self.float_output = _float_step(chosen) is not None
         self.box_factor = math.prod(step.box_copies * (step.partners + 1) for step in chosen)
         self.timings: dict[str, float] | None = None
 
         thresholds = [step.min_visibility for step in chosen if step.min_visibility is not None]
-        fields = dict.fromkeys(("labels", "masks", VISIBLE, *object_fields))
-        self._rules = Rules(
-            size=fit.size,
-            resize=resize,
-            num_classes=num_classes,
-            object_fields=tuple(field for field in fields if field != "boxes"),
-            min_visibility=max(thresholds, default=DEFAULT_MIN_VISIBILITY),
-        )
+        visibility = max(thresholds, default=DEFAULT_MIN_VISIBILITY)
+        self.size = fit.size
+        self._rules = Rules(fit.size, resize, visibility, image_key, companions, objects)
         sized = max((at + 1 for at, step in enumerate(preprocess) if step.resizes), default=0)
         steps = [*augment, *preprocess[:sized], fit, *preprocess[sized:]]
-        if has_boxes and any(step.copies_boxes for step in steps):
+        if objects and any(step.copies_boxes for step in steps):
             stored = Reach.of_store(statistics, fit.size)
             self.box_factor = _box_factor(steps, stored, self.box_factor)
         fixed = _count_worth_caching(steps)
@@ -113,7 +102,7 @@ class Chain:
 
     def prepare(self, example: Example) -> Example:
         """Runs the leading fixed steps. Keep the result whole: it may hold one more field."""
-        height, width = example["image"].shape[:2]
+        height, width = example[self._rules.image_key].shape[:2]
         # An enlarged image would only crowd the cache.
         if not self._fixed or (self._only_fits and height * width <= math.prod(self._rules.size)):
             return example
@@ -124,17 +113,15 @@ class Chain:
 
     def run(
         self, examples: Iterable[Example], seeds: Sequence[int], out: np.ndarray, partner: Partner
-    ) -> list[Example]:
-        """Finishes prepared examples: writes their images into `out` and returns the rest."""
+    ) -> Iterator[Example]:
+        """Finishes prepared examples: writes their images into `out` and yields the rest."""
         context = Context()
-        results = []
         for example, seed, slot in zip(examples, seeds, out, strict=False):
             if self.is_random:
                 context.random.seed(int(seed))
             scene = Scene(example, self._rules)
             self._apply(self._rest, scene, context, partner)
-            results.append(self._finish(scene, slot))
-        return results
+            yield self._finish(scene, slot)
 
     def _apply(
         self, steps: list[Step], scene: Scene, context: Context, partner: Partner | None = None
@@ -163,7 +150,7 @@ class Chain:
     def _finish(self, scene: Scene, slot: np.ndarray) -> Example:
         started = self._clock() if self.timings is not None else 0.0
         example = scene.example
-        if slot.dtype == np.uint8 and example["image"].dtype != np.uint8:
+        if slot.dtype == np.uint8 and scene.image.dtype != np.uint8:
             raise KerasrecError(
                 f"The steps gave a float image for example {brief(example['id'])}, which "
                 "dtype='uint8' cannot hold. Return uint8 from them, or use dtype='float32'."
@@ -172,10 +159,7 @@ class Chain:
             scene.draw(slot)
         except Exception as error:
             raise _failure(_Resample.name, example, error) from error
-        if self.soft_labels:
-            example["label"] = scene.soft_label()
-        del example["image"]
-        example.pop(VISIBLE, None)
+        del example[self._rules.image_key]
         if self.timings is not None:
             self._record(_Resample.name, started)
         return example
@@ -195,28 +179,24 @@ class Chain:
 _recorded = threading.local()
 
 
-def check_text_steps(steps: Sequence[Any]) -> None:
-    for step in parse_steps(list(steps), "steps"):
-        if not isinstance(step, FunctionStep):
+def check_without_image(steps: Sequence[Step]) -> None:
+    for step in steps:
+        if not step.is_function:
             raise OptionError(
-                f"{step.name} is for images. A step for text is a function of (example, rng) "
-                "that returns the example with a new 'text'."
+                f"{step.name} is for images, and this dataset has none. Use a function of "
+                "(example, rng) that returns the example, such as with a new 'text'."
             )
 
 
-def run_on_text(steps: Sequence[Any], example: Example, seed: int) -> Example:
-    rng = np.random.default_rng(int(seed))
+def run_without_image(
+    steps: Sequence[Any], companions: Sequence[Companion], example: Example, seed: int
+) -> Example:
+    rng = np.random.default_rng(seed)
     for step in steps:
-        step = step if isinstance(step, FunctionStep) else FunctionStep(step)
         try:
-            result = step.call(example, rng, ["text", "label"])
-            if isinstance(example["text"], str) and not isinstance(result["text"], str):
-                raise ValueError(f"'text' must be a string, not {brief(result['text'])}")
-            if not isinstance(result["label"], int | np.integer):
-                raise ValueError(f"'label' must be a class id, not {brief(result['label'])}")
+            example = step.call(example, rng, companions)
         except Exception as error:
             raise _failure(step.name, example, error) from error
-        example = result
     return example
 
 
@@ -234,7 +214,9 @@ def _failure(name: str, example: Example, error: Exception) -> KerasrecError:
     )
 
 
-def _check(augment: list[Step], preprocess: list[Step], has_boxes: bool) -> None:
+def _check(
+    augment: list[Step], preprocess: list[Step], companions: Sequence[Companion], has_boxes: bool
+) -> None:
     if step := _float_step(augment):
         raise OptionError(
             f"{step.name} is in `augment`, which runs only in training, so validation would see "
@@ -242,6 +224,12 @@ def _check(augment: list[Step], preprocess: list[Step], has_boxes: bool) -> None
         )
     for step in augment + preprocess:
         step.check(has_boxes)
+        for companion in companions if step.partners else ():
+            if not companion.follows(step.mixing):
+                raise OptionError(
+                    f"{step.name} makes one example of several, and `{companion.name}` cannot be "
+                    "mixed in that way. Leave out the step."
+                )
     if math.prod(step.partners + 1 for step in augment + preprocess) > MOST_EXAMPLES_MIXED:
         raise OptionError(
             f"These steps would mix more than {MOST_EXAMPLES_MIXED} examples into each one."

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from kerasrec.augment.coordinates import coordinate_map, follow_map
 from kerasrec.augment.scene import Scene
 from kerasrec.augment.step import Context, Extent, Step
 from kerasrec.core.errors import OptionError
@@ -36,6 +35,16 @@ _STILL = {
     *("RandomErasing", "RandomGaussianBlur", "RandomGrayscale", "RandomHue", "RandomInvert"),
     *("RandomPosterization", "RandomSaturation", "RandomSharpness", "Solarization"),
 }
+# Keeps coordinates apart from any colour that a layer fills with.
+_OFFSET = 1024
+
+
+def _coordinate_map(height: int, width: int) -> np.ndarray:
+    """Float32 [height, width, 2]: the x and y of each pixel's centre, plus an offset."""
+    grid = np.empty((height, width, 2), np.float32)
+    grid[:, :, 0] = np.arange(width) + (_OFFSET + 0.5)
+    grid[:, :, 1] = np.arange(height)[:, None] + (_OFFSET + 0.5)
+    return grid
 
 
 def _is_image_layer(kind: type) -> bool:
@@ -100,10 +109,10 @@ class KerasStep(Step):
             and (getattr(self.layer, "value_range", None) or (0, 255))[1] <= 1
         ):
             raise ValueError("the image is in 0..255, so give the layer value_range=(0, 255)")
-        has_boxes = "boxes" in scene.example
+        objects = scene.rules.objects
         inputs = {"images": image.astype(np.float32)}
-        if has_boxes and self._moves:
-            inputs["segmentation_masks"] = coordinate_map(scene.height, scene.width)
+        if objects and self._moves:
+            inputs["segmentation_masks"] = _coordinate_map(scene.height, scene.width)
         channels_first = getattr(self.layer, "data_format", None) == "channels_first"
         there, back = ((2, 0, 1), (1, 2, 0)) if channels_first else ((0, 1, 2), (0, 1, 2))
         outputs = self._call(
@@ -115,7 +124,9 @@ class KerasStep(Step):
         if image.dtype == np.uint8 and self._is_for_images:
             result = np.rint(result).clip(0, 255).astype(np.uint8)
         scene.take_image(result)
-        if "segmentation_masks" in outputs:
-            follow_map(scene, outputs["segmentation_masks"], image.shape[0], image.shape[1])
-        elif has_boxes and result.shape != image.shape:
+        if objects and "segmentation_masks" in outputs:
+            moved = outputs["segmentation_masks"]
+            if not np.array_equal(moved, inputs["segmentation_masks"]):
+                objects.remap(scene, moved - np.float32(_OFFSET), *image.shape[:2])
+        elif objects and result.shape != image.shape:
             raise ValueError("it changed the image's size, but cannot say where the boxes went")

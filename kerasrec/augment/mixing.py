@@ -38,6 +38,7 @@ class Mosaic(Step):
 
     composes = True
     partners = 3
+    mixing = "tile"
 
     @checked_arguments
     def __init__(
@@ -77,20 +78,16 @@ class Mosaic(Step):
         ]
         random.shuffle(tiles)
         parts = [scene, *(context.other_scene() for _ in tiles[1:])]
-        images = [part.example["image"] for part in parts]
+        images = [part.image for part in parts]
         dtype = np.result_type(*(image.dtype for image in images))
         canvas = np.empty((height, width, images[0].shape[2]), dtype)
         for part, (left, top, right, bottom) in zip(parts, tiles, strict=True):
             anchor = (random.random(), random.random())
             fit(part, (bottom - top, right - left), "crop", anchor=anchor)
             part.draw(canvas[top:bottom, left:right])
-            example = part.example
-            example["boxes"] = example["boxes"] + np.array((left, top, left, top), np.float32)
-            if "masks" in example:
-                margins = ((0, 0), (top, height - bottom), (left, width - right))
-                example["masks"] = np.pad(example["masks"], margins)
-        scene.add_objects([part.example for part in parts[1:]])
         scene.set_image(canvas)
+        for companion in scene.rules.companions:
+            companion.tile(scene, list(zip(parts, tiles, strict=True)))
 
 
 class MixUp(Step):
@@ -118,18 +115,15 @@ class MixUp(Step):
     def apply(self, scene: Scene, context: Context) -> None:
         if context.random.random() >= self.p:
             return
-        has_boxes = "boxes" in scene.example
-        alpha = self.alpha or (32.0 if has_boxes else 0.2)
+        alpha = self.alpha or (32.0 if scene.rules.objects else 0.2)
         weight = context.random.betavariate(alpha, alpha)
         # The example keeps the larger share, so that each still leads once an epoch.
         weight = max(weight, 1 - weight)
         other, image, other_image = _pair(scene, context)
         blend = cv2.addWeighted(image, weight, other_image, 1 - weight, 0)
         scene.set_image(blend.reshape(image.shape))
-        if has_boxes:
-            scene.add_objects([other.example])
-        else:
-            _mix_labels(scene, other, weight)
+        for companion in scene.rules.companions:
+            companion.blend(scene, other, weight)
 
 
 class CutMix(Step):
@@ -172,7 +166,8 @@ class CutMix(Step):
         image, patch = image.copy(), other_image[rows, columns]
         image[rows, columns] = patch
         scene.set_image(image)
-        _mix_labels(scene, other, 1 - patch.size / image.size)
+        for companion in scene.rules.companions:
+            companion.blend(scene, other, 1 - patch.size / image.size)
 
 
 def _pair(scene: Scene, context: Context) -> tuple[Scene, np.ndarray, np.ndarray]:
@@ -182,7 +177,3 @@ def _pair(scene: Scene, context: Context) -> tuple[Scene, np.ndarray, np.ndarray
     image, other_image = scene.draw(), other.draw()
     dtype = np.result_type(image, other_image)
     return other, image.astype(dtype, copy=False), other_image.astype(dtype, copy=False)
-
-
-def _mix_labels(scene: Scene, other: Scene, weight: float) -> None:
-    scene.example["label"] = weight * scene.soft_label() + (1 - weight) * other.soft_label()

@@ -150,12 +150,12 @@ class ImageAugmentor(Sized):
         self.options = {name: value for name, value in options.items() if value is not None}
 
     def apply(self, scene: Scene, context: Context) -> None:
-        before = scene.fork() if len(scene.example.get("boxes", ())) else None
+        before = scene.fork() if scene.boxes is not None and len(scene.boxes) else None
         for step in self.steps:
             step.apply(scene, context)
         if before:
             scene.draw()
-            if not len(scene.example["boxes"]):
+            if not len(scene.boxes):
                 self.plain.apply(before, context)
                 before.draw()
                 scene.example, scene.owns_image = before.example, before.owns_image

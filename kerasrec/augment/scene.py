@@ -1,5 +1,6 @@
 """One example on its way through a chain, with the geometry that has not been drawn yet."""
 
+import abc
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,9 +14,61 @@ from kerasrec.augment.warp import Matrix, Warp
 from kerasrec.core.errors import brief
 
 Example = dict[str, Any]
+# Left, top, right and bottom, in whole pixels.
+Tile = tuple[int, int, int, int]
 
-# The per-object field that holds the share of each box still in view. Absent means all of it.
-VISIBLE = "_visible"
+
+class Companion:
+    """A value beside an example's image. A step draws once, and each companion follows by itself.
+
+    As it stands, it is a value that no warp moves and that cannot be mixed.
+    """
+
+    name: str
+
+    def warp(self, scene: "Scene", warp: Warp) -> None:
+        """Follows the image through a warp whose result has the scene's size."""
+
+    def follows(self, mixing: str) -> bool:
+        """Whether it can follow a step that mixes examples by "blend" or by "tile"."""
+        return False
+
+    def blend(self, scene: "Scene", other: "Scene", weight: float) -> None:
+        """The scene's image now holds this share of itself, and the rest of the other's."""
+        raise NotImplementedError
+
+    def tile(self, scene: "Scene", parts: Sequence[tuple["Scene", Tile]]) -> None:
+        """The scene's image now holds these parts side by side. The first is its own."""
+        raise NotImplementedError
+
+    def required_keys(self, example: Example) -> list[str]:
+        """The keys that a user's function must return."""
+        return [self.name]
+
+    def accept(self, before: Example, after: Example, scene: "Scene | None") -> None:
+        """Checks and tidies, in `after`, what a user's function gave. Raises `ValueError`."""
+
+
+class Objects(Companion, abc.ABC):
+    """The companion that holds boxes, as pixel `xyxy` under its name, with "labels" and "masks"."""
+
+    class_names: list[str]
+
+    @abc.abstractmethod
+    def place(self, scene: "Scene", boxes: Sequence[Any], shares: Sequence[float]) -> None:
+        """Sets the boxes after a step that kept these shares of them, and drops the lost."""
+
+    @abc.abstractmethod
+    def select(self, scene: "Scene", indices: np.ndarray) -> None:
+        """Keeps these objects, in this order."""
+
+    @abc.abstractmethod
+    def add(self, scene: "Scene", others: Sequence["Scene"]) -> None:
+        """Appends the objects of scenes that have been brought into this one's frame."""
+
+    @abc.abstractmethod
+    def remap(self, scene: "Scene", origins: np.ndarray, height: int, width: int) -> None:
+        """Follows a move that is known only by the x and y from which each pixel came."""
 
 
 @dataclass(frozen=True)
@@ -24,9 +77,10 @@ class Rules:
 
     size: Size
     resize: str
-    num_classes: int
-    object_fields: tuple[str, ...]  # all but "boxes"; an example need not have each
     min_visibility: float
+    image_key: str
+    companions: Sequence[Companion]
+    objects: Objects | None
 
 
 class Scene:
@@ -42,9 +96,23 @@ class Scene:
         self.example = dict(example)
         self.may_decode_small = may_decode_small
         self.rules = rules
-        self.height, self.width = example["image"].shape[:2]
+        self.height, self.width = example[rules.image_key].shape[:2]
         self.warp: Warp | None = None
         self.owns_image = False
+
+    @property
+    def image(self) -> Any:
+        """An array, or a JPEG that decodes the region that it is asked for."""
+        return self.example[self.rules.image_key]
+
+    @image.setter
+    def image(self, image: Any) -> None:
+        self.example[self.rules.image_key] = image
+
+    @property
+    def boxes(self) -> Any:
+        """Pixel `xyxy`, or None if the dataset has no boxes."""
+        return self.example[self.rules.objects.name] if self.rules.objects else None
 
     def fork(self) -> "Scene":
         """A scene that can take other steps from here."""
@@ -67,32 +135,33 @@ class Scene:
 
     def draw(self, out: np.ndarray | None = None) -> np.ndarray:
         """Brings the example up to date and returns its image, which lies in `out` if given."""
-        image, warp = self.example["image"], self.warp
+        image, warp = self.image, self.warp
         if warp:
             direct = out is not None and out.dtype == image.dtype
             shape = (self.height, self.width, image.shape[2])
             drawn: Any = out if direct else np.empty(shape, image.dtype)
             resample(image, warp, drawn, may_decode_small=self.may_decode_small)
-            self.move_objects(warp)
+            for companion in self.rules.companions:
+                companion.warp(self, warp)
             image, self.warp, self.owns_image = drawn, None, True
         elif not isinstance(image, np.ndarray):
             image = image[:, :]
         if out is not None and image is not out:
             out[...] = image
-        self.example["image"] = image
+        self.image = image
         return image
 
     def writable_image(self) -> np.ndarray:
         """The image, for code that might write into it."""
         image = self.draw()
         if not self.owns_image:
-            image = self.example["image"] = image.copy()
+            image = self.image = image.copy()
             self.owns_image = True
         return image
 
     def set_image(self, image: np.ndarray) -> None:
         """Takes a new array as the image of a scene that has been drawn."""
-        self.example["image"] = image
+        self.image = image
         self.height, self.width = image.shape[:2]
         self.owns_image = True
 
@@ -101,7 +170,7 @@ class Scene:
         given, image = image, np.asarray(image)
         if image.dtype.kind not in "uif":
             raise ValueError(f"the image must be an array of numbers, not {brief(given)}")
-        channels = self.example["image"].shape[2]
+        channels = self.image.shape[2]
         if image.ndim == 2 and channels == 1:
             image = image[:, :, None]
         if image.shape[2:] != (channels,) or not image.size:
@@ -116,61 +185,3 @@ class Scene:
             image = image.astype(np.uint8 if fits else np.float32)
         self.set_image(np.ascontiguousarray(image))
         self.owns_image = image.flags.writeable
-
-    def move_objects(self, warp: Warp) -> None:
-        """Takes boxes and masks through a warp whose result has this scene's size."""
-        example = self.example
-        if "boxes" not in example:
-            return
-        self.place_boxes(*warp.move_boxes(example["boxes"].tolist()))
-        if "masks" in example:
-            moved = np.empty((len(example["masks"]), self.height, self.width), np.uint8)
-            for mask, out in zip(example["masks"], moved, strict=True):
-                resample(mask[:, :, None], warp, out[:, :, None], is_mask=True)
-            example["masks"] = moved
-
-    def place_boxes(self, boxes: Sequence[Sequence[float]], shares: Sequence[float]) -> None:
-        """Sets the boxes after a step that kept these shares of them, and drops the lost."""
-        example = self.example
-        example["boxes"] = np.array(boxes, np.float32).reshape(-1, 4)
-        if min(shares, default=1) > 0.9999:
-            return
-        visible = np.array(shares, np.float32)
-        if VISIBLE in example:
-            visible *= example[VISIBLE]
-        example[VISIBLE] = visible
-        least = max(self.rules.min_visibility - 1e-6, 1e-6)
-        kept = [
-            index
-            for index, ((x0, y0, x1, y1), share, seen) in enumerate(
-                zip(boxes, shares, visible.tolist(), strict=True)
-            )
-            # A cut that leaves less than a pixel leaves nothing to learn from.
-            if seen >= least and (share > 0.9999 or (x1 - x0 >= 1 and y1 - y0 >= 1))
-        ]
-        if len(kept) < len(boxes):
-            self.select_objects(np.array(kept, np.intp))
-
-    def select_objects(self, indices: np.ndarray) -> None:
-        example = self.example
-        for field in ("boxes", *self.rules.object_fields):
-            if field in example:
-                example[field] = example[field][indices]
-
-    def add_objects(self, others: Sequence[Example]) -> None:
-        """Appends the objects of examples whose boxes and masks are in this scene's frame."""
-        parts = [self.example, *others]
-        for part in parts:
-            part.setdefault(VISIBLE, np.ones(len(part["boxes"]), np.float32))
-        for field in ("boxes", *self.rules.object_fields):
-            if field in self.example:
-                self.example[field] = np.concatenate([part[field] for part in parts])
-
-    def soft_label(self) -> np.ndarray:
-        """The label as float32 class weights."""
-        label = self.example["label"]
-        if np.ndim(label):
-            return label
-        weights = np.zeros(self.rules.num_classes, np.float32)
-        weights[label] = 1
-        return weights

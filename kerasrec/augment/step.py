@@ -50,7 +50,9 @@ class Step:
     is_random = True
     composes = False  # it only adds to the scene's pending geometry
     resizes = False  # it is there to set the size
+    is_function = False  # it is a user's own, and may change any value of an example
     partners = 0  # how many other examples it mixes in
+    mixing = "blend"  # how it mixes them: see `Companion.follows`
     box_copies = 1  # the least room that batches leave for the boxes that it makes of one
     copies_boxes = False  # it may need more, which only `reach_after` can tell
     mirrors = False  # it gives boxes to the mirror images in a reflecting border

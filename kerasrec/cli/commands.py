@@ -63,9 +63,9 @@ def list_sources(as_json: AsJson = False) -> None:
 @taking(STORING)
 def prepare(source: Source, as_json: AsJson = False, *, options: Options) -> None:
     """Check a source and store it, so that training starts at once."""
-    from kerasrec.viewing.overview import overview
+    from kerasrec.viewing.overview import Overview
 
-    facts = overview(_divided(source, options)[0])
+    facts = Overview(_divided(source, options)[0])
     (printing.as_json if as_json else printing.prepared)(facts)
 
 
@@ -73,11 +73,14 @@ def prepare(source: Source, as_json: AsJson = False, *, options: Options) -> Non
 @taking(STORING)
 def info(source: Source, as_json: AsJson = False, *, options: Options) -> None:
     """Print the splits, class counts, sizes or lengths, and problems."""
-    from kerasrec.viewing.overview import overview
+    from kerasrec.viewing.overview import Overview
 
     skip_problem_summary()
-    facts = overview(_divided(source, options)[0])
-    (printing.as_json if as_json else printing.overview)(facts)
+    facts = Overview(_divided(source, options)[0])
+    if as_json:
+        printing.as_json(facts.as_json())
+    else:
+        printing.overview(facts)
 
 
 @app.command()
@@ -106,19 +109,19 @@ def show(
     options: Options,
 ) -> None:
     """Draw images, or print texts, exactly as the model gets them."""
-    from kerasrec.viewing.overview import has_masks
+    from kerasrec.viewing.overview import Overview
 
     builder, serving = _divided(source, options)
-    is_text = builder.info.task == "text_classification"
+    facts = Overview(builder)
+    is_text = not facts.reader.has_image
     output = output or (None if is_text else "kerasrec-grid.png")
     shown = kerasrec.show(builder, count=count, output=output, **serving)
     if is_text:
         print(shown)
     if output:
         printing.line(f"Wrote {output}")
-    if has_masks(builder) and "extra_fields" not in serving | state_of(
-        builder
-    ).config_preset.for_split("train"):
+    given = serving | state_of(builder).config_preset.for_split("train")
+    if "extra_fields" in facts.revealing_options.keys() - given.keys():
         print("This dataset has masks too. `--extra-fields masks` adds them to the batch.")
 
 

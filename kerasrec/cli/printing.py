@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from kerasrec.core.errors import printable
-from kerasrec.core.problems import Problem
 from kerasrec.viewing.wording import counted, one_line
 
 if TYPE_CHECKING:
     from kerasrec.viewing.checking import Findings
+    from kerasrec.viewing.overview import Overview
 
 _MOST_CLASSES, _MOST_FILES = 40, 10
 
@@ -34,28 +34,27 @@ def sources(found: list[dict[str, str]]) -> None:
     print("A path, or a name in the TFDS catalogue, is a source too.")
 
 
-def prepared(facts: dict[str, Any]) -> None:
-    from kerasrec.viewing.overview import headline
-
-    line(headline(facts))
-    line(", ".join(f"{name}: {each['num_examples']:,}" for name, each in facts["splits"].items()))
-    line(f"Stored in {facts['path']}")
+def prepared(facts: "Overview") -> None:
+    line(facts.headline)
+    line(", ".join(f"{name}: {each.num_examples:,}" for name, each in facts.info.splits.items()))
+    line(f"Stored in {facts.info.path}")
 
 
-def overview(facts: dict[str, Any]) -> None:
+def overview(facts: "Overview") -> None:
     from kerasrec.preparing.policy import summary
-    from kerasrec.viewing.overview import class_table, headline, split_table
 
-    line(headline(facts))
-    columns = range(1, len(facts["splits"]) + 1)
-    _table(split_table(facts), columns)
-    _table(class_table(facts), columns, _MOST_CLASSES)
-    if problems := [Problem(**each) for each in facts["problems"]]:
+    line(facts.headline)
+    columns = range(1, len(facts.info.splits) + 1)
+    _table(facts.split_table(), columns)
+    for heading, names, counts in facts.class_tables():
+        rows = [[name, *map("{:,}".format, row)] for name, row in zip(names, counts, strict=True)]
+        _table([heading, *rows], columns, _MOST_CLASSES)
+    if problems := facts.info.problems:
         lines(f"{counted(len(problems), 'problem')}: {summary(problems)}")
         print("`kerasrec check` lists them all.")
     else:
         print("No problems.")
-    line(f"Stored in {facts['path']}")
+    line(f"Stored in {facts.info.path}")
 
 
 def findings(found: "Findings") -> None:

@@ -19,7 +19,7 @@ def _as_list(value: Any) -> Any:
     return [] if value is None else [value] if isinstance(value, str) else value
 
 
-def _dtype_name(value: Any) -> Any:
+def dtype_name(value: Any) -> Any:
     return np.dtype(value).name if isinstance(value, type) else getattr(value, "name", value)
 
 
@@ -63,7 +63,7 @@ class PipelineOptions(pydantic.BaseModel):
     image_size: Annotated[tuple[Side, Side], pydantic.BeforeValidator(_as_pair)] | None = None
     resize: Literal["stretch", "pad", "crop"] | None = None
     channels: Literal[1, 3] | None = None
-    dtype: Annotated[Literal["float32", "uint8"], pydantic.BeforeValidator(_dtype_name)] = "float32"
+    dtype: Annotated[Literal["float32", "uint8"], pydantic.BeforeValidator(dtype_name)] = "float32"
     data_format: Literal["channels_last", "channels_first"] | None = None
     bounding_box_format: BoxFormat = "yxyx"
     target_format: Literal["dict", "array"] = "dict"

@@ -1,10 +1,12 @@
 """A user's own builder as a source."""
 
+import functools
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from kerasrec.core.errors import DataError, OptionError, listed
 from kerasrec.core.source_options import SourceOptions
+from kerasrec.features.schema import CUSTOM, Schema
 from kerasrec.preparing.source import Plan, Source
 
 
@@ -26,6 +28,18 @@ class UsersBuilder(Source[str]):
             raise OptionError(f"The splits {listed(names)} name one split twice.")
         box_format = getattr(self._builder, "bounding_box_format", "xyxy")
         return Plan(self._task, {name: [name] for name in names}, box_format=box_format)
+
+    @functools.cached_property
+    def schema(self) -> Schema:
+        if self._task != CUSTOM:
+            return super().schema
+        inputs, targets = (getattr(self._builder, role, None) for role in ("inputs", "targets"))
+        return Schema.declared(type(self._builder).__name__, inputs, targets)
+
+    def watched_files(self) -> Iterable[str]:
+        yield from super().watched_files()
+        for feature in self.schema.features.values() if self._task == CUSTOM else ():
+            yield from feature.watched_files()
 
     def read(self, part: str) -> Iterable[Any]:
         examples: Iterable[Any] | None = self._builder.generate(part)

@@ -85,8 +85,9 @@ def align(
     return boxes, drawn_size
 
 
-def repair(boxes: np.ndarray, height: int, width: int, report: Report) -> np.ndarray:
+def repair(boxes: np.ndarray, size: tuple[int, ...], report: Report) -> np.ndarray:
     """Orders and clips pixel `xyxy` boxes in place. Returns which of them can be used."""
+    height, width = size
     given = boxes.copy()
     is_finite: Any = np.isfinite(given).all(axis=1)
     boxes[~is_finite] = 0

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -87,7 +87,44 @@ class LabelRule:
         return number
 
 
-def settle_classes(
+class Labels(NamedTuple):
+    """The labels of a chunk of examples, end to end.
+
+    Attributes:
+        ids: Positions in `distinct`. Once the classes are fitted, they are class ids.
+        lengths: How many of `ids` each example has.
+    """
+
+    distinct: list[Label]
+    ids: np.ndarray
+    lengths: np.ndarray
+
+    @classmethod
+    def of(cls, labels: Sequence[Label], lengths: np.ndarray) -> "Labels":
+        positions = {label: position for position, label in enumerate(dict.fromkeys(labels))}
+        ids = np.fromiter(map(positions.__getitem__, labels), np.int32, len(labels))
+        return cls(list(positions), ids, lengths)
+
+    def by_label(self) -> dict[Label, int]:
+        return dict(zip(self.distinct, np.bincount(self.ids).tolist(), strict=True))
+
+    def ids_of(self, chosen: np.ndarray) -> np.ndarray:
+        return self.ids[np.repeat(chosen, self.lengths)]
+
+    def fitted(self, class_ids: Mapping[Label, int]) -> "Labels":
+        ids = np.array([class_ids[label] for label in self.distinct], np.int32)
+        return Labels([], ids[self.ids], self.lengths)
+
+
+def check_class_ids(value: Any, rank: int, count: int) -> None:
+    """For what a user's function returns."""
+    ids = np.asarray(value)
+    numeric = ids.ndim == rank and ids.dtype.kind in "buif"
+    if not numeric or not ((ids >= 0) & (ids < count) & (ids % 1 == 0)).all():
+        raise ValueError(f"a label must be a class id from 0 to {count - 1}, not {brief(value)}")
+
+
+def fit_classes(
     counts: Counter[Label], rule: LabelRule, id_names: Mapping[int, str], problems: list[Problem]
 ) -> tuple[list[str], dict[Label, int]]:
     """Returns the class names, and the id of each cleaned label in `counts`."""

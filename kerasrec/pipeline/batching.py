@@ -6,25 +6,23 @@ import numpy as np
 
 from kerasrec.core import seeds
 from kerasrec.core.pipeline_options import PipelineOptions
-from kerasrec.features.image_records import ImageForm
-from kerasrec.features.task import Arrays, Form
-from kerasrec.features.text_classification import TextForm
+from kerasrec.features.feature import Arrays
+from kerasrec.features.reading import StoreReader
 from kerasrec.pipeline import devices
-from kerasrec.pipeline.image_loader import ImageLoader
 from kerasrec.pipeline.loader import Loader
 from kerasrec.pipeline.sampler import Clock, Sampler, window_steps
-from kerasrec.pipeline.text_loader import TextLoader
 from kerasrec.records.claims import claim
 
 
 class Pipeline:
     """A batch is a pure function of (seed, epoch, step): `load` computes it."""
 
-    def __init__(self, form: Form, numbers: np.ndarray, options: PipelineOptions) -> None:
+    def __init__(self, reader: StoreReader, numbers: np.ndarray, options: PipelineOptions) -> None:
         assert options.seed is not None
-        self.form, self.numbers, self.options = form, numbers, options
-        self._claim = claim(form.store.path)
-        self.loader = _loader(form, numbers, options)
+        self.reader, self.store = reader, reader.store
+        self.numbers, self.options = numbers, options
+        self._claim = claim(reader.store.path)
+        self.loader = Loader(reader, numbers, options)
         self.clock = Clock(options.initial_epoch, options.repeat or 1)
         self.sampler = Sampler(
             len(numbers),
@@ -35,7 +33,7 @@ class Pipeline:
             shard=options.shard or (0, 1),
             multiple=devices.last_batch_multiple(options),
             buckets=self.loader.buckets(),
-            window_steps=window_steps(form.store, len(numbers), options),
+            window_steps=window_steps(reader.store, len(numbers), options),
         )
 
     @property
@@ -59,12 +57,5 @@ class Pipeline:
         """Frees what is large. TensorFlow keeps every callback, and so the pipeline, for ever."""
         self.loader.release()
         self.sampler.forget()
-        self.form.store.release()
+        self.store.release()
         self._claim = None
-
-
-def _loader(form: Form, numbers: np.ndarray, options: PipelineOptions) -> Loader:
-    if isinstance(form, TextForm):
-        return TextLoader(form, numbers, options)
-    assert isinstance(form, ImageForm)
-    return ImageLoader(form, numbers, options)

@@ -11,9 +11,10 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from kerasrec.augment.scene import Example
 from kerasrec.core import files, machine
+from kerasrec.features.feature import Arrays, Field
 from kerasrec.features.lazy_jpeg import LazyJpeg
-from kerasrec.features.task import Arrays, Example, Field
 
 # The dict, the id and the array headers of one example.
 _EXAMPLE_OVERHEAD = 700

@@ -15,8 +15,8 @@ from kerasrec.core.machine import usable_cores
 from kerasrec.core.pipeline_options import PipelineOptions, Preset
 from kerasrec.core.splits import TRAIN
 from kerasrec.core.validation import validated
-from kerasrec.features.catalogue import TASKS
-from kerasrec.features.task import Form
+from kerasrec.features.reading import StoreReader
+from kerasrec.features.schema import KINDS
 from kerasrec.interop.tf_options import leave_gpus_to_keras, without_tuning_thread
 from kerasrec.pipeline import devices
 from kerasrec.pipeline.batching import Pipeline
@@ -30,28 +30,34 @@ _SMALLEST_BUFFER_BUDGET = 64 << 20
 _KERAS_SHUFFLE_WARNING = "`shuffle=True` was passed, but .* provided as a tf.data.Dataset"
 
 
-def datasets_for(form: Form, split: Any, preset: Preset, keywords: Mapping[str, Any]) -> Any:
+def datasets_for(
+    reader: StoreReader, split: Any, preset: Preset, keywords: Mapping[str, Any]
+) -> Any:
     """One dataset, or a list of them for a list of splits."""
     split = split if split is not None else preset.split
     if isinstance(split, list | tuple):
         pipelines = [
-            pipeline_for(form, each, preset, keywords, place) for place, each in enumerate(split)
+            pipeline_for(reader, each, preset, keywords, place) for place, each in enumerate(split)
         ]
         return [dataset_of(pipeline) for pipeline in pipelines]
-    return dataset_of(pipeline_for(form, split, preset, keywords))
+    return dataset_of(pipeline_for(reader, split, preset, keywords))
 
 
 def pipeline_for(
-    form: Form, split: Any, preset: Preset, keywords: Mapping[str, Any], place: int | None = None
+    reader: StoreReader,
+    split: Any,
+    preset: Preset,
+    keywords: Mapping[str, Any],
+    place: int | None = None,
 ) -> Pipeline:
     """Fills in every default. `place` is the split's position if it was given in a list."""
     leave_gpus_to_keras()
-    form.store.check_sizes()
-    selection = select(form.store, split)
+    reader.store.check_sizes()
+    selection = select(reader.store, split)
     given = {**preset.for_split(selection.splits[0]), **keywords}
     for name in ("augment", "preprocess"):
         given[name] = parse_steps(given.get(name), name)
-    _check_task(form, given)
+    _check_options_apply(reader, given)
     # Steps that only the train split has still decide the shape of every split.
     train_steps = parse_steps({**preset.for_split(TRAIN), **keywords}.get("augment"), "augment")
     implied = implied_options([*(given["augment"] or train_steps), *given["preprocess"]])
@@ -70,9 +76,9 @@ def pipeline_for(
         # `keras.utils.set_random_seed` seeds this generator, whatever the back end.
         options.seed = random.getrandbits(63)
     options.data_format = options.data_format or keras.config.image_data_format()
-    settle_mode(form.store, options)
+    settle_mode(reader.store, options)
     devices.choose_drop_remainder(options, len(selection.numbers))
-    pipeline = Pipeline(form, selection.numbers, options)
+    pipeline = Pipeline(reader, selection.numbers, options)
     pipeline.sampler.seed_was_drawn = seed_was_drawn
     devices.check_replicas(pipeline.sampler, options)
     pipeline.clock.before_pass = lambda: devices.follow_running_model(pipeline.sampler, options)
@@ -114,12 +120,12 @@ def _is_training(split: str, selection: Selection, place: int | None) -> bool:
     return TRAIN in selection.splits and not place
 
 
-def _check_task(form: Form, given: Mapping[str, Any]) -> None:
-    of_other_tasks = set().union(*(task.form.options for task in TASKS.values())) - form.options
-    for name in sorted(of_other_tasks & given.keys()):
+def _check_options_apply(reader: StoreReader, given: Mapping[str, Any]) -> None:
+    of_any = {name for kind in KINDS.values() for name in kind.fitted_class.options}
+    own = {name for feature in reader.features for name in feature.options}
+    for name in sorted((of_any - own) & given.keys()):
         if given[name] not in (None, PipelineOptions.model_fields[name].default):
-            task = form.store.manifest.task.replace("_", " ")
-            raise OptionError(f"`{name}` does not apply to {task} data. Leave it out.")
+            raise OptionError(f"`{name}` does not apply to {reader.subject}. Leave it out.")
 
 
 def _with_length(dataset: tf.data.Dataset, steps: int | None) -> tf.data.Dataset:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from kerasrec.features.task import Arrays
+from kerasrec.features.feature import Arrays
 from kerasrec.interop.shutdown import exit_safe
 from kerasrec.pipeline.batching import Pipeline
 
@@ -79,13 +79,22 @@ def batches_of(
 
     def load_block(*block: np.ndarray) -> list[np.ndarray]:
         arrays = load(*block)
-        steps = (-(-len(arrays["input"]) // pipeline.sampler.batch_size),) if stacked else ()
+        steps = (
+            (-(-len(next(iter(arrays.values()))) // pipeline.sampler.batch_size),)
+            if stacked
+            else ()
+        )
         return [arrays[n].reshape(*steps, -1, *f.shape) for n, f in pipeline.loader.fields.items()]
 
     blocks = map_in_python(pipeline, blocks, load_block, stacked)
     if not stacked:
         return blocks
-    return blocks.flat_map(as_written(lambda *pair: tf.data.Dataset.from_tensor_slices(pair)))
+
+    def batches(*parts: Any) -> tf.data.Dataset:
+        # Without targets, an element is the inputs alone.
+        return tf.data.Dataset.from_tensor_slices(parts if len(parts) > 1 else parts[0])
+
+    return blocks.flat_map(as_written(batches))
 
 
 def map_in_python(
@@ -100,7 +109,7 @@ def map_in_python(
     is_static = pipeline.options.drop_remainder is True
     leading = [*([None] if stacked else []), sampler.batch_size if is_static else None]
 
-    def element(*inputs: tf.Tensor) -> tuple[Any, Any]:
+    def element(*inputs: tf.Tensor) -> Any:
         tensors = dict(zip(fields, tf.numpy_function(exit_safe(load), inputs, dtypes), strict=True))
         for name, tensor in tensors.items():
             tensor.set_shape([*leading, *fields[name].shape])

@@ -1,17 +1,21 @@
 """From positions in a selection to the arrays of a batch."""
 
-import abc
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
+from kerasrec.augment.chain import Partner
+from kerasrec.augment.scene import Example
 from kerasrec.core.machine import usable_cores
 from kerasrec.core.pipeline_options import PipelineOptions
-from kerasrec.features.task import Arrays, Field, Form, Targets
+from kerasrec.features.feature import Arrays, Field
+from kerasrec.features.lazy_jpeg import LazyJpeg
+from kerasrec.features.reading import StoreReader
 from kerasrec.pipeline.buffers import Buffers
-from kerasrec.pipeline.cache import Budget, RowCache
+from kerasrec.pipeline.cache import Budget, DiskSpace, ExampleCache, RowCache
+from kerasrec.pipeline.preprocessor import Preprocessor
 
 # Rows are widened in pieces: small, to stay in the processor's cache, but few, for the GIL.
 _WIDENING_BYTES = 2 << 20
@@ -19,48 +23,76 @@ _WIDENING_BYTES = 2 << 20
 _LARGEST_GATHERED_ROW = 64 << 10
 # Records that need no decoding hold the GIL for most of their time, so more calls would only queue.
 _MOST_LIGHT_CALLS = 4
+# Examples being worked on may take this much beside the budget, so that a small one slows nothing.
+_FREE_WORKING_BYTES = 64 << 20
 
 
-class Loader(abc.ABC):
+class Loader:
     """`convert(parse(records))` makes a batch's arrays; `load` does so by position, with a cache.
 
+    The cache holds finished rows or, where a step is random, examples as that step finds them.
+    Examples are decoded one at a time, since a batch of large photos would take gigabytes.
+
     Attributes:
-        parse: Parses a vector of records with native ops.
-        fields: The arrays that `convert` and `load` give: "input", and those of the targets.
-        is_random: Whether they depend on the examples' seeds.
-        is_heavy: Whether each example takes Python work of its own.
         calls: How many blocks of batches are made at once.
         working_bytes: The part of the cache's budget that is kept for the examples in hand.
     """
 
-    parse: Callable[[Any], dict[str, Any]]
-    fields: dict[str, Field]
-    targets: Targets
-    is_random: bool
-    is_heavy: bool
-    calls: int
-    working_bytes = 0
-
-    def __init__(self, form: Form, numbers: np.ndarray, options: PipelineOptions) -> None:
-        self.form, self.numbers, self.options = form, numbers, options
+    def __init__(self, reader: StoreReader, numbers: np.ndarray, options: PipelineOptions) -> None:
+        self.reader, self.numbers, self.options = reader, numbers, options
+        self.preprocessor = preprocessor = Preprocessor(reader.features, options)
+        self.parse, self.element = preprocessor.parse, preprocessor.element
+        self.fields, self.is_heavy = preprocessor.fields, preprocessor.is_heavy
+        self.is_random = preprocessor.is_random
         self.buffers = Buffers(most_idle=usable_cores() + 4)
+        # Only the big arrays borrow memory, so that the buffers are of one size.
+        self._borrowers = {each.name for each in preprocessor.images} or {next(iter(self.fields))}
+        self._made_fields = dict(self.fields)
         self._row_cache: RowCache | None = None
+        self._example_cache: ExampleCache | None = None
 
-    @abc.abstractmethod
-    def convert(self, parsed: Arrays, seeds: np.ndarray | None) -> Arrays:
-        """Decodes, augments and stacks parsed records. "input" may still be a narrower dtype."""
+        budget = self._budget_less_work()
+        # Raw strings need no decoding, and the store is already a mapped file.
+        is_worth_keeping = self.is_heavy or all(f.dtype is not object for f in self.fields.values())
+        if options.cache not in (False, "disk") and not self.is_random and is_worth_keeping:
+            for image in preprocessor.images:
+                narrowest = np.float32 if image.gives_floats else np.uint8
+                self._made_fields[image.name] = Field(self.fields[image.name].shape, narrowest)
+            self._row_cache = RowCache(self._made_fields, len(numbers), budget)
+        elif options.cache and self.is_heavy and preprocessor.chains:
+            disk = DiskSpace(reader.store.path) if options.cache == "disk" else None
+            self._example_cache = ExampleCache(budget, disk)
 
-    def element(self, tensors: Mapping[str, Any]) -> tuple[Any, Any]:
-        """`(x, y)` from tensors of `fields` with any leading dimensions."""
-        return tensors["input"], self.targets.finish(tensors)
-
-    def batched(self, dataset: Any) -> Any:
-        """Whatever must be done to each batch apart."""
-        return dataset
+    def _budget_less_work(self) -> Budget:
+        """Sets `calls`, to fewer if their examples would not fit, and returns what is left."""
+        cache, each = self.options.cache, max(self.preprocessor.bytes_in_hand, 1)
+        budget = Budget(None if isinstance(cache, bool | str) else cache)
+        useful = usable_cores() if self.is_heavy else min(usable_cores(), _MOST_LIGHT_CALLS)
+        fitting = max((budget.size + _FREE_WORKING_BYTES) // each, 1)
+        self.calls = self.options.parallelism or min(useful, fitting)
+        self.working_bytes = max(self.calls * each - _FREE_WORKING_BYTES, 0)
+        budget.take(1, self.working_bytes)
+        return budget
 
     def buckets(self) -> np.ndarray | None:
         """A small number for each position, if batches are to hold examples of the same one."""
-        return None
+        if not self.options.length_buckets:
+            return None
+        sized = next(b for b in self.preprocessor.batchers if b.feature is self.reader.sized)
+        return sized.buckets(self.reader.store.index["size"][self.numbers])
+
+    def batched(self, dataset: Any) -> Any:
+        """Cuts each batch to the width of its bucket."""
+        import tensorflow as tf
+
+        def narrowed(*parts: Any) -> Any:
+            values = self.preprocessor.unpacked(parts if len(parts) > 1 else parts[0])
+            batchers = self.preprocessor.batchers
+            return self.preprocessor.packed({b.name: b.narrowed(values[b.name]) for b in batchers})
+
+        if not self.options.length_buckets:
+            return dataset
+        return dataset.map(tf.autograph.experimental.do_not_convert(narrowed))
 
     @functools.cached_property
     def traced_parse(self) -> Callable[[Any], dict[str, Any]]:
@@ -87,6 +119,29 @@ class Loader(abc.ABC):
             *(cache.fetch(positions, fresh) if cache else (fresh(positions), None))
         )
 
+    def convert(self, parsed: Arrays, seeds: np.ndarray | None) -> Arrays:
+        """Decodes, augments and stacks parsed records. An image may still be a narrower dtype."""
+        if not self.is_heavy:
+            return parsed
+        count, prepare = len(parsed["id"]), self.preprocessor.preparer(parsed)
+        # Where there is no random access, an example is mixed with others of its own block.
+        cache = ExampleCache(Budget(_FREE_WORKING_BYTES)) if self.preprocessor.mixes else None
+
+        def example(position: int) -> Example:
+            found = cache.get(position) if cache else None
+            return found or self._kept(cache, position, prepare(position))
+
+        examples = map(example, range(count))
+        return self.assemble(examples, count, seeds, lambda rng: example(int(rng.integers(count))))
+
+    def assemble(
+        self, examples: Iterable[Example], count: int, seeds: np.ndarray | None, partner: Partner
+    ) -> Arrays:
+        fields = {name: self._made_fields[name] for name in self.preprocessor.chains}
+        images = {n: self.buffers.empty((count, *f.shape), f.dtype) for n, f in fields.items()}
+        own_seeds = [0] * count if seeds is None else seeds.tolist()
+        return self.preprocessor.assemble(examples, own_seeds, partner, images)
+
     def finished(self, arrays: Arrays, chosen: np.ndarray | None = None) -> Arrays:
         """The chosen rows (all, for None) in the dtypes of `fields`, sharing no cache's memory."""
         result = {}
@@ -96,8 +151,7 @@ class Loader(abc.ABC):
                 result[name] = rows
                 continue
             count = len(rows if chosen is None else chosen)
-            # Only the big array borrows memory, so that all the buffers are of one size.
-            empty = self.buffers.empty if name == "input" else np.empty
+            empty = self.buffers.empty if name in self._borrowers else np.empty
             result[name] = out = empty((count, *shape), dtype)
             if chosen is None:
                 np.copyto(out, rows)
@@ -110,26 +164,43 @@ class Loader(abc.ABC):
     @property
     def cached(self) -> int:
         """How many examples the cache holds now."""
-        return self._row_cache.held if self._row_cache else 0
+        cache = self._row_cache or self._example_cache
+        return cache.held if cache else 0
 
     def release(self) -> None:
         """Gives back the caches. Loading still works."""
-        self._row_cache = None
+        self._row_cache = self._example_cache = None
         self.buffers.clear()
 
     def _made(self, positions: np.ndarray, seeds: np.ndarray | None) -> Arrays:
-        return self.convert(self.form.fetch(self.numbers[positions], self.traced_parse), seeds)
+        if not self.is_heavy:
+            return self.reader.fetch(self.numbers[positions], self.traced_parse)
 
-    def _useful_calls(self) -> int:
-        return usable_cores() if self.is_heavy else min(usable_cores(), _MOST_LIGHT_CALLS)
+        def partner(rng: np.random.Generator) -> Example:
+            return next(self._examples([int(rng.integers(len(self.numbers)))]))
 
-    def _budget(self) -> Budget:
-        cache = self.options.cache
-        return Budget(None if isinstance(cache, bool | str) else cache)
+        return self.assemble(self._examples(positions.tolist()), len(positions), seeds, partner)
 
-    def _cache_rows(self, input_dtype: Any, budget: Budget) -> None:
-        fields = {**self.fields, "input": Field(self.fields["input"].shape, input_dtype)}
-        self._row_cache = RowCache(fields, len(self.numbers), budget)
+    def _examples(self, positions: list[int]) -> Iterator[Example]:
+        cache = self._example_cache
+        held = [cache.get(position) if cache else None for position in positions]
+        fresh = self._fetched([p for p, found in zip(positions, held, strict=True) if not found])
+        for position, found in zip(positions, held, strict=True):
+            yield found or self._kept(cache, position, next(fresh))
+
+    def _fetched(self, positions: list[int]) -> Iterator[Example]:
+        for numbers in self.reader.store.blocks(self.numbers[positions]):
+            prepare = self.preprocessor.preparer(self.reader.fetch(numbers, self.traced_parse))
+            yield from map(prepare, range(len(numbers)))
+
+    def _kept(self, cache: ExampleCache | None, position: int, example: Example) -> Example:
+        example = cache.offer(position, example) if cache else example
+        # A mixing step may draw an image several times.
+        return decoded(example) if self.preprocessor.mixes else example
+
+
+def decoded(example: Example) -> Example:
+    return {key: v[:, :] if isinstance(v, LazyJpeg) else v for key, v in example.items()}
 
 
 def _widen(rows: np.ndarray, chosen: np.ndarray, out: np.ndarray) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kerasrec.core.errors import warn
-from kerasrec.features.task import Arrays
+from kerasrec.features.feature import Arrays
 from kerasrec.pipeline.batching import Pipeline
 
 _MOST_EARLY_BYTES = 256 << 20
@@ -33,7 +33,7 @@ class ServedEpoch:
         self._keys = itertools.count()
         self._due: dict[int, Arrays | np.ndarray] = {}
         # By record number.
-        self._has_come = np.zeros(pipeline.form.store.first_numbers[-1] if is_served else 0, bool)
+        self._has_come = np.zeros(pipeline.store.first_numbers[-1] if is_served else 0, bool)
         # An unshuffled epoch keeps early blocks, under their lowest number, until their turn.
         self._early: dict[int, Arrays] = {}
         self._passed = 0

@@ -4,7 +4,6 @@ Workers can call no Python and repeat what is seeded, so each epoch is registere
 its own. The dispatcher deals out its windows.
 """
 
-import functools
 import itertools
 import time
 from collections.abc import Iterator
@@ -15,8 +14,7 @@ import tensorflow as tf
 
 from kerasrec.core import seeds
 from kerasrec.core.errors import OptionError
-from kerasrec.features.image_records import ImageForm
-from kerasrec.features.task import Arrays
+from kerasrec.features.feature import Arrays
 from kerasrec.interop.shutdown import exit_safe
 from kerasrec.interop.tf_options import without_tuning_thread
 from kerasrec.pipeline.batching import Pipeline
@@ -42,9 +40,8 @@ def service_batches(pipeline: Pipeline) -> tf.data.Dataset:
 class _Client:
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline, self._address = pipeline, str(pipeline.options.service)
-        self._decodes = (
-            isinstance(pipeline.form, ImageForm) and pipeline.form.layout["encoding"] == "encoded"
-        )
+        images = pipeline.loader.preprocessor.images
+        self._encoded = [each for each in images if each.feature.is_encoded]
         self._block_size = self._steps_per_block() * pipeline.sampler.batch_size
         self._spans = Spans(pipeline, max(pipeline.sampler.steps, 1))
         self._tokens = itertools.count()
@@ -119,7 +116,7 @@ class _Client:
 
     def _for_workers(self, numbers: np.ndarray, epoch: int) -> tf.data.Dataset:
         """Blocks of the records with these numbers, from native ops alone."""
-        pipeline, store = self._pipeline, self._pipeline.form.store
+        pipeline, store = self._pipeline, self._pipeline.store
         plans = [plan_reads(store, np.sort(window)) for window in self._windows(numbers)]
         places, wanted = (tf.constant(np.concatenate(each)) for each in zip(*plans, strict=True))
         bounds = tf.constant(np.cumsum([0, *(len(each.places) for each in plans)]))
@@ -139,19 +136,15 @@ class _Client:
 
         windows = tf.data.Dataset.range(len(plans)).flat_map(as_written(read_window))
         blocks = windows.prefetch(1).flat_map(as_written(blocks_of))
-        if not self._decodes:
-            return blocks
-        assert isinstance(pipeline.form, ImageForm)
-        channels = pipeline.options.channels or pipeline.form.layout["channels"]
-        decode = functools.partial(pipeline.form.decode_natively, channels=channels)
-        return blocks.map(as_written(decode), num_parallel_calls=tf.data.AUTOTUNE)
+        for image in self._encoded:
+            blocks = blocks.map(as_written(image.decode_natively), tf.data.AUTOTUNE)
+        return blocks
 
     def _steps_per_block(self) -> int:
         pipeline = self._pipeline
-        if not self._decodes:
+        if not self._encoded:
             return steps_per_block(pipeline)
-        splits = pipeline.form.store.manifest.splits.values()
-        pixels = max(split.statistics["pixels"] // split.num_examples for split in splits)
+        pixels = sum(image.feature.mean_pixels for image in self._encoded)
         batch_bytes = 3 * pixels * pipeline.sampler.batch_size
         if batch_bytes > _LARGEST_BLOCK_BYTES:
             raise OptionError(

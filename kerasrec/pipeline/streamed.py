@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from kerasrec.features.task import Arrays
+from kerasrec.features.feature import Arrays
 from kerasrec.interop.shutdown import exit_safe
 from kerasrec.pipeline.batching import Pipeline
 from kerasrec.pipeline.indexed import Spans, as_written, batches_of, steps_per_block
@@ -36,7 +36,7 @@ class Reads(NamedTuple):
 
 def streamed_batches(pipeline: Pipeline) -> tf.data.Dataset:
     """Batches of `(x, y)` in the pipeline's order, of unknown cardinality."""
-    sampler, store = pipeline.sampler, pipeline.form.store
+    sampler, store = pipeline.sampler, pipeline.store
     assert sampler.window_steps
     windows = Spans(pipeline, sampler.window_steps)
     block_size = steps_per_block(pipeline) * sampler.batch_size
@@ -89,7 +89,7 @@ def parsed_blocks(
 def finish_block(pipeline: Pipeline, epoch: int, block: Arrays) -> Arrays:
     """The loader's fields for one of the `parsed_blocks`."""
     numbers = block["_numbers"]
-    _check_record(pipeline.form.store, numbers[0], block["_first_record"][0])
+    _check_record(pipeline.store, numbers[0], block["_first_record"][0])
     return pipeline.loader.finished(pipeline.loader.convert(block, pipeline.seeds(epoch, numbers)))
 
 

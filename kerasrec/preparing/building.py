@@ -1,4 +1,4 @@
-"""The order of work in a preparation: check, settle, write."""
+"""The order of work in a preparation: check, fit, write."""
 
 import contextlib
 import dataclasses
@@ -15,12 +15,13 @@ from rich.progress import Progress
 from kerasrec.core.errors import DataError, OptionError, listed, printable
 from kerasrec.core.problems import LeftOut, Problem
 from kerasrec.core.splits import TRAIN, VALIDATION, split_name
-from kerasrec.features.catalogue import TASKS
-from kerasrec.features.labels import Label, LabelRule, settle_classes
-from kerasrec.features.task import Layout
+from kerasrec.features.checking import Checker
+from kerasrec.features.feature import Feature, Fitted, Layout
+from kerasrec.features.labels import Label, fit_classes
+from kerasrec.features.reading import fitted_features
 from kerasrec.preparing import chunks as steps
 from kerasrec.preparing import holdout, policy
-from kerasrec.preparing.chunks import Chunk, Delivery, ShardJob
+from kerasrec.preparing.chunks import Chunk, ShardJob
 from kerasrec.preparing.leaks import Leaks
 from kerasrec.preparing.progress import progress_bar
 from kerasrec.preparing.runners import Runner, runner_for
@@ -36,6 +37,7 @@ _SHARDS_WANTED = 32
 class Built(NamedTuple):
     manifest: Manifest
     tfds_features: dict[str, Any]
+    tfds_classes: dict[str, list[str]]
     left_out: LeftOut
 
 
@@ -66,59 +68,44 @@ class _Preparation:
                 f"{listed(self.splits)}. Leave it out, or choose the files with "
                 'path={"train": ...}.'
             )
-        self.task = source.plan.task
-        checker_class: Any = TASKS[self.task].checker
-        self.checker = checker_class(
-            *map(
-                {**source.options, "bounding_box_format": source.plan.box_format}.get,
-                checker_class.options,
-            )
-        )
-        self.rule = LabelRule(source.class_names or source.plan.class_names)
+        self.checker = Checker(source.schema, source.class_names or source.plan.class_names)
         self.problems: list[Problem] = []
         self.chunks: list[Chunk] = []
         self.left_out: LeftOut = {}
 
     def result(self) -> Built:
         self._check()
-        class_names = self._settle_classes()
-        digests = np.concatenate([chunk.digests for chunk in self.chunks])
-        split_of = self._settle_splits(digests)
-        leaks = Leaks(digests, split_of, self.splits)
-        deliveries = self._deliveries(split_of, leaks.wanted)
-        layout = self._settle_layout(deliveries)
-        shards, indexes, wanted_ids = self._write(deliveries, layout)
+        features = self.checker.features
+        class_names = {each.name: self._fit_classes(each) for each in features if each.has_classes}
+        leaks = self._assign_splits()
+        manifest, files = self._fit(class_names)
+        fitted = fitted_features(manifest, files.__getitem__)
+        shards, indexes, wanted_ids = self._write(fitted)
 
-        splits = {
-            split: self._describe(split, shards[split], deliveries, layout, len(class_names))
-            for split in self.splits
-        }
-        counts = {name: split.class_counts for name, split in splits.items()}
-        self.problems += policy.class_notices(class_names, counts) + leaks.problems(wanted_ids)
+        manifest.splits = {name: self._describe(name, shards[name], fitted) for name in self.splits}
+        with_classes = [
+            each
+            for each in fitted_features(manifest, files.__getitem__)
+            if each.name in class_names
+        ]
+        self.problems += [notice for each in with_classes for notice in policy.class_notices(each)]
+        self.problems += leaks.problems(wanted_ids)
         lines = (f"{json.dumps(dataclasses.asdict(each), default=str)}\n" for each in self.problems)
-        contents = {**indexes, **layout.assets, PROBLEMS_NAME: "".join(lines).encode()}
+        files = {**indexes, **files, PROBLEMS_NAME: "".join(lines).encode()}
         try:
-            assets = {n: writing.write_asset(self.work, n, data) for n, data in contents.items()}
+            manifest.assets = {n: writing.write_asset(self.work, n, d) for n, d in files.items()}
         except OSError as error:
             raise unwritable(self.work, error) from error
-        manifest = Manifest(
-            name=self.source.name,
-            task=self.task,
-            class_names=[name.encode(errors="backslashreplace").decode() for name in class_names],
-            splits=splits,
-            layout=layout.description,
-            assets=assets,
-            linked_files=layout.linked_files,
-            problem_summary=printable(policy.summary(self.problems)) if self.problems else "",
-            details=self.source.details(),
-        )
-        features = self.checker.tfds_features(layout, len(class_names))
-        return Built(manifest, {"id": writing.tfds_text(), **features}, self.left_out)
+        manifest.problem_summary = printable(policy.summary(self.problems)) if self.problems else ""
+        manifest.details = self.source.details()
+        described = {key: kind for each in fitted for key, kind in each.tfds_features().items()}
+        classes = {each.class_key: each.class_names for each in with_classes}
+        return Built(manifest, {"id": writing.tfds_text(), **described}, classes, self.left_out)
 
     def _check(self) -> None:
         total = self.source.plan.count
         bar = self.progress.add_task(printable(f"Checking {self.source.name}"), total=total)
-        check = functools.partial(steps.check, self.checker, self.rule)
+        check = functools.partial(steps.check, self.checker)
         raw_chunks = steps.gather(self.source, self.checker, self.work)
         with contextlib.closing(self.run(check, raw_chunks)) as results:
             for chunk in results:
@@ -128,7 +115,7 @@ class _Preparation:
                 self.chunks.append(chunk)
                 self.progress.advance(bar, len(chunk.digests))
         if self.source.on_error == "warn":
-            policy.stop_if_too_many(self.chunks, self.problems, self.rule)
+            policy.stop_if_too_many(self.chunks, self.problems, self.checker)
         self.chunks = [chunk for chunk in self.chunks if len(chunk.digests)]
         if not self.chunks:
             raise policy.nothing_usable(self.source, self.problems)
@@ -144,61 +131,86 @@ class _Preparation:
             policy.stop_at_first(problems)
         self.problems += problems
 
-    def _settle_classes(self) -> list[str]:
+    def _fit_classes(self, feature: Feature) -> list[str]:
+        """Returns the class names, and turns each chunk's labels into class ids."""
         counts: Counter[Label] = Counter()
         for chunk in self.chunks:
-            found = np.bincount(chunk.labels).tolist()
-            counts.update(dict(zip(chunk.distinct_labels, found, strict=True)))
+            counts.update(chunk.labels[feature.name].by_label())
         merged: list[Problem] = []
-        class_names, ids = settle_classes(counts, self.rule, self.source.id_names, merged)
+        id_names = self.source.id_names if feature.entry.leads else {}
+        class_names, ids = fit_classes(counts, feature.rule, id_names, merged)
         self._note(merged)
         for chunk in self.chunks:
-            chunk.labels = np.array([ids[n] for n in chunk.distinct_labels], np.int32)[chunk.labels]
-            chunk.distinct_labels = []
-        return class_names
+            chunk.labels[feature.name] = chunk.labels[feature.name].fitted(ids)
+        return [name.encode(errors="backslashreplace").decode() for name in class_names]
 
-    def _settle_splits(self, digests: np.ndarray) -> np.ndarray:
-        """Each example's position in `self.splits`."""
+    def _assign_splits(self) -> Leaks:
+        """Makes the hold-out, and tells each chunk where its examples go."""
+        digests = np.concatenate([chunk.digests for chunk in self.chunks])
+        counts = [len(chunk.digests) for chunk in self.chunks]
         train = [chunk for chunk in self.chunks if chunk.split == TRAIN]
         share = self.source.validation_split if train else None
         if share:
             self.splits.insert(self.splits.index(TRAIN) + 1, VALIDATION)
         positions = np.array([self.splits.index(chunk.split) for chunk in self.chunks], np.int16)
-        split_of = np.repeat(positions, [len(chunk.digests) for chunk in self.chunks])
+        split_of = np.repeat(positions, counts)
         if share:
-            labels = np.concatenate([chunk.labels for chunk in train])
-            strata = holdout.strata_of(labels, np.concatenate([c.label_counts for c in train]))
-            is_train = split_of == self.splits.index(TRAIN)
+            is_train, leader = split_of == self.splits.index(TRAIN), self.checker.leader
+            strata = np.zeros(is_train.sum(), int)
+            if leader:
+                _, ids, lengths = zip(*(chunk.labels[leader.name] for chunk in train), strict=True)
+                strata = holdout.strata_of(np.concatenate(ids), np.concatenate(lengths))
             split_of[is_train] += holdout.held_out(digests[is_train], strata, share)
-        return split_of
+        leaks, cuts = Leaks(digests, split_of, self.splits), np.cumsum(counts)[:-1]
+        parts = zip(
+            self.chunks, np.split(split_of, cuts), np.split(leaks.wanted, cuts), strict=True
+        )
+        for chunk, own, wanted in parts:
+            chunk.chosen = {self.splits[n]: own == n for n in np.unique(own)}
+            chunk.wanted = np.flatnonzero(wanted).tolist()
+        return leaks
 
-    def _deliveries(self, split_of: np.ndarray, wanted: np.ndarray) -> list[Delivery]:
-        cuts = np.cumsum([len(chunk.digests) for chunk in self.chunks])[:-1]
-        parts = zip(self.chunks, np.split(split_of, cuts), np.split(wanted, cuts), strict=True)
-        return [
-            Delivery(chunk, {self.splits[n]: own == n for n in np.unique(own)}, own_wanted)
-            for chunk, own, own_wanted in parts
-        ]
+    def _fit(self, class_names: dict[str, list[str]]) -> tuple[Manifest, dict[str, bytes]]:
+        """A manifest that has no splits yet, and the files of the features by name."""
+        manifest = Manifest(
+            name=self.source.name,
+            task=self.source.schema.task,
+            class_names=class_names[self.checker.leader.name] if self.checker.leader else [],
+            splits={},
+            features=[each.entry for each in self.checker.features],
+            layout={},
+            assets={},
+        )
+        files: dict[str, bytes] = {}
+        for feature in self.checker.features:
+            layout, prefix = self._layout_of(feature), feature.entry.prefix
+            if feature.has_classes and not feature.entry.leads:
+                layout.description["class_names"] = class_names[feature.name]
+            manifest.layout |= {prefix + key: value for key, value in layout.description.items()}
+            manifest.linked_files |= layout.linked_files
+            files |= {prefix + name: content for name, content in layout.assets.items()}
+        return manifest, files
 
-    def _settle_layout(self, deliveries: list[Delivery]) -> Layout:
-        train = _parts_of(TRAIN, deliveries)
-        sizes = np.concatenate([np.empty(0, np.uint32), *(c.sizes[mask] for c, mask in train)])
-        survey = functools.partial(steps.survey, self.checker)
-        # Lazy: it runs only for a task that asks.
-        surveys = self.run(survey, [(chunk.spool, mask) for chunk, mask in train])
-        with contextlib.closing(surveys):
-            layout: Layout = self.checker.settle([c.facts for c in self.chunks], sizes, surveys)
-        return layout
+    def _layout_of(self, feature: Feature) -> Layout:
+        train = self._parts_of(TRAIN)
+        sizes = [chunk.sizes_of(feature.name)[mask] for chunk, mask in train]
+        facts = [chunk.facts[feature.name] for chunk in self.chunks]
+        # Lazy: it runs only for a feature that asks.
+        tally = functools.partial(steps.tally, feature)
+        tallies = self.run(tally, [(chunk.spool, mask) for chunk, mask in train])
+        with contextlib.closing(tallies):
+            return feature.fit(facts, np.concatenate([np.empty(0, np.uint32), *sizes]), tallies)
 
     def _write(
-        self, deliveries: list[Delivery], layout: Layout
+        self, features: list[Fitted]
     ) -> tuple[dict[str, list[Shard]], dict[str, bytes], list[list[str]]]:
-        jobs = self._shard_jobs(deliveries)
+        jobs = self._shard_jobs()
         bar = self.progress.add_task("Storing", total=sum(len(c.digests) for c in self.chunks))
         shards: dict[str, list[Shard]] = {split: [] for split in self.splits}
         rows: dict[str, list[np.ndarray]] = {split: [] for split in self.splits}
         wanted_ids = []
-        write = functools.partial(steps.write, self.checker, layout)
+        sized = self.checker.sized
+        write = functools.partial(steps.write, features, sized.name if sized else None)
         with contextlib.closing(self.run(write, jobs)) as results:
             for job, written in zip(jobs, results, strict=True):
                 wanted_ids.append(written.wanted_ids)
@@ -208,49 +220,49 @@ class _Preparation:
                     rows[split].append(index)
                     self.progress.advance(bar, len(index))
                 # As each shard is finished, so that the disk never holds the data twice.
-                for delivery in job.deliveries:
-                    os.remove(delivery.chunk.spool)
+                for chunk in job.chunks:
+                    os.remove(chunk.spool)
         indexes = {
             index_name(split): writing.joined_index(rows.pop(split)) for split in self.splits
         }
         return shards, indexes, wanted_ids
 
-    def _shard_jobs(self, deliveries: list[Delivery]) -> list[ShardJob]:
+    def _shard_jobs(self) -> list[ShardJob]:
         total = sum(chunk.spool_bytes for chunk in self.chunks)
         limit = np.clip(total // _SHARDS_WANTED, *_SHARD_BYTES)
         jobs: list[ShardJob] = []
         size = limit
-        for delivery in deliveries:
+        for chunk in self.chunks:
             if size >= limit:
                 jobs.append(ShardJob({}, []))
                 size = 0
-            jobs[-1].deliveries.append(delivery)
-            size += delivery.chunk.spool_bytes
+            jobs[-1].chunks.append(chunk)
+            size += chunk.spool_bytes
         for split in self.splits:
-            own = [job for job in jobs if _parts_of(split, job.deliveries)]
+            own = [job for job in jobs if any(split in chunk.chosen for chunk in job.chunks)]
             for number, job in enumerate(own):
                 name = writing.shard_name(self.source.name, split, number, len(own))
                 job.paths[split] = os.path.join(self.work, name)
         return jobs
 
-    def _describe(
-        self,
-        split: str,
-        shards: list[Shard],
-        deliveries: list[Delivery],
-        layout: Layout,
-        classes: int,
-    ) -> Split:
-        parts = _parts_of(split, deliveries)
-        labels = np.concatenate([c.labels[np.repeat(mask, c.label_counts)] for c, mask in parts])
-        sizes = np.concatenate([chunk.sizes[mask] for chunk, mask in parts])
-        facts = [(chunk.facts, mask) for chunk, mask in parts]
-        return Split(
-            shards=shards,
-            class_counts=np.bincount(labels, minlength=classes).tolist(),
-            statistics=self.checker.statistics(facts, sizes, layout),
+    def _describe(self, split: str, shards: list[Shard], features: list[Fitted]) -> Split:
+        described, parts = (
+            Split(shards=shards, class_counts=[], statistics={}),
+            self._parts_of(split),
         )
+        for feature in features:
+            name = feature.name
+            sizes = np.concatenate([chunk.sizes_of(name)[mask] for chunk, mask in parts])
+            figures = feature.summarise([(chunk.facts[name], mask) for chunk, mask in parts], sizes)
+            if name in self.chunks[0].labels:
+                ids = np.concatenate([chunk.labels[name].ids_of(mask) for chunk, mask in parts])
+                counts = np.bincount(ids, minlength=len(feature.class_names)).tolist()
+                if feature.entry.leads:
+                    described.class_counts = counts
+                else:
+                    figures["class_counts"] = counts
+            described.statistics |= {feature.prefix + key: value for key, value in figures.items()}
+        return described
 
-
-def _parts_of(split: str, deliveries: list[Delivery]) -> list[tuple[Chunk, np.ndarray]]:
-    return [(each.chunk, each.chosen[split]) for each in deliveries if split in each.chosen]
+    def _parts_of(self, split: str) -> list[tuple[Chunk, np.ndarray]]:
+        return [(chunk, chunk.chosen[split]) for chunk in self.chunks if split in chunk.chosen]

@@ -1,23 +1,25 @@
 """The steps of preparing that run in parallel, each a pure function of one job.
 
 Class ids, the vocabulary and the validation split depend on all the data. So checked examples
-wait in a spool file until those are settled, and are then written as records.
+wait in a spool file until those are fitted, and are then written as records.
 """
 
 import dataclasses
 import os
 import pickle
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from kerasrec.augment.scene import Example
 from kerasrec.core.errors import DataError, brief, listed
 from kerasrec.core.problems import LeftOut, Problem
 from kerasrec.core.splits import split_name
-from kerasrec.features.labels import Label, LabelRule
-from kerasrec.features.task import Checked, Checker, Example, Layout
+from kerasrec.features.checking import Checker
+from kerasrec.features.feature import Feature, Fitted
+from kerasrec.features.labels import Labels
 from kerasrec.preparing.source import Source
 from kerasrec.records import columns, writing
 from kerasrec.records.manifest import unwritable
@@ -35,34 +37,34 @@ class RawChunk(NamedTuple):
 
 @dataclasses.dataclass
 class Chunk:
-    """What stays in memory of a checked chunk: a few numbers an example."""
+    """What stays in memory of a checked chunk: a few numbers an example.
+
+    Attributes:
+        facts: Each feature's `Column.facts`, by its name. So with `sizes` and `labels`, for the
+            features that have them.
+        chosen: For each split, the examples that go there, once the hold-out has been made.
+        wanted: The positions of the examples whose ids the writing must give back.
+    """
 
     spool: str
     split: str
     spool_bytes: int
     problems: list[Problem]
-    digests: np.ndarray
-    sizes: np.ndarray
-    label_counts: np.ndarray
-    distinct_labels: list[Label]
-    # Positions in `distinct_labels`, until the classes are settled; then class ids.
-    labels: np.ndarray
-    facts: Any
     left_out: LeftOut
+    digests: np.ndarray
+    facts: dict[str, Any]
+    sizes: dict[str, np.ndarray]
+    labels: dict[str, Labels]
+    chosen: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    wanted: Sequence[int] = ()
 
-
-class Delivery(NamedTuple):
-    """One chunk, and for each split the examples of it that go there."""
-
-    chunk: Chunk
-    chosen: dict[str, np.ndarray]
-    # The examples whose ids the caller wants back.
-    wanted: np.ndarray
+    def sizes_of(self, name: str | None) -> np.ndarray:
+        return self.sizes[name] if name in self.sizes else np.ones(len(self.digests), np.uint32)
 
 
 class ShardJob(NamedTuple):
     paths: dict[str, str]
-    deliveries: list[Delivery]
+    chunks: list[Chunk]
 
 
 class Written(NamedTuple):
@@ -72,6 +74,7 @@ class Written(NamedTuple):
 
 def gather(source: Source, checker: Checker, work: str) -> Iterator[RawChunk]:
     """Runs `generate` over every split, and cuts what it yields into chunks."""
+    snapshots = [feature.snapshot for feature in checker.features]
     for name in source.plan.splits:
         split, examples, size, number = split_name(name), [], 0, 0
         for position, given in enumerate(source.examples(name)):
@@ -79,7 +82,8 @@ def gather(source: Source, checker: Checker, work: str) -> Iterator[RawChunk]:
             if example.get("id") is None:
                 example["id"] = f"{split}/{position}"
                 example.setdefault("_where", f"{source.name}, {split} example {position}")
-            size += checker.snapshot(example)
+            for snapshot in snapshots:
+                size += snapshot(example)
             examples.append(example)
             if size >= _CHUNK_BYTES or len(examples) == _CHUNK_EXAMPLES:
                 yield _raw_chunk(source, work, split, number, examples)
@@ -105,16 +109,15 @@ def _as_dict(given: Any, checker: Checker, source: Source) -> Example:
     )
 
 
-def check(checker: Checker, rule: LabelRule, raw: RawChunk) -> Chunk:
+def check(checker: Checker, raw: RawChunk) -> Chunk:
     problems = list(raw.problems)
-    checked = checker.check(raw.examples, rule, problems)
-    positions = {label: position for position, label in enumerate(dict.fromkeys(checked.labels))}
-    labels = np.fromiter(map(positions.__getitem__, checked.labels), np.int32, len(checked.labels))
+    ids, digests, found, left_out = checker.check(raw.examples, problems)
     spool_bytes = 0
-    if checked.ids:
+    if ids:
+        contents = {name: column.content for name, column in found.items()}
         try:
             with open(raw.spool, "wb") as file:
-                pickle.dump(dataclasses.replace(checked, labels=[]), file, pickle.HIGHEST_PROTOCOL)
+                pickle.dump((ids, contents), file, pickle.HIGHEST_PROTOCOL)
                 spool_bytes = file.tell()
         except OSError as error:
             raise unwritable(raw.spool, error) from error
@@ -123,43 +126,44 @@ def check(checker: Checker, rule: LabelRule, raw: RawChunk) -> Chunk:
         raw.split,
         spool_bytes,
         [dataclasses.replace(problem, split=raw.split) for problem in problems],
-        checked.digests,
-        checked.sizes.astype(np.uint32),
-        checked.label_counts,
-        list(positions),
-        labels,
-        checked.facts,
-        checked.left_out,
+        left_out,
+        digests,
+        {name: each.facts for name, each in found.items()},
+        {n: each.sizes.astype(np.uint32) for n, each in found.items() if each.sizes is not None},
+        {name: each.labels for name, each in found.items() if each.labels},
     )
 
 
-def survey(checker: Checker, job: tuple[str, np.ndarray]) -> Any:
+def tally(feature: Feature, job: tuple[str, np.ndarray]) -> Any:
     spool, chosen = job
-    return checker.survey(_unspool(spool).content, chosen)
+    return feature.tally(_unspool(spool)[1][feature.name], chosen)
 
 
-def write(checker: Checker, layout: Layout, job: ShardJob) -> Written:
+def write(features: Sequence[Fitted], sized: str | None, job: ShardJob) -> Written:
     """Writes at most one shard of each split. A runner may retry it, so it starts afresh."""
     parts: dict[str, list[np.ndarray]] = {split: [] for split in job.paths}
     wanted_ids = []
-    for chunk, chosen, wanted in job.deliveries:
-        checked = _unspool(chunk.spool)
-        ids = [str(each).encode(errors="backslashreplace") for each in checked.ids]
-        wanted_ids += [ids[position].decode() for position in np.flatnonzero(wanted)]
-        features = checker.columns(checked, chunk.labels, layout)
-        records = columns.serialise({"id": pa.array(ids, pa.large_binary()), **features})
-        for split, mask in chosen.items():
+    for chunk in job.chunks:
+        given_ids, contents = _unspool(chunk.spool)
+        ids = [str(each).encode(errors="backslashreplace") for each in given_ids]
+        wanted_ids += [ids[position].decode() for position in chunk.wanted]
+        keys = {"id": pa.array(ids, pa.large_binary())}
+        # Targets first. A `Resume` checkpoint knows its data by the checksums of the records.
+        for feature in sorted(features, key=lambda each: not each.entry.is_target):
+            keys |= feature.to_records(contents[feature.name], chunk.labels.get(feature.name))
+        records, sizes = columns.serialise(keys), chunk.sizes_of(sized)
+        for split, mask in chunk.chosen.items():
             some = records if mask.all() else records.filter(mask)
             try:
                 with open(job.paths[split], "ab" if parts[split] else "wb") as file:
-                    parts[split].append(writing.write_records(file, some, chunk.sizes[mask]))
+                    parts[split].append(writing.write_records(file, some, sizes[mask]))
             except OSError as error:
                 raise unwritable(job.paths[split], error) from error
     return Written({split: np.concatenate(rows) for split, rows in parts.items()}, wanted_ids)
 
 
-def _unspool(path: str) -> Checked:
+def _unspool(path: str) -> tuple[list[Any], dict[str, Any]]:
+    """The ids of a chunk, and each feature's `Column.content`."""
     # Only ever a file that this same preparation wrote.
     with open(path, "rb") as file:
-        checked: Checked = pickle.load(file)
-    return checked
+        return pickle.load(file)

@@ -102,7 +102,7 @@ def _finish(built: Built, snapshot: Snapshot, work: str, home: str) -> str:
         note_opening(folder)
         return folder
     with _writing_to(home):
-        writing.write_descriptions(work, built.manifest, built.tfds_features)
+        writing.write_descriptions(work, built.manifest, built.tfds_features, built.tfds_classes)
         if not files.is_remote(home):
             snapshot.write_receipt(folder, set(origin["outputs"]))
         _publish(work, folder)

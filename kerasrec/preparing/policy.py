@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from kerasrec.core.errors import DataError, listed, warn
 from kerasrec.core.problems import Problem, Unusable
 from kerasrec.core.splits import TRAIN
-from kerasrec.features.labels import Label, LabelRule
+from kerasrec.features.checking import Checker
+from kerasrec.features.feature import Fitted
+from kerasrec.features.labels import Label
 from kerasrec.preparing import fingerprint
 from kerasrec.preparing.chunks import Chunk
 from kerasrec.preparing.source import Source
@@ -27,14 +29,17 @@ def stop_at_first(problems: Sequence[Problem]) -> None:
             )
 
 
-def stop_if_too_many(chunks: Sequence[Chunk], problems: Sequence[Problem], rule: LabelRule) -> None:
+def stop_if_too_many(
+    chunks: Sequence[Chunk], problems: Sequence[Problem], checker: Checker
+) -> None:
     """Stops if over a tenth of a split, or all of a class, is unusable."""
     splits = dict.fromkeys(chunk.split for chunk in chunks)
+    boxes = next((each.name for each in checker.features if each.lies_on_image), None)
     for split in splits:
         own = [chunk for chunk in chunks if chunk.split == split]
         for action, things, kept in (
             ("example left out", "examples", sum(len(chunk.digests) for chunk in own)),
-            ("box left out", "boxes", sum(len(chunk.labels) for chunk in own)),
+            ("box left out", "boxes", sum(int(chunk.sizes_of(boxes).sum()) for chunk in own)),
         ):
             lost = [each for each in problems if (each.split, each.action) == (split, action)]
             if len(lost) > max(3, (kept + len(lost)) / 10):
@@ -43,9 +48,12 @@ def stop_if_too_many(chunks: Sequence[Chunk], problems: Sequence[Problem], rule:
                     f"which is over a tenth: {summary(lost)}\n{_GO_ON}"
                 )
 
-    anywhere = {label for chunk in chunks for label in chunk.distinct_labels}
+    if checker.leader is None:
+        return
+    rule, leader = checker.leader.rule, checker.leader.name
+    anywhere = {label for chunk in chunks for label in chunk.labels[leader].distinct}
     in_train = {
-        label for chunk in chunks if chunk.split == TRAIN for label in chunk.distinct_labels
+        n for chunk in chunks if chunk.split == TRAIN for n in chunk.labels[leader].distinct
     }
     by_class: dict[Label, list[Problem]] = {}
     for problem in problems:
@@ -66,16 +74,17 @@ def nothing_usable(source: Source, problems: Sequence[Problem]) -> DataError:
     return DataError(f"{source!r} gave no usable example{cause}")
 
 
-def class_notices(class_names: Sequence[str], counts: dict[str, list[int]]) -> list[Problem]:
+def class_notices(feature: Fitted) -> list[Problem]:
     """Notices of classes that one split has and another lacks."""
     notices = []
+    counts = {split: each["class_counts"] for split, each in feature.statistics.items()}
     in_train = counts.get(TRAIN, ())
     for split, own in counts.items():
-        pairs = list(zip(class_names, own, in_train, strict=False))
+        pairs = list(zip(feature.class_names, own, in_train, strict=False))
         if unseen := [name for name, here, there in pairs if here and not there]:
             message = (
-                f"it has classes that train lacks, so a model cannot learn them: {listed(unseen)}. "
-                "Check their spelling, or add train examples."
+                f"{feature.lead}it has classes that train lacks, so a model cannot learn them: "
+                f"{listed(unseen)}. Check their spelling, or add train examples."
             )
             notices.append(Problem(f"split {split}", "class not in train", message, "kept", split))
     return notices

@@ -12,6 +12,7 @@ from kerasrec.core.errors import brief
 from kerasrec.core.pipeline_options import Preset
 from kerasrec.core.problems import Action, Problem
 from kerasrec.core.source_options import SourceOptions
+from kerasrec.features.schema import Schema
 from kerasrec.records.store import Store
 
 Part = TypeVar("Part")
@@ -25,7 +26,7 @@ class Plan(Generic[Part]):
     """What a source holds, as far as that is known before its examples are read.
 
     Attributes:
-        task: The name of a task in `features.tasks`.
+        task: The name of a task in `features.schema`.
         splits: The parts of each split, such as tables or class folders, in reading order.
         class_names: The classes that the source declares, in its own order.
         box_format: The format of its boxes, by Keras's name.
@@ -78,6 +79,11 @@ class Source(SourceOptions, abc.ABC, Generic[Part]):
     @functools.cached_property
     def plan(self) -> Plan[Part]:
         return self.scan()
+
+    @functools.cached_property
+    def schema(self) -> Schema:
+        """The features of its examples, with the settings that the options give them."""
+        return Schema.of_task(self.plan.task, {**self.options, "box_format": self.plan.box_format})
 
     def examples(self, split: str) -> Iterator[Any]:
         """Reads a split. Extend it to report what belongs to no one part."""

@@ -46,6 +46,18 @@ class Asset(pydantic.BaseModel):
     crc: int
 
 
+class FeatureEntry(pydantic.BaseModel):
+    """One feature of the schema."""
+
+    name: str
+    kind: str
+    is_target: bool
+    # What goes before its keys in records, in `layout` and in `statistics`, and before its files.
+    prefix: str = ""
+    # Whether `class_names` and `class_counts` are its own. Others keep theirs under their prefix.
+    leads: bool = False
+
+
 class Manifest(pydantic.BaseModel):
     format: Literal["kerasrec"] = "kerasrec"
     format_version: int = FORMAT_VERSION
@@ -53,7 +65,9 @@ class Manifest(pydantic.BaseModel):
     task: str
     class_names: list[str]
     splits: dict[FileName, Split]
-    # How the task laid out its records, such as the tokenizer or the image encoding.
+    # Empty in version 1, where the task says what they are.
+    features: list[FeatureEntry] = []
+    # How the features laid out the records, such as the tokenizer or the image encoding.
     layout: dict[str, Any]
     assets: dict[FileName, Asset]
     # Sizes of the user's files that records point into.
@@ -97,7 +111,7 @@ def read_manifest(folder: str) -> Manifest:
                 f"{path} has format version {version}, and this kerasrec reads up to "
                 f"{FORMAT_VERSION}. Upgrade kerasrec."
             )
-        # Version 1 has no checksum, and differs in nothing else.
+        # Version 1 has no checksum.
         checksum = content.pop("checksum", None)
         if (version, checksum) != (1, None) and checksum != _checksum(content):
             raise damaged(path, "is damaged or was edited: its checksum is wrong")

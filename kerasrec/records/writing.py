@@ -49,8 +49,16 @@ def write_asset(folder: str, name: str, content: bytes) -> Asset:
     return Asset(num_bytes=len(content), crc=google_crc32c.value(content))
 
 
-def write_descriptions(folder: str, manifest: Manifest, features: Mapping[str, Any]) -> None:
-    """Writes the manifest, and the files with which `tfds.builder_from_directory` opens a store."""
+def write_descriptions(
+    folder: str,
+    manifest: Manifest,
+    features: Mapping[str, Any],
+    classes: Mapping[str, Sequence[str]],
+) -> None:
+    """Writes the manifest, and the files with which `tfds.builder_from_directory` opens a store.
+
+    `features` describes each record key, and `classes` has the names for those that hold ids.
+    """
     splits = [
         {
             "name": name,
@@ -62,11 +70,10 @@ def write_descriptions(folder: str, manifest: Manifest, features: Mapping[str, A
     ]
     info = {"name": plain_name(manifest.name), "version": "1.0.0", "fileFormat": "tfrecord"}
     top = _feature("features_dict.FeaturesDict", featuresDict={"features": features})
-    names = "".join(f"{name}\n" for name in manifest.class_names)
     for name, text in {
         "dataset_info.json": json.dumps({**info, "splits": splits}, indent=1),
         "features.json": json.dumps(top, indent=1),
-        **{f"{key}.labels.txt": names for key in ("label", "labels") if key in features},
+        **{f"{k}.labels.txt": "".join(f"{n}\n" for n in names) for k, names in classes.items()},
         MANIFEST_NAME: manifest_text(manifest),
     }.items():
         write_asset(folder, name, text.encode(errors="backslashreplace"))

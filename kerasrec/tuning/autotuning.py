@@ -12,7 +12,6 @@ from kerasrec.core.errors import KerasrecError, OptionError, brief
 from kerasrec.interop.op_errors import is_out_of_memory
 from kerasrec.pipeline import devices
 from kerasrec.pipeline.datasets import dataset_of
-from kerasrec.pipeline.image_loader import ImageLoader
 from kerasrec.tuning import trials
 
 _LARGEST_BATCH = 4096
@@ -30,11 +29,6 @@ def autotune(
     It trains for moments at a time, and leaves the weights and the optimizer as they were. The
     batch size is chosen for speed alone, so revisit the learning rate if it changes much.
 
-    ```python
-    settings = kerasrec.autotune(model, "shapes", time_budget=20)
-    model.fit(kerasrec.load("shapes", **settings))
-    ```
-
     Args:
         model: A compiled Keras model.
         source: As for `load`.
@@ -44,6 +38,13 @@ def autotune(
 
     Returns:
         `batch_size`, `parallelism`, `prefetch`, `cache`, `device` and, for images, `dtype`.
+
+    Example:
+        ```python
+        model = keras.Sequential([keras.layers.Flatten(), keras.layers.Dense(3, "softmax")])
+        model.compile("adam", "sparse_categorical_crossentropy")
+        dataset = kerasrec.load("shapes", **kerasrec.autotune(model, "shapes", time_budget=2))
+        ```
     """
     if (
         isinstance(time_budget, bool)
@@ -72,7 +73,7 @@ class _Search:
         self._longest_trial = self._best_rate = 0.0
         self._too_large = _LARGEST_BATCH + 1
         names = ["batch_size", "parallelism", "prefetch", "cache", "device"]
-        names += ["dtype"] if isinstance(bench.whole.loader, ImageLoader) else []
+        names += ["dtype"] if bench.whole.reader.has_image else []
         self.best = {name: getattr(bench.whole.options, name) for name in names}
 
     def start(self, may_shrink: bool) -> None:

@@ -10,12 +10,12 @@ import numpy as np
 import tensorflow as tf
 
 from kerasrec import augment, loading
+from kerasrec.augment.scene import Example
 from kerasrec.core.errors import printable
 from kerasrec.core.machine import usable_cores
-from kerasrec.features.task import Example
 from kerasrec.pipeline.batching import Pipeline
 from kerasrec.pipeline.datasets import dataset_of
-from kerasrec.pipeline.image_loader import ImageLoader, decoded
+from kerasrec.pipeline.loader import decoded
 from kerasrec.tuning import trials
 
 Result = TypeVar("Result")
@@ -85,14 +85,18 @@ def _cell(stages: dict[str, float], name: str) -> str:
 def profile(source: loading.Source, model: Any = None, **options: Any) -> Profile:
     """Times each stage of a pipeline on a sample, and names the option that would help most.
 
-    ```python
-    print(kerasrec.profile("shapes", augment=kerasrec.augment.RandomFlip()))
-    ```
-
     Args:
         source: As for `load`.
         model: A compiled Keras model, to learn whether it waits on input. It is left as it was.
         **options: As for `load`.
+
+    Returns:
+        The times and rates, which print as a table with a line of advice.
+
+    Example:
+        ```python
+        print(kerasrec.profile("shapes", augment=kerasrec.augment.RandomFlip()))
+        ```
     """
     bench = trials.Bench(source, options)
     stages, reusable = _stage_times(bench.pipeline(cache=False))
@@ -134,12 +138,14 @@ def _stage_times(pipeline: Pipeline) -> tuple[dict[str, float], dict[str, float]
         return result
 
     def run(numbers: np.ndarray) -> None:
-        records = timed("fetch", pipeline.form.store.read, numbers)
-        parsed = timed("parse", pipeline.form.parsed, records, loader.traced_parse)
+        records = timed("fetch", pipeline.store.read, numbers)
+        parsed = timed("parse", pipeline.reader.parsed, records, loader.traced_parse)
         seeds = pipeline.seeds(0, numbers)
-        if isinstance(loader, ImageLoader) and loader.is_heavy:
+        if loader.is_heavy and pipeline.reader.has_image:
             before = dict(steps)
-            prepared = map(timed("decode", loader.preparer, parsed), range(len(numbers)))
+            prepared = map(
+                timed("decode", loader.preprocessor.preparer, parsed), range(len(numbers))
+            )
             examples: list[Example] = timed("decode", list, map(decoded, prepared))
             for name, seconds in steps.items():
                 fixed_steps[name] += seconds - before.get(name, 0)
@@ -161,8 +167,8 @@ def _stage_times(pipeline: Pipeline) -> tuple[dict[str, float], dict[str, float]
     )
     run(blocks[0])
     spent.clear()
-    if isinstance(loader, ImageLoader):
-        loader.chain.timings = steps
+    for chain in loader.preprocessor.chains.values():
+        chain.timings = steps
     for block in filter(len, blocks):
         run(block)
     stack = spent.pop("stack")
@@ -190,11 +196,10 @@ def _advice(
         return "streaming", "A stream is read anew each epoch. streaming=False allows a cache."
     if worst == "reading" and options.cache is False:
         return "cache", 'Reading and decoding cost most. Pass cache="auto" to do them once.'
-    if worst == "reading" and isinstance(loader, ImageLoader) and loader.is_heavy:
-        side = max(loader.fields["input"].shape[:2])
-        splits = pipeline.form.store.manifest.splits.values()
-        pixels = sum(s.statistics["pixels"] for s in splits) / sum(s.num_examples for s in splits)
-        if pixels > (2 * side) ** 2:
+    if worst == "reading" and pipeline.reader.has_image and loader.is_heavy:
+        image = max(loader.preprocessor.images, key=lambda each: each.feature.mean_pixels)
+        side = max(image.fields[image.name].shape[:2])
+        if image.feature.mean_pixels > (2 * side) ** 2:
             return (
                 "max_side",
                 f"The images are far larger than a batch's. Pass max_side={2 * side}.",
@@ -218,7 +223,7 @@ def _advice(
 def _step_advice(pipeline: Pipeline, name: str) -> tuple[str, str]:
     options = pipeline.options
     augmenting = options.augment if options.training else []
-    if not isinstance(pipeline.loader, ImageLoader):
+    if not pipeline.reader.has_image:
         option = "augment" if augmenting else "preprocess"
         return option, f"In later epochs, tokenising and the functions in `{option}` cost most."
     option = "augment" if any(step.name == name for step in augmenting) else "preprocess"

@@ -15,10 +15,10 @@ from kerasrec import loading
 from kerasrec.builders import state_of
 from kerasrec.core import machine
 from kerasrec.core.errors import DataWarning, KerasrecError, OptionError
+from kerasrec.features.feature import active_steps
 from kerasrec.interop.op_errors import is_out_of_memory
 from kerasrec.pipeline.batching import Pipeline
 from kerasrec.pipeline.datasets import dataset_of, pipeline_for
-from kerasrec.pipeline.image_loader import ImageLoader
 
 _SAMPLE_BATCHES = 8
 _SAMPLE_BYTES = 16 << 20
@@ -35,7 +35,7 @@ class Bench:
         preset = state_of(builder).preset()
         split = keywords.pop("split", None) or preset.split
         split = split[0] if isinstance(split, list | tuple) else split
-        self.whole = pipeline_for(state_of(builder).form, split, preset, keywords, place=0)
+        self.whole = pipeline_for(state_of(builder).reader, split, preset, keywords, place=0)
         self.whole.release()
 
     def pipeline(self, **changes: Any) -> Pipeline:
@@ -57,7 +57,7 @@ class Bench:
             options.cache = max(working + (budget - working) * count // len(everything), 2)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DataWarning)
-            return Pipeline(self.whole.form, numbers, options)
+            return Pipeline(self.whole.reader, numbers, options)
 
     def warm_pipeline(self, **changes: Any) -> Pipeline:
         """A pipeline as it is after its first epoch."""
@@ -68,10 +68,10 @@ class Bench:
 
     def could_be_uint8(self) -> bool:
         """Whether the images fit uint8. Only running a user's function shows what it returns."""
-        loader = self.whole.loader
-        if not isinstance(loader, ImageLoader) or loader.gives_floats:
+        images = self.whole.loader.preprocessor.images
+        if not images or any(each.gives_floats for each in images):
             return False
-        if not loader.chain.is_empty:
+        if active_steps(self.whole.options):
             try:
                 _load_an_epoch(self.pipeline(dtype="uint8", cache=False))
             except KerasrecError:

@@ -8,7 +8,6 @@ from typing import Any
 from kerasrec.builders import Builder, state_of
 from kerasrec.core.errors import DataError, StoreError
 from kerasrec.core.problems import Problem
-from kerasrec.features.image_records import ImageForm
 from kerasrec.loading import Source, builder_and_options
 from kerasrec.preparing.building import problems_before_stopping
 
@@ -53,14 +52,13 @@ def check(source: Source, options: Mapping[str, Any]) -> Findings:
 
 def _read_all(builder: Builder) -> Findings:
     try:
-        form = state_of(builder).form
+        reader = state_of(builder).reader
     except StoreError as fault:
         return Findings(store_faults=[str(fault)])
-    faults = [*form.store.faults()]
+    faults = [*reader.store.faults()]
     # Only sound shards can say where their images lie.
-    if not faults and isinstance(form, ImageForm):
-        faults += form.link_faults()
-    findings = Findings(int(form.store.first_numbers[-1]), store_faults=[*map(str, faults)])
+    faults = faults or reader.link_faults()
+    findings = Findings(int(reader.store.first_numbers[-1]), store_faults=[*map(str, faults)])
     # A damaged list of problems is among the faults.
     with contextlib.suppress(StoreError):
         findings.problems = builder.info.problems

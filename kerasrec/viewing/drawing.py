@@ -2,14 +2,14 @@
 
 import colorsys
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 from kerasrec.core.errors import listed, printable, warn
+from kerasrec.features.sample import Caption, Sample
 from kerasrec.viewing.fonts import Font, font_for, plain_font
-from kerasrec.viewing.samples import ImageSample, caption
 
 _SMALLEST_SIDE, _SMALLEST_WITH_BOXES, _LARGEST_SIDE = 160, 288, 448
 _GAP, _LINE = 8, 18
@@ -25,59 +25,70 @@ def colour(label: int) -> tuple[int, int, int]:
     return round(red * 255), round(green * 255), round(blue * 255)
 
 
-def drawable_names(samples: Sequence[ImageSample], class_names: Sequence[str]) -> dict[int, str]:
-    """The names of the classes in these samples; a number where no font has a name's letters."""
-    names, lacking = {}, []
-    for label in sorted({n for sample in samples for n in (*sample.labels, *sample.shares)}):
-        name = printable(" ".join(class_names[label].split()))
-        names[label] = name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 3]}..."
-        if font_for(names[label]) is None:
-            lacking.append(name)
-            names[label] = f"class {label}"
-    if lacking:
-        warn(
-            f"No font was found with the letters of {listed(lacking, 5)}, so the picture gives "
-            "class ids. Install one, such as Noto Sans CJK for Chinese."
-        )
-    return names
+class Lettering:
+    """Turns captions into what can be drawn, and warns once of those that no font can draw."""
+
+    def __init__(self) -> None:
+        self._lacking: dict[str, None] = {}
+
+    def line(self, caption: Caption) -> str:
+        words = printable(" ".join(caption.words[: 4 * _LONGEST_NAME].split()))
+        short = words if len(words) <= _LONGEST_NAME else f"{words[: _LONGEST_NAME - 3]}..."
+        if font_for(short) is None:
+            self._lacking[words] = None
+            short = caption.plain
+        return caption.lead + short
+
+    def warn_of_lacking_fonts(self) -> None:
+        if self._lacking:
+            warn(
+                f"No font was found with the letters of {listed(self._lacking, 5)}, so the picture "
+                "gives class ids. Install one, such as Noto Sans CJK for Chinese."
+            )
 
 
-def tile(sample: ImageSample, names: Mapping[int, str], has_boxes: bool) -> Image.Image:
-    """One image at a size that is easy to see, with its boxes and masks."""
-    height, width = sample.pixels.shape[:2]
-    longest, smallest = max(height, width), _SMALLEST_WITH_BOXES if has_boxes else _SMALLEST_SIDE
+def tile(sample: Sample, lettering: Lettering) -> Image.Image:
+    """An example's images side by side, at a size that is easy to see, with boxes and masks."""
+    first, *others = sample.pictures
+    height, width = first.shape[:2]
+    smallest = _SMALLEST_SIDE if sample.boxes is None else _SMALLEST_WITH_BOXES
     # Whole multiples keep the pixels of a small image square.
+    longest = max(height, width)
     scale = math.ceil(smallest / longest) if longest <= _LARGEST_SIDE else _LARGEST_SIDE / longest
     size = max(round(width * scale), 1), max(round(height * scale), 1)
     resample = Image.Resampling.NEAREST if scale >= 1 else Image.Resampling.LANCZOS
-    image = Image.fromarray(sample.pixels).resize(size, resample)
+    image = Image.fromarray(first).resize(size, resample)
     if sample.masks is not None:
         for mask, label in zip(sample.masks, sample.labels, strict=True):
             opacity = Image.fromarray((mask > 0) * np.uint8(_MASK_OPACITY))
             image.paste(colour(label), mask=opacity.resize(size, resample))
 
     pen = ImageDraw.Draw(image)
-    boxes = np.rint(sample.boxes * scale).astype(int).tolist()
+    boxes = [] if sample.boxes is None else np.rint(sample.boxes * scale).astype(int).tolist()
     for (left, top, right, bottom), label in zip(boxes, sample.labels, strict=True):
         corners = left, top, max(right - 1, left), max(bottom - 1, top)
         pen.rectangle(corners, outline=colour(label), width=2)
     for (left, top, _, _), label in zip(boxes, sample.labels, strict=True):
-        font = _font(names[label])
-        length = math.ceil(font.getlength(names[label])) + 4
+        name = lettering.line(Caption("", sample.box_classes[label], f"class {label}"))
+        font = _font(name)
+        length = math.ceil(font.getlength(name)) + 4
         x, y = max(min(left, size[0] - length), 0), max(top - _LINE + 3, 0)
         pen.rectangle((x, y, x + length, y + _LINE - 4), fill=colour(label))
         ink = _INK if np.dot(colour(label), _LUMA) > 135 else "white"
-        pen.text((x + 2, y + _LINE - 6), names[label], ink, font, "ls")
-    return image
+        pen.text((x + 2, y + _LINE - 6), name, ink, font, "ls")
+    row = [image]
+    for pixels in others:
+        across = max(round(pixels.shape[1] * size[1] / pixels.shape[0]), 1)
+        row.append(Image.fromarray(pixels).resize((across, size[1]), resample))
+    return Image.fromarray(np.hstack([*map(np.asarray, row)]))
 
 
-def grid(
-    samples: Sequence[ImageSample], class_names: Sequence[str], title: str, has_boxes: bool
-) -> Image.Image:
-    names = drawable_names(samples, class_names)
-    tiles = [tile(sample, names, has_boxes) for sample in samples]
-    captions = [caption(sample.shares, names, "\n") for sample in samples]
-    lines = max(len(text.splitlines()) for text in captions)
+def grid(samples: Sequence[Sample], title: str) -> Image.Image:
+    lettering = Lettering()
+    tiles = [tile(sample, lettering) for sample in samples]
+    captions = [[*map(lettering.line, sample.captions)] for sample in samples]
+    lettering.warn_of_lacking_fonts()
+    lines = max(map(len, captions))
     width, height = max(tiles[0].width, _SMALLEST_SIDE), tiles[0].height
     across, down = width + _GAP, height + lines * _LINE + _GAP
     columns = math.ceil(math.sqrt(len(tiles)))
@@ -92,7 +103,7 @@ def grid(
         row, column = divmod(position, columns)
         x, y = _GAP + column * across, _LINE + 2 * _GAP + row * down
         sheet.paste(image, (x, y))
-        for number, line in enumerate(text.splitlines(), 1):
+        for number, line in enumerate(text, 1):
             place = x, y + height + number * _LINE - 4
             pen.text(place, _fitted(line, width), _INK, _font(line), "ls")
     return sheet

@@ -1,90 +1,89 @@
 """The facts about a prepared dataset, as plain data and as the cells of a table."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from kerasrec.builders import Builder, state_of
 from kerasrec.viewing.wording import counted
 
 
-def overview(builder: Builder) -> dict[str, Any]:
-    """What `kerasrec info --json` prints. It reads no record, and needs no TensorFlow."""
-    info = builder.info
-    return {
-        "name": info.name,
-        "task": info.task,
-        "path": info.path,
-        "class_names": info.class_names,
-        "tokenizer": state_of(builder).form.layout.get("tokenizer"),
-        "max_length": info.max_length,
-        "vocabulary_size": info.vocabulary_size,
-        "splits": {
-            name: {"num_examples": s.num_examples, "class_counts": s.class_counts, **s.statistics}
-            for name, s in info.splits.items()
-        },
-        "problems": [dataclasses.asdict(problem) for problem in info.problems],
-    }
+class ClassTable(NamedTuple):
+    """`counts` has a row for each class, with its examples or boxes in each split."""
+
+    heading: list[str]
+    names: list[str]
+    counts: list[tuple[int, ...]]
 
 
-def sizes(builder: Builder, split: str) -> np.ndarray:
-    """The number of tokens, or of boxes, in each example of a split."""
-    store = state_of(builder).form.store
-    numbers = store.numbers(split)
-    return store.index["size"][numbers.start : numbers.stop]
+class Overview:
+    """It reads no record, and needs no TensorFlow."""
 
+    def __init__(self, builder: Builder) -> None:
+        self.info, self.reader = builder.info, state_of(builder).reader
 
-def has_masks(builder: Builder) -> bool:
-    return "masks" in state_of(builder).form.layout.get("fields", ())
+    def as_json(self) -> dict[str, Any]:
+        """What `kerasrec info --json` prints."""
+        info = self.info
+        return {
+            "name": info.name,
+            "task": info.task,
+            "path": info.path,
+            "features": {
+                name: {key: value for key, value in vars(each).items() if key[0] != "_"}
+                for name, each in info.features.items()
+            },
+            "class_names": info.class_names,
+            "tokenizer": self.reader.store.manifest.layout.get("tokenizer"),
+            "max_length": info.max_length,
+            "vocabulary_size": info.vocabulary_size,
+            "splits": {
+                name: {
+                    "num_examples": s.num_examples,
+                    "class_counts": s.class_counts,
+                    **s.statistics,
+                }
+                for name, s in info.splits.items()
+            },
+            "problems": [dataclasses.asdict(problem) for problem in info.problems],
+        }
 
+    @property
+    def headline(self) -> str:
+        parts = [self.reader.title]
+        if any(each.entry.leads for each in self.reader.features):
+            parts.append(counted(self.info.num_classes, "class", "es"))
+        for each in self.reader.features:
+            if size := each.layout.get("vocabulary_size"):
+                parts.append(f"{each.lead}{size:,} token ids ({each.layout['tokenizer']})")
+        return f"{self.info.name}: {', '.join(parts)}"
 
-def headline(facts: dict[str, Any]) -> str:
-    parts = [facts["task"].replace("_", " "), counted(len(facts["class_names"]), "class", "es")]
-    if facts["vocabulary_size"]:
-        parts.append(f"{facts['vocabulary_size']:,} token ids ({facts['tokenizer']})")
-    return f"{facts['name']}: {', '.join(parts)}"
+    def split_table(self) -> list[list[str]]:
+        """A heading row, then a row for each figure with a column for each split."""
+        columns = [
+            {"examples": f"{split.num_examples:,}"}
+            | {
+                each.lead + title: text
+                for each in self.reader.features
+                for title, text in each.figures(each.statistics[name]).items()
+            }
+            for name, split in self.info.splits.items()
+        ]
+        rows = [[title, *(column[title] for column in columns)] for title in columns[0]]
+        return [["", *self.info.splits], *rows]
 
+    def class_tables(self) -> list[ClassTable]:
+        return [
+            ClassTable(
+                [f"{each.lead}{each.counted} of", *self.info.splits],
+                each.class_names,
+                list(zip(*(s["class_counts"] for s in each.statistics.values()), strict=True)),
+            )
+            for each in self.reader.features
+            if each.class_names
+        ]
 
-def length_unit(facts: dict[str, Any]) -> str:
-    return "tokens" if facts["tokenizer"] else "characters"
-
-
-def split_table(facts: dict[str, Any]) -> list[list[str]]:
-    """A heading row, then a row for each figure with a column for each split."""
-    columns = [_figures(facts, split) for split in facts["splits"].values()]
-    rows = [[title, *(column[title] for column in columns)] for title in columns[0]]
-    return [["", *facts["splits"]], *rows]
-
-
-def class_table(facts: dict[str, Any]) -> list[list[str]]:
-    """A heading row, then each class's examples or boxes in each split."""
-    counts = [split["class_counts"] for split in facts["splits"].values()]
-    rows = [[name, *(f"{each[name]:,}" for each in counts)] for name in facts["class_names"]]
-    return [
-        ["boxes of" if facts["task"] == "detection" else "examples of", *facts["splits"]],
-        *rows,
-    ]
-
-
-def _figures(facts: dict[str, Any], split: dict[str, Any]) -> dict[str, str]:
-    figures = {"examples": f"{split['num_examples']:,}"}
-    if "median_length" in split:
-        figures[f"median {length_unit(facts)}"] = f"{split['median_length']:,}"
-        figures[f"most {length_unit(facts)}"] = f"{split['longest']:,}"
-        if facts["max_length"]:
-            figures[f"cut by max_length={facts['max_length']}"] = f"{split['share_cut']:.2%}"
-    if "heights" in split:
-        height, width, count = split["image_sizes"][0]
-        figures["height"], figures["width"] = _span(split["heights"]), _span(split["widths"])
-        figures["commonest size"] = f"{height} x {width} ({count / split['num_examples']:.0%})"
-    if "num_boxes" in split:
-        figures["boxes"] = f"{split['num_boxes']:,}"
-        figures["mean boxes per image"] = f"{split['num_boxes'] / split['num_examples']:.1f}"
-        figures["most boxes per image"] = f"{split['most_boxes']:,}"
-    return figures
-
-
-def _span(ends: Sequence[int]) -> str:
-    return " to ".join(f"{end:,}" for end in dict.fromkeys(ends))
+    @property
+    def revealing_options(self) -> dict[str, Any]:
+        """The pipeline options under which samples show all that is stored."""
+        options = [each.revealing_options for each in self.reader.features]
+        return {name: value for each in options for name, value in each.items()}

@@ -7,12 +7,12 @@ import numpy as np
 from PIL import Image
 
 from kerasrec.core.errors import OptionError, brief, listed
-from kerasrec.features.text_classification import TextForm
+from kerasrec.features.sample import Sample
 from kerasrec.loading import builder_and_options
 from kerasrec.pipeline.batching import Pipeline
 from kerasrec.viewing import drawing
 from kerasrec.viewing.outputs import output_path, writing
-from kerasrec.viewing.samples import first_examples, image_samples, text_samples
+from kerasrec.viewing.samples import first_rows, samples_of
 from kerasrec.viewing.texts import Texts
 
 MOST_EXAMPLES = 256
@@ -31,10 +31,6 @@ def show(
     Images come as one Pillow image, after augmentation, with class names, boxes, and masks if
     `extra_fields` asks for them. Texts come with their tokens, and `print` shows them too.
 
-    ```python
-    kerasrec.show("shapes_detection", count=4, output="grid.png")
-    ```
-
     Args:
         source: Whatever `load` takes, or a dataset that it returned. Like any pass over that
             dataset, this uses up one of its epochs.
@@ -42,6 +38,14 @@ def show(
         count: How many examples, from 1 to 256.
         output: A file to save as well: .png, .jpg or .webp for images, .txt or .html for texts.
         **options: As for `load`.
+
+    Returns:
+        A Pillow image or, for data with no image, an object that prints as lines.
+
+    Example:
+        ```python
+        kerasrec.show("shapes_detection", count=4, output="grid.png")
+        ```
     """
     from kerasrec.pipeline.datasets import pipeline_of
 
@@ -54,13 +58,14 @@ def show(
             "`show` needs a dataset just as `load` returned it, since after `map`, `take` and the "
             "like its class names and box format are unknown. Pass that one, or its source."
         )
-    is_text = isinstance(pipeline.form, TextForm)
+    is_text = not pipeline.reader.has_image
     suffixes = (".txt", ".html") if is_text else (".png", ".jpg", ".jpeg", ".webp")
     path = None if output is None else output_path(output, *suffixes)
-    rows = first_examples(dataset, count)
+    rows = first_rows(dataset, pipeline, count)
     if not rows:
         raise OptionError("This dataset has no batch. Lower `batch_size`, or keep the remainder.")
-    shown = Texts(text_samples(pipeline, rows)) if is_text else _grid(pipeline, rows)
+    samples = samples_of(pipeline, rows)
+    shown = Texts(samples) if is_text else drawing.grid(samples, _title(pipeline, rows, samples))
     if path:
         with writing(path):
             if isinstance(shown, Image.Image):
@@ -90,14 +95,12 @@ def _dataset(source: Any, options: dict[str, Any]) -> Any:
     return found[0] if isinstance(found, list) else found
 
 
-def _grid(pipeline: Pipeline, rows: list[tuple[Any, Any]]) -> Image.Image:
-    first, options = rows[0][0], pipeline.options
-    least, most = np.min([x.min() for x, _ in rows]), np.max([x.max() for x, _ in rows])
-    has_boxes = "boxes" in pipeline.loader.fields
-    title = (
-        f"{'Training' if options.training else 'Evaluation'}: {first.dtype} "
-        f"{[options.batch_size, *first.shape]}, values from {least:.3g} to {most:.3g}"
-        + (f", boxes in {options.bounding_box_format}" if has_boxes else "")
+def _title(pipeline: Pipeline, rows: list[dict[str, Any]], samples: list[Sample]) -> str:
+    name, options = pipeline.loader.preprocessor.images[0].name, pipeline.options
+    images = np.stack([row[name] for row in rows])
+    return (
+        f"{'Training' if options.training else 'Evaluation'}: {images.dtype} "
+        f"{[options.batch_size, *images.shape[1:]]}, values from {images.min():.3g} to "
+        f"{images.max():.3g}"
+        + ("" if samples[0].boxes is None else f", boxes in {options.bounding_box_format}")
     )
-    class_names = pipeline.form.store.manifest.class_names
-    return drawing.grid(image_samples(pipeline, rows), class_names, title, has_boxes)

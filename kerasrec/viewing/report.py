@@ -11,17 +11,13 @@ from typing import Any
 import jinja2
 
 from kerasrec.builders import Builder, state_of
-from kerasrec.features.text_classification import TextForm
+from kerasrec.core.problems import Problem
+from kerasrec.features.sample import Histogram, Sample
 from kerasrec.loading import Source, builder_and_options
-from kerasrec.viewing import drawing, overview, plots
+from kerasrec.viewing import drawing, plots
 from kerasrec.viewing.outputs import output_path, writing
-from kerasrec.viewing.samples import (
-    ImageSample,
-    caption,
-    first_examples,
-    image_samples,
-    text_samples,
-)
+from kerasrec.viewing.overview import Overview
+from kerasrec.viewing.samples import first_rows, samples_of
 from kerasrec.viewing.texts import Texts
 from kerasrec.viewing.wording import one_line
 
@@ -78,88 +74,68 @@ def write_report(
 
 
 def _page(builder: Builder, options: dict[str, Any]) -> str:
-    facts = overview.overview(builder)
-    chosen = options.pop("split", None) or list(facts["splits"])
+    overview, info = Overview(builder), builder.info
+    chosen = options.pop("split", None) or list(info.splits)
     sampled = chosen if isinstance(chosen, list) else [chosen]
+    options = _PLAIN_SAMPLES | overview.revealing_options | options
     places = [path for group in state_of(builder).source.paths_by_split.values() for path in group]
-    class_heading, *class_rows = overview.class_table(facts)
     return _TEMPLATES.get_template("report.html").render(
-        title=overview.headline(facts),
-        places=places or [facts["path"]],
-        splits=overview.split_table(facts),
-        class_heading=class_heading,
-        class_rows=_with_bars(class_rows, facts),
-        plots=_plots(builder, facts),
-        problems=facts["problems"],
+        title=overview.headline,
+        places=places or [info.path],
+        splits=overview.split_table(),
+        class_tables=overview.class_tables(),
+        plots=_plots(overview),
+        problems=info.problems,
         count_kinds=_count_kinds,
-        samples=[(split, _samples(builder, split, options)) for split in sampled],
+        samples=[(split, _samples(builder.as_dataset(split, **options))) for split in sampled],
         most_rows=_MOST_ROWS,
+        zip=zip,
     )
 
 
-def _with_bars(rows: Sequence[Sequence[str]], facts: dict[str, Any]) -> list[dict[str, Any]]:
-    """Gives each count in the table of classes its share of the split's largest class."""
-    counts = [split["class_counts"] for split in facts["splits"].values()]
-    largest = [max(each.values(), default=0) or 1 for each in counts]
-    return [
-        {
-            "name": name,
-            "bars": [
-                (text, each[name] / most)
-                for text, each, most in zip(texts, counts, largest, strict=True)
-            ],
-        }
-        for name, *texts in rows
-    ]
-
-
-def _plots(builder: Builder, facts: dict[str, Any]) -> dict[str, dict[str, str]]:
+def _plots(overview: Overview) -> dict[str, dict[str, str]]:
     """The SVG of each plot, by subject and split."""
     drawn: dict[str, dict[str, str]] = defaultdict(dict)
-    for name, split in facts["splits"].items():
-        sizes = overview.sizes(builder, name)
-        if "median_length" in split:
-            unit = overview.length_unit(facts)
-            drawn["Text lengths"][name] = plots.histogram(sizes, unit, facts["max_length"])
-        if "image_sizes" in split:
-            drawn["Image sizes"][name] = plots.size_scatter(split["image_sizes"])
-        if "num_boxes" in split:
-            drawn["Boxes per image"][name] = plots.histogram(sizes, "boxes")
+    reader = overview.reader
+    for feature in reader.features:
+        for split, statistics in feature.statistics.items():
+            numbers = reader.store.numbers(split)
+            sizes = reader.store.index["size"][numbers.start : numbers.stop]
+            for plot in feature.plots(statistics, sizes if feature is reader.sized else None):
+                drawn[feature.lead + plot.title][split] = (
+                    plots.histogram(plot.values, plot.unit, plot.limit)
+                    if isinstance(plot, Histogram)
+                    else plots.size_scatter(plot.sizes)
+                )
     return drawn
 
 
-def _count_kinds(problems: Sequence[dict[str, Any]]) -> str:
-    kinds = Counter(problem["kind"] for problem in problems).most_common()
+def _count_kinds(problems: Sequence[Problem]) -> str:
+    kinds = Counter(problem.kind for problem in problems).most_common()
     return "; ".join(f"{count:,} x {kind}" for kind, count in kinds)
 
 
-def _samples(builder: Builder, split: str, options: dict[str, Any]) -> dict[str, Any]:
+def _samples(dataset: Any) -> dict[str, Any]:
     from kerasrec.pipeline.datasets import pipeline_of
 
-    form = state_of(builder).form
-    if overview.has_masks(builder):
-        options = {"extra_fields": ["masks"], "target_format": "dict", **options}
-    if form.layout.get("channels") and not form.layout["shape"]:
-        options = {"resize": "pad", **options}
-    dataset = builder.as_dataset(split, **(_PLAIN_SAMPLES | options))
-    pipeline, rows = pipeline_of(dataset), first_examples(dataset, _SAMPLES_A_SPLIT)
+    pipeline = pipeline_of(dataset)
     assert pipeline is not None
-    if isinstance(form, TextForm):
-        return {"texts": Texts(text_samples(pipeline, rows))._repr_html_()}
-    samples, class_names = image_samples(pipeline, rows), builder.info.class_names
-    has_boxes = "boxes" in pipeline.loader.fields
-    names = drawing.drawable_names(samples, class_names) if has_boxes else {}
-    return {"photos": [_photo(sample, class_names, names, has_boxes) for sample in samples]}
+    samples = samples_of(pipeline, first_rows(dataset, pipeline, _SAMPLES_A_SPLIT))
+    if not pipeline.reader.has_image:
+        return {"texts": Texts(samples)._repr_html_()}
+    lettering = drawing.Lettering()
+    photos = [_photo(sample, lettering) for sample in samples]
+    lettering.warn_of_lacking_fonts()
+    return {"photos": photos}
 
 
-def _photo(
-    sample: ImageSample, class_names: list[str], drawable: dict[int, str], has_boxes: bool
-) -> dict[str, Any]:
+def _photo(sample: Sample, lettering: drawing.Lettering) -> dict[str, Any]:
     jpeg = io.BytesIO()
-    drawing.tile(sample, drawable, has_boxes).save(jpeg, "JPEG", quality=85)
-    boxes = ", ".join(f"{n} {class_names[label]}" for label, n in Counter(sample.labels).items())
+    drawing.tile(sample, lettering).save(jpeg, "JPEG", quality=85)
+    boxes = ", ".join(f"{n} {sample.box_classes[i]}" for i, n in Counter(sample.labels).items())
+    has_boxes = sample.boxes is not None
     return {
-        "caption": caption(sample.shares, class_names) or boxes or "no boxes",
+        "caption": "; ".join(filter(None, [sample.label, boxes or "no boxes" * has_boxes])),
         "jpeg": base64.b64encode(jpeg.getvalue()).decode(),
-        "has_boxes": has_boxes,
+        "is_wide": has_boxes or len(sample.pictures) > 1,
     }

@@ -13,7 +13,7 @@ from kerasrec.builders import Builder, StoredBuilder, state_of
 from kerasrec.core import files, paths, registry
 from kerasrec.core.declared_options import options_model
 from kerasrec.core.errors import OptionError
-from kerasrec.features.catalogue import TASKS
+from kerasrec.features.schema import pipeline_options_of
 from kerasrec.viewing.checking import read_first
 from kerasrec.viewing.outputs import output_path, writing
 from kerasrec.viewing.wording import one_line
@@ -78,7 +78,11 @@ def _short_name(builder: Builder) -> str:
 
 def _lines(builder: Builder, source: Any, options: Mapping[str, Any], path: Path) -> list[str]:
     is_store = isinstance(builder, StoredBuilder)
-    task = builder.info.task if is_store else state_of(builder).source.plan.task
+    state = state_of(builder)
+    task = builder.info.task if is_store else state.source.schema.task
+    entries = (
+        [f.entry for f in state.reader.features] if is_store else state.source.schema.entries()
+    )
     splits = list(builder.info.splits if is_store else state_of(builder).source.plan.splits)
     if is_store:
         given = {"path": source, **options}
@@ -102,7 +106,7 @@ def _lines(builder: Builder, source: Any, options: Mapping[str, Any], path: Path
         if key not in (*_STORING, "path", "data_dir")
         and isinstance(field.default, str | int | float | None)
     }
-    of_task = TASKS[task].form.options
+    of_task = pipeline_options_of(entries)
     general = {"batch_size", "seed", "per_split", *(["augment"] if "resize" in of_task else [])}
     serving = {key: hint for key, hint in _SERVING.items() if key in of_task | general}
     return [

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from kerasrec.viewing.samples import TextSample
+from kerasrec.features.sample import Sample
 from kerasrec.viewing.wording import as_html, one_line
 
 _MOST_LETTERS, _MOST_TOKENS = 2000, 512
@@ -10,9 +10,9 @@ _MOST_LETTERS, _MOST_TOKENS = 2000, 512
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Texts:
-    """What `show` gives for text. It prints as lines, and a notebook shows it as a table."""
+    """What `show` gives without images. It prints as lines, and a notebook shows a table."""
 
-    samples: list[TextSample]
+    samples: list[Sample]
 
     def __repr__(self) -> str:
         lines = []
@@ -38,7 +38,7 @@ class Texts:
         return f'<table class="tex2jax_ignore mathjax_ignore">{rows}</table>'
 
 
-def _cell(sample: TextSample) -> str:
+def _cell(sample: Sample) -> str:
     parts = [] if sample.text is None else [as_html(_cut(sample.text))]
     if sample.ids is not None:
         pairs = zip(_first(sample.tokens or sample.ids), _first(sample.ids), strict=True)

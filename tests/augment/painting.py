@@ -3,8 +3,17 @@
 import numpy as np
 
 from kerasrec.augment.chain import Chain
+from kerasrec.features import Boxes, ClassLabel
+from kerasrec.records.manifest import FeatureEntry
 
-FIELDS = ("area", "is_crowd")
+
+def fitted(kind, name, **layout):
+    entry = FeatureEntry(name=name, kind=kind.__name__, is_target=True)
+    return kind.fitted_class(entry, layout, ("red", "green", "blue"), None)
+
+
+FIELDS = {"masks": "string", "object_area": "float32", "object_is_crowd": "int64"}
+BOXES, LABEL = fitted(Boxes, "boxes", fields=FIELDS), fitted(ClassLabel, "label")
 
 
 def painted(seed, height=90, width=140, count=3, masks=True):
@@ -57,17 +66,13 @@ def chain_for(
     training=True,
     statistics=None,
 ):
-    has_boxes = "boxes" in example
     return Chain(
         augment,
         preprocess,
         training=training,
         size=size or example["image"].shape[:2],
         resize=resize,
-        num_classes=3,
-        has_boxes=has_boxes,
-        object_fields=FIELDS if has_boxes else (),
-        class_names=("red", "green", "blue"),
+        companions=[BOXES if "boxes" in example else LABEL],
         statistics=[statistics or statistics_of([example["image"].shape[:2]])],
     )
 
@@ -91,7 +96,9 @@ def run(example, augment=None, *, seeds=(0,), others=(), dtype=None, size=None, 
     dtype = dtype or (np.float32 if chain.float_output else example["image"].dtype)
     out = np.full((len(seeds), *size, example["image"].shape[2]), 77, dtype)
     examples = [chain.prepare(example)] * len(seeds)
-    results = chain.run(examples, seeds, out, lambda rng: pool[rng.integers(len(pool))])
+    results = list(chain.run(examples, seeds, out, lambda rng: pool[rng.integers(len(pool))]))
+    if chain.mixes and "label" in example:
+        results = [{**result, "label": LABEL.shares(result["label"])} for result in results]
     return [{**result, "image": image} for result, image in zip(results, out, strict=True)]
 
 
@@ -107,7 +114,6 @@ def assert_aligned(result):
     np.testing.assert_array_equal(result["area"], labels + 0.5)
     np.testing.assert_array_equal(result["is_crowd"], labels.astype(np.int64) + 2**24 + 1)
     assert result["image_id"] == 7
-    assert not [key for key in result if key.startswith("_")]
     if "masks" in result:
         assert result["masks"].shape == (len(labels), *result["image"].shape[:2])
         assert result["masks"].dtype == np.uint8

@@ -35,7 +35,7 @@ def most_and_room(steps, sizes, seeds=8, listed=None):
     chain = chain_for(examples[0], steps, size=(32, 32), statistics=statistics_of(sizes, listed))
     examples = [chain.prepare(example) for example in examples] * seeds
     out = np.empty((len(examples), 32, 32, 3), np.uint8)
-    results = chain.run(examples, range(len(out)), out, lambda rng: rng.choice(examples))
+    results = list(chain.run(examples, range(len(out)), out, lambda rng: rng.choice(examples)))
     return max(len(result["boxes"]) for result in results), chain.box_factor
 
 

@@ -16,10 +16,21 @@ from kerasrec.augment import (
     Resize,
 )
 from kerasrec.augment.albumentations_bridge import library
-from kerasrec.augment.chain import check_text_steps, run_on_text, size_given
+from kerasrec.augment.chain import check_without_image, run_without_image, size_given
+from kerasrec.augment.functions import FunctionStep
 from kerasrec.augment.specs import parse_steps
 from kerasrec.core.errors import StoreError
-from tests.augment.painting import Lazy, assert_on_paint, chain_for, painted, plain, run
+from kerasrec.features import Text
+from tests.augment.painting import (
+    LABEL,
+    Lazy,
+    assert_on_paint,
+    chain_for,
+    fitted,
+    painted,
+    plain,
+    run,
+)
 
 A = library()
 
@@ -45,7 +56,7 @@ def test_augment_is_checked_always_but_runs_only_in_training():
     (result,) = run(example, RandomFlip(1), training=False)
     np.testing.assert_array_equal(result["image"], example["image"])
     chain = chain_for(example, [RandomFlip(), MixUp()], training=False)
-    assert chain.is_empty and not (chain.is_random or chain.mixes or chain.soft_labels)
+    assert not (chain.is_random or chain.mixes)
     with pytest.raises(KerasrecError, match="Move it to `preprocess`"):
         chain_for(example, Normalize(), training=False)
 
@@ -85,7 +96,7 @@ def test_size_given_is_that_of_the_last_sizing_step():
 def test_timings_are_kept_by_step():
     chain = chain_for(plain(), [RandomFlip(1), MixUp(), add_noise])
     chain.timings = {}
-    chain.run([plain()], [0], np.empty((1, 40, 60, 3), np.uint8), lambda rng: plain(1))
+    next(chain.run([plain()], [0], np.empty((1, 40, 60, 3), np.uint8), lambda rng: plain(1)))
     assert chain.timings.keys() == {"RandomFlip", "MixUp", "add_noise", "Resize", "resample"}
 
 
@@ -145,12 +156,17 @@ def test_text_steps():
         return example
 
     example = {"id": "row 2", "text": "a b c d e f", "label": 1}
-    check_text_steps([shuffle_words])
+    check_without_image([FunctionStep(shuffle_words)])
+
+    def run_on_text(functions, example, seed):
+        steps = [*map(FunctionStep, functions)]
+        return run_without_image(steps, [fitted(Text, "text"), LABEL], example, seed)
+
     first, other, again = (run_on_text([shuffle_words], example, seed) for seed in (1, 2, 1))
     assert first == again != other
     assert example["text"] == "a b c d e f"
     with pytest.raises(KerasrecError, match="RandomFlip is for images"):
-        check_text_steps([RandomFlip()])
+        check_without_image([RandomFlip()])
     with pytest.raises(KerasrecError, match=r"'row 2'.*must be a string"):
         run_on_text([lambda e, rng: e | {"text": None}], example, 0)
 

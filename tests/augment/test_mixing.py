@@ -49,7 +49,7 @@ def test_mixing_obeys_the_seed_and_the_box_factor():
     np.testing.assert_equal(first, again)
     assert not np.array_equal(first["image"], other["image"])
     chain = chain_for(pool[0], steps)
-    assert (chain.box_factor, chain.mixes, chain.soft_labels) == (8, True, False)
+    assert (chain.box_factor, chain.mixes) == (8, True)
     assert 12 < len(first["boxes"]) <= 24
 
 

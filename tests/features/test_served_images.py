@@ -13,7 +13,7 @@ import kerasrec
 from kerasrec.core.problems import Unusable
 from kerasrec.core.signatures import is_jpeg
 from kerasrec.features.image_checks import open_picture
-from kerasrec.features.image_records import Stored
+from kerasrec.features.image_storage import Stored
 from kerasrec.features.lazy_jpeg import LazyJpeg
 from tests.datasets.formats.class_trees import encoded
 

@@ -54,7 +54,7 @@ def assert_same_batches(first, second):
 
 def test_a_remote_store_is_streamed_and_keeps_no_cache(remote, monkeypatch):
     dataset = remote.as_dataset(**SMALL)
-    monkeypatch.setattr(type(pipeline_of(dataset).form.store), "read", None)
+    monkeypatch.setattr(type(pipeline_of(dataset).store), "read", None)
     first, second = numbers(dataset), numbers(dataset)
     assert sorted(first) == sorted(second) == list(range(COUNT))
     assert first != second
@@ -103,7 +103,7 @@ def test_a_pass_can_start_at_any_step(remote):
 def test_a_sorted_source_arrives_mixed_from_one_shard():
     builder = Sorted(data_dir=in_ram())
     dataset = builder.as_dataset(**SMALL, drop_remainder=True)
-    assert len(pipeline_of(dataset).form.store.manifest.splits["train"].shards) == 1
+    assert len(pipeline_of(dataset).store.manifest.splits["train"].shards) == 1
     shares = [np.bincount(y, minlength=CLASSES) / 64 for _, y in dataset.as_numpy_iterator()]
     # Batches drawn at random have a spread of sqrt(p (1 - p) / size) about each class's share.
     assert np.std(shares) < 1.1 * np.sqrt(0.1 * 0.9 / 64)
@@ -113,7 +113,7 @@ def test_a_window_is_a_few_long_reads_of_no_more_than_the_buffer(remote):
     pipeline = pipeline_of(remote.as_dataset(**SMALL))
     window = np.sort(pipeline.sampler.positions(0)[:1024])
     assert np.count_nonzero(np.diff(window) > 1) <= 256 + 1
-    whole = plan_reads(pipeline.form.store, np.arange(COUNT))
+    whole = plan_reads(pipeline.store, np.arange(COUNT))
     assert whole.places[:, 4].tolist() == [1000] * 6
 
 
@@ -157,7 +157,7 @@ def flip(path, _):
 def test_a_shard_harmed_after_opening_is_an_error_that_names_it(tmp_path, harm):
     builder = in_many_shards(tmp_path)
     dataset = builder.as_dataset(streaming=True, shuffle=False, shuffle_buffer_size=512)
-    paths = pipeline_of(dataset).form.store.shard_paths
+    paths = pipeline_of(dataset).store.shard_paths
     harm(paths[2], paths[3])
     with pytest.raises(tf.errors.OpError, match=f"{os.path.basename(paths[2])} is .*damaged"):
         numbers(dataset)

@@ -7,7 +7,7 @@ from kerasrec.augment import MixUp, Normalize, RandomFlip
 from kerasrec.core.boxes import BOX_FORMATS
 from kerasrec.pipeline.datasets import pipeline_of
 from kerasrec.viewing import drawing, fonts
-from kerasrec.viewing.samples import first_examples, image_samples
+from kerasrec.viewing.samples import first_rows, samples_of
 from tests.tiny_sources import MARKUP
 
 # Dull and tinted, so that stretching the values cannot pass for undoing a normalisation.
@@ -39,7 +39,8 @@ class Notes(kerasrec.TextClassificationBuilder):
 
 def samples(source, **options):
     dataset = kerasrec.load(source, shuffle=False, **options)
-    return image_samples(pipeline_of(dataset), first_examples(dataset, 2))
+    pipeline = pipeline_of(dataset)
+    return samples_of(pipeline, first_rows(dataset, pipeline, 2))
 
 
 @pytest.mark.parametrize(
@@ -61,14 +62,14 @@ def samples(source, **options):
 )
 def test_every_form_of_a_batch_gives_the_same_sample(options):
     first, second = samples(Patch, **options)
-    assert np.array_equal(first.pixels, PIXELS)
+    assert np.array_equal(first.pictures[0], PIXELS)
     np.testing.assert_allclose(first.boxes, [[10, 24, 30, 40]], atol=1e-3)
     assert (first.labels, second.labels) == ([1], [0, 0])
 
 
 def test_boxes_and_masks_are_painted_where_the_flip_put_the_object():
     sample = samples(Patch, augment=RandomFlip(horizontal=1), extra_fields="masks")[0]
-    tile = np.asarray(drawing.tile(sample, {1: "b"}, has_boxes=True))
+    tile = np.asarray(drawing.tile(sample, drawing.Lettering()))
     assert tile.shape == (48 * 4, 72 * 4, 3)
     rows, columns = np.nonzero((tile[24 * 4 :] == drawing.colour(1)).all(axis=-1))
     assert (columns.min(), columns.max() + 1, rows.max() + 1) == (42 * 4, 62 * 4, 16 * 4)
@@ -78,15 +79,16 @@ def test_boxes_and_masks_are_painted_where_the_flip_put_the_object():
 
 @pytest.mark.parametrize("mode", ["int", "categorical", "binary"])
 def test_every_label_mode_names_the_class(mode):
-    assert [each.shares for each in samples(Pair, label_mode=mode)] == [{0: 1}, {1: 1}]
+    assert [each.label for each in samples(Pair, label_mode=mode)] == ["dark", "light"]
 
 
 @pytest.mark.parametrize("mode", ["categorical", "binary"])
 def test_mixed_images_have_the_shares_of_their_pixels(mode):
     found = [s for n in range(3) for s in samples(Pair, label_mode=mode, augment=MixUp(), seed=n)]
-    assert any(len(each.shares) == 2 for each in found)
+    assert any(len(each.captions) == 2 for each in found)
     for each in found:
-        assert each.pixels.mean() == pytest.approx(40 + 160 * each.shares.get(1, 0), abs=1)
+        percents = {words: int(lead.strip("% ") or 100) for lead, words, _ in each.captions}
+        assert each.pictures[0].mean() == pytest.approx(40 + 1.6 * percents.get("light", 0), abs=2)
 
 
 def test_a_dataset_and_its_source_give_one_picture(tmp_path):
@@ -99,7 +101,7 @@ def test_a_dataset_and_its_source_give_one_picture(tmp_path):
 
 def test_flat_vectors_are_folded():
     x = np.arange(32, dtype=np.uint8).reshape(2, 16)
-    assert samples("arrays", x=x, y=np.array([0, 1]))[1].pixels[2, 1].tolist() == [25] * 3
+    assert samples("arrays", x=x, y=np.array([0, 1]))[1].pictures[0][2, 1].tolist() == [25] * 3
 
 
 def test_chinese_names_are_drawn_as_themselves():
@@ -114,8 +116,11 @@ def test_chinese_names_are_drawn_as_themselves():
 
 def test_without_a_font_the_ids_are_drawn(monkeypatch):
     monkeypatch.setattr(fonts, "_FILES", ())
+    names, numbered = ["猫", "dog"], ["class 0", "dog"]
     with pytest.warns(kerasrec.DataWarning, match="No font was found with the letters of '猫'"):
-        assert drawing.drawable_names(samples(Pair), ["猫", "dog"]) == {0: "class 0", 1: "dog"}
+        drawn = kerasrec.show(Pair, names=names, class_names=names, shuffle=False)
+    expected = kerasrec.show(Pair, names=numbered, class_names=numbered, shuffle=False)
+    assert np.array_equal(drawn, expected)
 
 
 def test_texts_are_the_stored_ones_on_every_pass():

@@ -24,7 +24,7 @@ from kerasrec.datasets.formats.class_folders.layout import (
     layout_of,
 )
 from kerasrec.features.labels import LabelRule
-from kerasrec.features.text_classification import LONGEST_TEXT
+from kerasrec.features.text import LONGEST_TEXT
 
 # Mail and news archives end their names in nothing, a serial number or a hash.
 _TEXT_SUFFIX = re.compile(r"(\.(txt|text|md|rst|eml|html?|[0-9]*|[0-9a-f]{8,}))?", re.IGNORECASE)

@@ -1,0 +1,97 @@
+"""Checks examples against a schema."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import xxhash
+
+from kerasrec.augment.scene import Example
+from kerasrec.core.problems import LeftOut, Problem, Unusable
+from kerasrec.features.feature import Column, Feature, missing_key
+from kerasrec.features.schema import Schema
+
+
+class Checked(NamedTuple):
+    """The usable examples of one chunk of a source, in order.
+
+    Attributes:
+        digests: A hash of each example's inputs, which identical examples share.
+        columns: The values of each feature, by its name.
+        left_out: The `Unusable.files` of the other examples.
+    """
+
+    ids: list[str]
+    digests: np.ndarray
+    columns: dict[str, Column]
+    left_out: LeftOut
+
+
+class Checker:
+    """It holds no state, and can be pickled.
+
+    Attributes:
+        features: The inputs and then the targets.
+        leader: The first target with classes. `class_names`, if given, are its own.
+        sized: The feature whose number of tokens or boxes goes into the store's index.
+        keys: The keys of an example, in the order in which a tuple gives them.
+    """
+
+    def __init__(self, schema: Schema, class_names: Sequence[str] | None) -> None:
+        self.features = [
+            schema.features[entry.name].named(entry, class_names if entry.leads else None)
+            for entry in schema.entries()
+        ]
+        for feature in self.features:
+            feature.join(self.features)
+        self.leader = next((each for each in self.features if each.entry.leads), None)
+        self.sized = next((each for each in self.features if each.has_sizes), None)
+        self.keys = [key for each in self.features for key in each.keys()]  # noqa: SIM118
+        self._image = next((each for each in self.features if each.is_image), None)
+        # An image is checked last: it costs most, and needs the values that lie on it.
+        self._in_order = sorted(self.features, key=lambda f: (f.is_image, not f.entry.is_target))
+
+    def check(self, examples: Sequence[Example], problems: list[Problem]) -> Checked:
+        """Checks and repairs examples, adding to `problems`."""
+        ids, kept = [], []
+        left_out: LeftOut = {}
+        names = {feature.name for feature in self.features}
+        for example in examples:
+            values: Example = {}
+            known, feature = len(problems), None
+            try:
+                if not names <= example.keys():
+                    absent = next(each for each in self.features if each.name not in example)
+                    raise missing_key(example, absent.name, self.keys)
+                for feature in self._in_order:
+                    values[feature.name] = feature.check(example, values, problems)
+            except Unusable as fault:
+                # What was repaired in an example that is left out no longer matters.
+                problems[known:] = [self._problem(example, values, feature, fault)]
+                left_out |= fault.files
+            else:
+                ids.append(example["id"])
+                kept.append(values)
+        columns, digests = {}, []
+        for each in self.features:
+            own = [values[each.name] for values in kept]
+            columns[each.name] = each.collect(own)
+            if not each.entry.is_target:
+                digests.append(np.fromiter(each.digests(own), np.uint64, len(own)))
+        return Checked(ids, _joined(digests), columns, left_out)
+
+    def _problem(
+        self, example: Example, values: Example, culprit: Feature | None, fault: Unusable
+    ) -> Problem:
+        # An image's file is the best place to send the user to.
+        guide = culprit if culprit and culprit.is_image else self._image or self.features[0]
+        message = culprit.explain(example, fault) if culprit else fault.message
+        label = self.leader.label_of(example, values) if self.leader else None
+        return Problem(guide.place_of(example), fault.kind, message, label=label)
+
+
+def _joined(digests: list[np.ndarray]) -> np.ndarray:
+    if len(digests) == 1:
+        return digests[0]
+    rows = np.column_stack(digests)
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, rows), np.uint64, len(rows))

@@ -1,0 +1,62 @@
+"""What features say of themselves, for `viewing` to draw."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Caption(NamedTuple):
+    """A few words. `plain` stands in for `words` where no font has their letters."""
+
+    lead: str
+    words: str
+    plain: str
+
+
+@dataclasses.dataclass
+class Sample:
+    """One example as the model got it, without its padding.
+
+    Attributes:
+        stored: The example in the store, where that is cheap to know.
+        pictures: Each image as uint8 `[height, width, 3]`.
+        boxes: Pixel `xyxy` on the first picture, or None if the dataset has no boxes.
+        labels: The class id of each box, which `box_classes` names.
+        masks: One for each box, if the batch has them.
+        text: The first text of an example with no picture. Given token ids have none.
+        tokens: The tokens of that text, if it has a vocabulary.
+        ids: Its token ids, unless it is a raw string.
+        captions: Every other value.
+    """
+
+    stored: dict[str, Any] = dataclasses.field(default_factory=dict)
+    pictures: list[np.ndarray] = dataclasses.field(default_factory=list)
+    boxes: np.ndarray | None = None
+    labels: Sequence[int] = ()
+    box_classes: Sequence[str] = ()
+    masks: np.ndarray | None = None
+    text: str | None = None
+    tokens: list[str] | None = None
+    ids: list[int] | None = None
+    captions: list[Caption] = dataclasses.field(default_factory=list)
+
+    @property
+    def label(self) -> str:
+        """The captions on one line."""
+        between = "; " if any(": " in each.lead for each in self.captions) else " + "
+        return between.join(lead + words for lead, words, _ in self.captions)
+
+
+class Histogram(NamedTuple):
+    title: str
+    values: np.ndarray
+    unit: str
+    limit: int | None = None
+
+
+class SizeScatter(NamedTuple):
+    title: str
+    # Each size as height, width and count.
+    sizes: Sequence[Sequence[int]]

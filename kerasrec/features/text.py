@@ -1,0 +1,437 @@
+"""A text, or its token ids."""
+
+import functools
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import xxhash
+
+from kerasrec.augment.chain import Chain
+from kerasrec.augment.scene import Example, Scene
+from kerasrec.core.errors import DataError, OptionError, brief
+from kerasrec.core.pipeline_options import PipelineOptions
+from kerasrec.core.problems import Problem, Unusable
+from kerasrec.core.source_options import TextOptions
+from kerasrec.features import tokenizers
+from kerasrec.features.feature import (
+    Arrays,
+    Batcher,
+    Column,
+    Feature,
+    Field,
+    Fitted,
+    Getters,
+    Layout,
+    Statistics,
+    active_steps,
+    strings,
+)
+from kerasrec.features.labels import Labels
+from kerasrec.features.sample import Caption, Histogram, Sample, SizeScatter
+from kerasrec.features.tokenizers import FittedTokenizer, PretrainedTokenizer, Ragged
+from kerasrec.records import writing
+from kerasrec.records.columns import binary_column, offsets_of
+
+LONGEST_TEXT = 16_000_000
+_LONGEST_DEFAULT_LENGTH = 512
+_VOCABULARY, _DEFINITION = "vocabulary.json", "tokenizer.json"
+# The layout's "tokenizer" for texts that arrived as ids.
+_GIVEN_IDS = "ids"
+
+
+class _Content(NamedTuple):
+    texts: pa.Array | None
+    tokens: Any
+
+
+class _Facts(NamedTuple):
+    has_texts: bool
+    largest_id: int | None
+    longest: int
+
+
+class FittedText(Fitted):
+    options = frozenset({"length_buckets"})
+
+    @property
+    def max_length(self) -> int | None:
+        """The width of a batch; None for raw strings."""
+        return self.layout["max_length"]
+
+    @property
+    def pad_id(self) -> int:
+        return self.layout["pad_id"]
+
+    @functools.cached_property
+    def tokenizer(self) -> FittedTokenizer | PretrainedTokenizer | None:
+        return _tokenizer(self.layout["tokenizer"], self.read_asset)
+
+    @property
+    def vocabulary(self) -> list[str] | None:
+        return list(self.tokenizer.vocabulary) if self.tokenizer else None
+
+    @property
+    def tokens_key(self) -> str:
+        return f"{self.prefix}tokens"
+
+    @property
+    def _came_as_ids(self) -> bool:
+        return self.layout["tokenizer"] == _GIVEN_IDS
+
+    def to_records(self, content: _Content, labels: Labels | None) -> dict[str, pa.Array]:
+        texts, tokens = content
+        columns = {}
+        if texts is not None:
+            columns[self.name] = texts
+            if isinstance(self.tokenizer, FittedTokenizer):
+                tokens = self.tokenizer.look_up(tokens, self.layout["max_length"])
+            elif self.tokenizer:
+                tokens = self.tokenizer.encode(texts, self.max_length)
+        if tokens is not None:
+            # Raw bytes parse and pad in one op, several times faster than a list of varints.
+            ids = tokens.ids.astype("<i4")
+            columns[self.tokens_key] = binary_column(ids, offsets_of(tokens.lengths))
+        return columns
+
+    def tfds_features(self) -> dict[str, Any]:
+        features = {} if self._came_as_ids else {self.name: writing.tfds_text()}
+        if self.max_length:
+            features[self.tokens_key] = writing.tfds_tensor([-1], "int32", "bytes")
+        return features
+
+    def summarise(self, facts: list[tuple[Any, np.ndarray]], sizes: np.ndarray) -> Statistics:
+        return {
+            "median_length": int(np.median(sizes)),
+            "longest": int(sizes.max()),
+            "share_cut": float(np.mean(sizes > self.max_length)) if self.max_length else 0.0,
+        }
+
+    def spec(self) -> dict[str, Any]:
+        return strings(self.tokens_key if self._came_as_ids else self.name)
+
+    def getters(self, parsed: Arrays) -> Getters:
+        if self._came_as_ids:
+            return {self.name: self.stored_ids(parsed)}
+        return {self.name: [text.decode() for text in parsed[self.name]].__getitem__}
+
+    def stored_ids(self, parsed: Arrays) -> Callable[[int], np.ndarray]:
+        tokens = parsed[self.tokens_key]
+        return lambda position: np.frombuffer(tokens[position], "<i4").copy()
+
+    def batcher(self, options: PipelineOptions, chain: Chain | None) -> Batcher:
+        return _TextBatcher(self, options)
+
+    def accept(self, before: Example, after: Example, scene: Scene | None) -> None:
+        if isinstance(before[self.name], str) and not isinstance(after[self.name], str):
+            raise ValueError(f"{self.name!r} must be a string, not {brief(after[self.name])}")
+
+    def encode(self, texts: Sequence[Any]) -> np.ndarray:
+        """What the model gets for these texts: padded ids, or strings without a tokenizer."""
+        if self._came_as_ids and self.max_length:
+            if any(isinstance(text, str) for text in texts):
+                raise _no_vocabulary()
+            return Ragged.of(texts).padded(self.max_length, self.pad_id)
+        for text in texts:
+            if not isinstance(text, str):
+                raise OptionError(f"A text must be a str. Received: {brief(text)}.")
+        if self.tokenizer is None or self.max_length is None:
+            return np.array(texts, object)
+        column = pa.array([text.encode(errors="replace") for text in texts], pa.large_binary())
+        rows = self.tokenizer.encode(column.view(pa.large_string()), self.max_length)
+        return rows.padded(self.max_length, self.pad_id)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        if self.tokenizer is None:
+            raise _no_vocabulary()
+        size = len(self.tokenizer.vocabulary)
+        for number in ids:
+            if not 0 <= number < size:
+                raise OptionError(f"Token ids run from 0 to {size - 1}. Received: {number}.")
+        return self.tokenizer.decode(ids)
+
+    @property
+    def _unit(self) -> str:
+        return "tokens" if self.max_length else "characters"
+
+    def remark(self, statistics: Statistics) -> list[str]:
+        if not self.max_length:
+            return []
+        return [f"{statistics['share_cut']:.1%} cut at {self.max_length} tokens"]
+
+    def figures(self, statistics: Statistics) -> dict[str, str]:
+        figures = {
+            f"median {self._unit}": f"{statistics['median_length']:,}",
+            f"most {self._unit}": f"{statistics['longest']:,}",
+        }
+        if self.max_length:
+            figures[f"cut by max_length={self.max_length}"] = f"{statistics['share_cut']:.2%}"
+        return figures
+
+    def plots(self, split: Statistics, sizes: np.ndarray | None) -> list[Histogram | SizeScatter]:
+        return (
+            [] if sizes is None else [Histogram("Text lengths", sizes, self._unit, self.max_length)]
+        )
+
+
+class Text(TextOptions, Feature):
+    """A text, given as a `str` or as a row of token ids.
+
+    A batch holds `int32 [B, max_length]`, padded at the end, or strings if `tokenizer` is None.
+    Each text feature fits a vocabulary of its own on the train split.
+
+    ```python
+    kerasrec.features.Text(max_length=16)
+    ```
+
+    Args:
+        tokenizer: "word", "char", "hf:NAME" for a Hugging Face tokenizer, or None.
+        max_tokens: The most ids in a fitted vocabulary.
+        max_length: The width of a batch. By default 99% of the train texts fit, up to 512.
+    """
+
+    fitted_class = FittedText
+    has_sizes = True
+
+    def __init__(
+        self,
+        *,
+        tokenizer: str | None = "word",
+        max_tokens: int = 20_000,
+        max_length: int | None = None,
+    ) -> None:
+        super().__init__(tokenizer=tokenizer, max_tokens=max_tokens, max_length=max_length)
+
+    @property
+    def _pretrained_name(self) -> str:
+        return (self.tokenizer or "").partition("hf:")[2]
+
+    def watched_files(self) -> list[str]:
+        return [*filter(None, [tokenizers.local_definition(self._pretrained_name)])]
+
+    def join(self, features: Sequence[Feature]) -> None:
+        self._definition = self._pretrained_name and tokenizers.fetch_definition(
+            self._pretrained_name
+        )
+
+    def snapshot(self, example: Example) -> int:
+        text = example.get(self.name)
+        if isinstance(text, str | bytes):
+            return len(text)
+        if isinstance(text, list | np.ndarray):
+            example[self.name] = text.copy()
+            return 8 * np.size(text) if isinstance(text, np.ndarray) else 8 * len(text)
+        return 0
+
+    def check(self, example: Example, values: Example, problems: list[Problem]) -> Any:
+        return _checked_text(example[self.name])
+
+    def digests(self, values: list[Any]) -> Iterable[int]:
+        return map(xxhash.xxh3_64_intdigest, values)
+
+    def collect(self, values: list[Any]) -> Column:
+        kinds = set(map(type, values))
+        if np.ndarray in kinds:
+            if len(kinds) > 1:
+                raise _mixed_texts()
+            rows = Ragged.of(values)
+            facts = _Facts(False, int(rows.ids.max()), int(rows.lengths.max()))
+            return Column(_Content(None, rows), facts, rows.lengths)
+        texts = pa.array(values, pa.large_binary()).view(pa.large_string())
+        tokens = None
+        if self._definition:
+            sizes = tokenizers.pretrained(self._definition).encode(texts, None).lengths
+        elif self.tokenizer is None:
+            sizes = pc.utf8_length(texts).to_numpy()
+        else:
+            tokens = tokenizers.split(self.tokenizer, texts)
+            sizes = tokens.rows.lengths
+        facts = _Facts(bool(values), None, int(sizes.max(initial=0)))
+        return Column(_Content(texts, tokens), facts, sizes)
+
+    def tally(self, content: _Content, chosen: np.ndarray) -> pa.Table:
+        return content.tokens.counts(chosen)
+
+    def fit(self, facts: list[_Facts], train_sizes: np.ndarray, tallies: Iterable[Any]) -> Layout:
+        largest_ids = [each.largest_id for each in facts if each.largest_id is not None]
+        longest = max(each.longest for each in facts)
+        if largest_ids:
+            if any(each.has_texts for each in facts):
+                raise _mixed_texts()
+            return _layout(_GIVEN_IDS, self.max_length or longest, max(largest_ids) + 1)
+        if self.tokenizer is None:
+            return _layout(None, None, None)
+        usual = np.quantile(train_sizes, 0.99, method="higher") if len(train_sizes) else longest
+        max_length = self.max_length or int(np.clip(usual, 1, _LONGEST_DEFAULT_LENGTH))
+        if self._definition:
+            size = len(tokenizers.pretrained(self._definition).vocabulary)
+            return _layout(
+                self.tokenizer, max_length, size, {_DEFINITION: self._definition.encode()}
+            )
+        if not len(train_sizes):
+            raise OptionError(
+                "The vocabulary is fitted on the train split, and this source has none. Say which "
+                'file to train on, as in path={"train": "dev.txt", "test": "test.txt"}.'
+            )
+        vocabulary = tokenizers.fit_vocabulary(tallies, self.max_tokens)
+        assets = {_VOCABULARY: json.dumps(vocabulary, ensure_ascii=False).encode()}
+        return _layout(self.tokenizer, max_length, len(vocabulary), assets)
+
+
+class _TextBatcher(Batcher):
+    feature: FittedText
+    is_as_stored = True
+
+    def __init__(self, feature: FittedText, options: PipelineOptions) -> None:
+        super().__init__(feature, options)
+        width = feature.max_length
+        self.fields = {self.name: Field((width,), np.int32) if width else Field((), object)}
+        self._widths = _widths(options.length_buckets, width)
+        # Only a user's function can change a text. Otherwise the stored ids are final.
+        self._uses_stored_ids = bool(width) and not any(
+            s.is_function for s in active_steps(options)
+        )
+
+    def spec(self, for_rows: bool) -> dict[str, Any]:
+        return strings(self.feature.tokens_key) if self._uses_stored_ids else self.feature.spec()
+
+    def rows(self, parsed: Mapping[str, Any]) -> dict[str, Any]:
+        import tensorflow as tf
+
+        width, pad_id = self.feature.max_length, self.feature.pad_id
+        if width is None:
+            return {self.name: parsed[self.name]}
+        tokens = parsed[self.feature.tokens_key]
+        ids = tf.io.decode_raw(tokens, tf.int32, fixed_length=4 * width)
+        if pad_id:
+            ids = tf.where(tf.sequence_mask(tf.strings.length(tokens) // 4, width), ids, pad_id)
+        return {self.name: ids}
+
+    def getters(self, parsed: Arrays) -> Getters:
+        if self._uses_stored_ids:
+            return {self.name: self.feature.stored_ids(parsed)}
+        return self.feature.getters(parsed)
+
+    def collate(self, examples: Sequence[Example]) -> Arrays:
+        values, feature = [example[self.name] for example in examples], self.feature
+        if self._uses_stored_ids and feature.max_length:
+            return {self.name: Ragged.of(values).padded(feature.max_length, feature.pad_id)}
+        return {self.name: feature.encode(values)}
+
+    def buckets(self, sizes: np.ndarray) -> np.ndarray | None:
+        return np.searchsorted(self._widths[:-1], sizes).astype(np.uint16) if self._widths else None
+
+    def narrowed(self, batch: Any) -> Any:
+        import tensorflow as tf
+
+        is_used = tf.reduce_any(batch != self.feature.pad_id, axis=0)
+        longest = tf.reduce_max(tf.cast(is_used, tf.int32) * (tf.range(self._widths[-1]) + 1))
+        return batch[:, : tf.gather(self._widths, tf.searchsorted(self._widths, [longest])[0])]
+
+    def show(self, values: Sequence[Any], samples: Sequence[Sample]) -> None:
+        for value, sample in zip(values, samples, strict=True):
+            text, tokens, ids = self._read_back(value, sample.stored.get(self.name))
+            if sample.pictures or (sample.text, sample.ids) != (None, None):
+                words = " ".join(map(str, ids or ())) if text is None else text
+                sample.captions.append(Caption(self.feature.lead, words, "(no font)"))
+            else:
+                sample.text, sample.tokens, sample.ids = text, tokens, ids
+
+    def _read_back(
+        self, value: Any, stored: Any
+    ) -> tuple[str | None, list[str] | None, list[int] | None]:
+        feature = self.feature
+        if isinstance(value, bytes):
+            return value.decode(), None, None
+        ids = value[: len(np.trim_zeros(value != feature.pad_id, "b"))].tolist()
+        if feature.tokenizer is None:
+            return None, None, ids
+        # After a step, or in a streamed order, the stored text is not what the model got.
+        is_same = stored and np.array_equal(feature.encode([stored])[0, : len(value)], value)
+        tokens = [feature.tokenizer.vocabulary[number] for number in ids]
+        return stored if is_same else feature.decode(ids), tokens, ids
+
+
+def _widths(buckets: bool | list[int], max_length: int | None) -> list[int]:
+    """The widths that a batch may have. Few, since a compiled model is traced for each."""
+    if not buckets:
+        return []
+    if max_length is None:
+        raise OptionError("`length_buckets` needs token ids, and `tokenizer` is None.")
+    wanted = (
+        [8 << power for power in range(max_length.bit_length())] if buckets is True else buckets
+    )
+    return sorted({width for width in wanted if width < max_length} | {max_length})
+
+
+def _checked_text(text: Any) -> bytes | np.ndarray:
+    """UTF-8 bytes, or int32 token ids."""
+    if isinstance(text, str | bytes):
+        try:
+            text = text if isinstance(text, str) else text.decode()
+            encoded = text.encode()
+        except (UnicodeDecodeError, UnicodeEncodeError) as error:
+            message = f"the text is not valid UTF-8 ({error.reason}). Decode it as it was saved."
+            raise Unusable("bad text", message) from None
+        if len(text) > LONGEST_TEXT:
+            message = f"the text has {len(text):,} characters, past the limit of {LONGEST_TEXT:,}."
+            raise Unusable("text too long", f"{message} Shorten or divide it.")
+        if text and not text.isspace():
+            return encoded
+    elif isinstance(text, list | tuple) or hasattr(text, "__array__"):
+        try:
+            ids = np.asarray(text)
+        except ValueError:
+            ids = np.asarray(None)
+        if ids.size and (ids.ndim != 1 or ids.dtype.kind not in "iu" or (ids >> 31).any()):
+            message = f"the text {brief(text)} is neither a str nor a row of token ids from 0."
+            raise Unusable("bad text", f"{message} Give one of those.")
+        if ids.size:
+            return ids.astype(np.int32)
+    elif text is not None and text == text:  # NaN is how pandas leaves a cell empty.
+        raise Unusable("bad text", f"the text {brief(text)} is not a str. Convert it to one.")
+    raise Unusable("empty text", "the text is empty. Fill it in, or remove the example.")
+
+
+def _layout(
+    kind: str | None,
+    max_length: int | None,
+    size: int | None,
+    assets: dict[str, bytes] | None = None,
+) -> Layout:
+    tokenizer = _tokenizer(kind, (assets or {}).__getitem__)
+    description = {
+        "tokenizer": kind,
+        "max_length": max_length,
+        "vocabulary_size": size,
+        "pad_id": tokenizer.pad_id if tokenizer else tokenizers.PAD_ID,
+    }
+    return Layout(description, assets or {})
+
+
+def _tokenizer(
+    kind: str | None, read_asset: Callable[[str], bytes]
+) -> FittedTokenizer | PretrainedTokenizer | None:
+    if kind is None or kind == _GIVEN_IDS:
+        return None
+    if kind.startswith("hf:"):
+        return tokenizers.pretrained(read_asset(_DEFINITION).decode())
+    return _fitted(kind, read_asset(_VOCABULARY))
+
+
+@functools.lru_cache(maxsize=2)
+def _fitted(kind: str, vocabulary: bytes) -> FittedTokenizer:
+    return FittedTokenizer(kind, json.loads(vocabulary))
+
+
+def _mixed_texts() -> DataError:
+    return DataError("Some texts are strings and some are token ids. Give one kind.")
+
+
+def _no_vocabulary() -> OptionError:
+    return OptionError(
+        "This dataset has no vocabulary: its texts arrived as token ids, or `tokenizer` is None."
+    )
