@@ -77,7 +77,8 @@ def checked_arguments(method: Method) -> Method:
     def checking(self: Any, *args: Any, **kwargs: Any) -> Any:
         call = signature.bind(self, *args, **kwargs)
         call.apply_defaults()
-        return method(self, **dict(validated(model, {n: call.arguments[n] for n in fields})))
+        given = {name: _without_numpy(call.arguments[name]) for name in fields}
+        return method(self, **dict(validated(model, given)))
 
     return cast(Method, checking)
 

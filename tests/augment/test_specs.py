@@ -104,6 +104,7 @@ def test_python_mistakes_are_explained(value, message):
 def test_arguments_may_be_numpys_but_not_flags_or_text():
     given = Resize(np.array([30, 40]), fill=[np.float32(0.5)], min_visibility=np.int64(1))
     assert repr(given) == repr(Resize((30, 40), fill=(0.5, 0.5, 0.5), min_visibility=1.0))
+    assert Resize(30, np.str_("pad")).mode == "pad"
     for size in (True, "30", {30, 40}, [30, 40, 50], 30.0):
         with pytest.raises(OptionError, match=r"`size` must be a whole number.* Received: size="):
             Resize(size)
