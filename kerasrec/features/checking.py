@@ -7,6 +7,7 @@ import numpy as np
 import xxhash
 
 from kerasrec.augment.scene import Example
+from kerasrec.core.errors import OptionError
 from kerasrec.core.problems import LeftOut, Problem, Unusable
 from kerasrec.features.feature import Column, Feature, missing_key
 from kerasrec.features.schema import Schema
@@ -45,6 +46,8 @@ class Checker:
         for feature in self.features:
             feature.join(self.features)
         self.leader = next((each for each in self.features if each.entry.leads), None)
+        if class_names and not self.leader:
+            raise OptionError("`class_names` names the classes of a target, and none has any.")
         self.sized = next((each for each in self.features if each.has_sizes), None)
         self.keys = [key for each in self.features for key in each.keys()]  # noqa: SIM118
         self._image = next((each for each in self.features if each.is_image), None)

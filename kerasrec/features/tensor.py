@@ -47,7 +47,7 @@ def _not_too_large(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 def _checked_numbers(value: Any, shape: tuple[int, ...], dtype: str) -> np.ndarray:
     """The value in this dtype. Only a float's last digits may change on the way."""
-    if value is None:
+    if value is None or np.ma.is_masked(value):
         raise Unusable("no value", "the value is empty. Fill it in, or remove the example.")
     try:
         given = np.asarray(value)
@@ -144,7 +144,7 @@ class Tensor(Feature):
         value = example.get(self.name)
         if isinstance(value, list | tuple | np.ndarray):
             try:
-                example[self.name] = np.array(value)
+                example[self.name] = np.array(value, subok=True)
             except (ValueError, TypeError):
                 return 0
         return 8 * math.prod(self.shape)
