@@ -93,13 +93,9 @@ class Idx(FileSource[_Pair], ImageOptions):
         return found
 
     @functools.cached_property
-    def _pairs(self) -> dict[str, list[_Pair]]:
+    def parts(self) -> dict[str, list[_Pair]]:
         # A glob names both files of a pair.
-        return {split: list(dict.fromkeys(pairs)) for split, pairs in self.parts.items()}
-
-    def examples(self, split: str) -> Iterator[dict[str, Any]]:
-        for pair in self._pairs[split]:
-            yield from self.read(pair)
+        return {split: list(dict.fromkeys(pairs)) for split, pairs in super().parts.items()}
 
     def read(self, part: _Pair) -> Iterator[dict[str, Any]]:
         images, labels, name = part
@@ -120,11 +116,11 @@ class Idx(FileSource[_Pair], ImageOptions):
             yield {"id": f"{name}:{number}", "image": image, "label": label, "_where": where}
 
     def watched_files(self) -> Iterable[str]:
-        pairs = [pair for some in self._pairs.values() for pair in some]
+        pairs = [pair for some in self.parts.values() for pair in some]
         return [file.path for pair in pairs for file in (pair.images, pair.labels) if file]
 
     def count_hint(self, split: str) -> int:
-        return sum(pair.images.shape[0] for pair in self._pairs[split])
+        return sum(pair.images.shape[0] for pair in self.parts[split])
 
     @classmethod
     def recognise(cls, listing: Listing) -> int:

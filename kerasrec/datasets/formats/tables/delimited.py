@@ -22,6 +22,8 @@ _NO_SEPARATOR = Dialect("\n")
 
 
 class DelimitedTable(Table):
+    """A text table. Its first lines decide the separator, the header and the width."""
+
     def __init__(self, path: str, options: ReadOptions) -> None:
         super().__init__(path, options)
         self._head_text = self._read_head()
@@ -108,7 +110,8 @@ class DelimitedTable(Table):
             block = lines_of(text)
             numbers: Sequence[int] = range(number, number + len(block))
             rows = self._regular_rows(block, is_quoted and '"' in text)
-            if rows is None:
+            # A byte-order mark within the file may stand before a repeated header.
+            if rows is None or text.startswith("\ufeff") or "\n\ufeff" in text:
                 lines.put_back(block)
                 stop = number + len(block)
                 numbers, rows = [], []
@@ -157,8 +160,7 @@ class DelimitedTable(Table):
         except csv.Error:
             return None
         is_regular = len(rows) == len(block) and set(map(len, rows)) == {self.width}
-        has_header = self._header in rows or any(line.startswith("\ufeff") for line in block)
-        return rows if is_regular and all(map(any, rows)) and not has_header else None
+        return rows if is_regular and all(map(any, rows)) and self._header not in rows else None
 
     def _quoted_row(
         self, line: str, lines: Lines, number: int, is_trusted: bool, report: Report

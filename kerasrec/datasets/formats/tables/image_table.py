@@ -191,7 +191,7 @@ class ImageTable(ImageTableSource, ImageOptions):
 
     def _examples(self, part: TableFile, roles: dict[str, int]) -> Iterator[dict[str, Any]]:
         table = self._table(part)
-        prefix = self._relative(table.path) + table.unit
+        prefix = self._id_prefix(table)
         first_rows: dict[str, int] = {}
         for number, name, label in self._rows(table, roles):
             where = table.place(number)

@@ -71,7 +71,7 @@ class JsonTable(table.Table):
         return False
 
     def _choose_reader(self) -> Callable[[Report], Values]:
-        start = "".join(itertools.islice(self._text(), 4))[: table.BLOCK_SIZE].lstrip()
+        start = _start_of(self._text())[: table.BLOCK_SIZE].lstrip()
         first, _, rest = start.partition("\n")
         if start.startswith("["):
             is_flat = not re.match(r"\[\s*[\[{\]]", start) and first.rstrip().endswith("]")
@@ -97,7 +97,7 @@ class JsonTable(table.Table):
 
     def _from_array(self, report: Report) -> Values:
         blocks = self._text()
-        text = "".join(itertools.islice(blocks, 4))
+        text = _start_of(blocks)
         start, number, lines_before = text.index("[") + 1, 1, 0
         while True:
             values, fault = [], None
@@ -166,6 +166,11 @@ class JsonTable(table.Table):
     def _broken(self, error: Exception, lines_before: int) -> DataError:
         line = lines_before + getattr(error, "lineno", 1)
         return DataError(f"{self.path}, line {line}, is not valid JSON: {_cause(error)}. Mend it.")
+
+
+def _start_of(pieces: Iterator[str]) -> str:
+    """Takes a block's worth of characters, each of which may have been four bytes."""
+    return "".join(itertools.islice(pieces, 4))
 
 
 def _skip_between(text: str, start: int) -> int:

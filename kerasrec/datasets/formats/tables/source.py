@@ -55,7 +55,7 @@ class TableSource(FileSource[TableFile]):
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         super().__init__(options)
-        given = [value for name, value in options.items() if name.endswith("_column")]
+        given = [options.get(f"{role}_column") for role in ("text", "image", "label")]
         given += options.get("box_columns") or ()
         names = tuple(column for column in given if isinstance(column, str))
         how = ReadOptions(self.encoding, self.separator, self.header, self.quoting, names)
@@ -148,8 +148,9 @@ class TableSource(FileSource[TableFile]):
             return columns.given(table, option, given)
         return columns.the_one(table, option, candidates)
 
-    def _relative(self, path: str) -> str:
-        return path.removeprefix(self._root).lstrip("/")
+    def _id_prefix(self, table: Table) -> str:
+        """Returns what stands before a row's number in its id, such as "train/reviews.csv:"."""
+        return table.path.removeprefix(self._root).lstrip("/") + table.unit
 
     @functools.cached_property
     def _root(self) -> str:

@@ -92,6 +92,8 @@ class Table:
             with files.open_binary(self.path) as file:
                 is_gzip = self.path.lower().endswith(".gz")
                 yield gzip.GzipFile(fileobj=file, mode="rb") if is_gzip else file
+        except text_files.Undecodable as error:
+            raise DataError(f"{error} A workbook must first be saved as CSV.") from None
         except (OSError, EOFError, zlib.error) as error:
             raise DataError(f"{self.path} cannot be read: {error}. Restore the file.") from error
 

@@ -65,7 +65,7 @@ class TextTable(TableSource, TextOptions):
 
     def _examples(self, part: TableFile, roles: dict[str, int]) -> Iterator[dict[str, Any]]:
         table = self._table(part)
-        prefix = self._relative(table.path) + table.unit
+        prefix = self._id_prefix(table)
         for number, text, label in self._rows(table, roles):
             yield {"id": f"{prefix}{number}", "text": text, "label": label}
 

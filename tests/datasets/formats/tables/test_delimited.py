@@ -205,6 +205,15 @@ def test_a_wrong_encoding_names_the_line_and_the_option(tmp_path, encoding, line
     assert read(path, encoding=encoding) == (rows, [])
 
 
+def test_a_wrong_encoding_names_the_line_where_returns_end_lines(tmp_path):
+    rows = [*ROWS * 500, ("étude in two parts", "good")]
+    text = written([HEADER, *rows], lineterminator="\r")
+    path = write(tmp_path / "a.csv", text.encode("mac_roman"))
+    with pytest.raises(DataError, match=r"a\.csv, line 6002, .*encoding=.*workbook"):
+        read(path)
+    assert read(path, encoding="mac_roman") == (rows, [])
+
+
 def test_a_given_separator_and_gzip(tmp_path):
     path = write(tmp_path / "a.txt.gz", gzip.compress(joined(ROWS, "_!_").encode()))
     with pytest.raises(DataError, match=r"only one column.*separator="):

@@ -1,3 +1,4 @@
+import gzip
 import json
 
 import pyarrow as pa
@@ -67,6 +68,13 @@ def test_parquet(tmp_path):
     assert list(kerasrec.builder(path).generate("train"))[-1]["id"] == "a.parquet, row 12"
     with pytest.raises(DataError, match="not a whole Parquet file"):
         read(write(path, path.read_bytes()[:-9]))
+
+
+def test_tables_are_read_through_tensorflows_file_systems(tmp_path):
+    pq.write_table(pa.table(COLUMNS), tmp_path / "a.parquet")
+    write(tmp_path / "a.jsonl.gz", gzip.compress(LINES.encode()))
+    for name in ("a.parquet", "a.jsonl.gz"):
+        assert read(f"file://{tmp_path / name}") == (ROWS, [])
 
 
 def test_hugging_face_shards_bring_their_class_names(tmp_path):
