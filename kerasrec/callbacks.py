@@ -39,13 +39,18 @@ class Resume(keras.callbacks.Callback):
     data as one file, which is replaced atomically. Skipped batches are not read. Epoch `n` of
     `fit` is epoch `n` of the data, however often `ds` was looked at before.
 
-        model.fit(ds, epochs=10, callbacks=[Resume(ds, "checkpoints", save_freq=500)])
-
     Args:
         ds: The training dataset, as `kerasrec.load` returned it. If it has no `seed`, it takes
             that of the saved run.
         directory: A local folder for this run alone.
         save_freq: "epoch", or a number of batches. The end of each epoch is always saved.
+
+    Example:
+        ```python
+        train = kerasrec.load("shapes")
+        resume = kerasrec.callbacks.Resume(train, "checkpoints", save_freq=500)
+        model.fit(train, epochs=2, callbacks=[resume])
+        ```
     """
 
     def __init__(

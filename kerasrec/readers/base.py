@@ -1,11 +1,12 @@
-"""What a reader is, how one pass over it is opened and closed, and checks of arguments."""
+"""What all readers share: opening and closing a pass, checks of arguments, and encodings."""
 
+import codecs
 import contextlib
 import numbers
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any
 
-from kerasrec.core.errors import OptionError, brief
+from kerasrec.core.errors import DataError, OptionError, brief
 
 Reader = Callable[[], Iterable[Any]]
 
@@ -41,3 +42,21 @@ def opened(reader: Reader) -> Iterator[Iterator[Any]]:
     finally:
         if isinstance(samples, Generator):
             samples.close()
+
+
+def codec(encoding: str) -> str:
+    """The codec to read with. UTF-8's drops a byte order mark."""
+    try:
+        name = codecs.lookup(encoding).name
+    except LookupError:
+        raise OptionError(f"Unknown encoding {brief(encoding)}.") from None
+    return "utf-8-sig" if name == "utf-8" else name
+
+
+def undecodable(source: str, lines_read: int, encoding: str, error: UnicodeError) -> DataError:
+    before = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
+    line = lines_read + before.count(b"\n") + 1
+    return DataError(
+        f"{source}, line {line:,}: the text is not {encoding} ({error}). Pass its `encoding`, "
+        "such as 'utf-16', 'cp1252' or 'gb18030'."
+    )

@@ -11,9 +11,8 @@ import numpy.typing as npt
 
 from kerasrec.core.errors import DataError, OptionError, brief
 from kerasrec.core.paths import expand
-from kerasrec.readers.base import Reader, opened
+from kerasrec.readers.base import Reader, codec, opened, undecodable
 from kerasrec.readers.recordio_format import read_records
-from kerasrec.readers.text import codec, undecodable
 from kerasrec.readers.threads import buffer_limit, buffered
 
 __all__ = ["np_array", "recordio", "text_file"]
@@ -22,7 +21,20 @@ _Path = str | os.PathLike[str]
 
 
 def np_array(x: npt.ArrayLike) -> Reader:
-    """Yields the slices of `x` along its first axis. A 0-d array is one sample."""
+    """Reads an array along its first axis.
+
+    Args:
+        x: An array, or anything that NumPy turns into one. A 0-d array is one sample.
+
+    Returns:
+        A reader of its slices.
+
+    Example:
+        ```python
+        rows = kerasrec.readers.creator.np_array([[1, 2], [3, 4]])
+        assert [row.tolist() for row in rows()] == [[1, 2], [3, 4]]
+        ```
+    """
     array = np.asanyarray(x)
 
     def slices() -> Iterator[Any]:
@@ -32,7 +44,22 @@ def np_array(x: npt.ArrayLike) -> Reader:
 
 
 def text_file(path: _Path, *, encoding: str = "utf-8") -> Reader:
-    """Yields each line of a file without its ending. Blank lines are kept."""
+    """Reads a text file line by line.
+
+    Args:
+        path: A local file.
+        encoding: The encoding that it was saved in.
+
+    Returns:
+        A reader of lines without their endings. Blank lines are kept.
+
+    Example:
+        ```python
+        with open("notes.txt", "w") as file:
+            print("one", file=file)
+        assert list(kerasrec.readers.creator.text_file("notes.txt")()) == ["one"]
+        ```
+    """
     name, reading_codec = os.path.expanduser(path), codec(encoding)
 
     def lines() -> Iterator[str]:
@@ -53,10 +80,21 @@ def text_file(path: _Path, *, encoding: str = "utf-8") -> Reader:
 def recordio(
     paths: _Path | Iterable[_Path], buf_size: int = 100, *, unpickle: bool = False
 ) -> Reader:
-    """Yields the records of RecordIO files as bytes, with every checksum verified.
+    """Reads PaddlePaddle's RecordIO files, and verifies every checksum.
 
-    `paths` is a path or glob, several joined by commas, or a list. `unpickle=True` gives the
-    samples that Paddle pickled; that can run any code, so use it only on files that you trust.
+    Args:
+        paths: A path or a glob, several joined by commas, or a list of those.
+        buf_size: The most records that are read ahead.
+        unpickle: Whether to give the samples that Paddle pickled. That can run any code, so use
+            it only on files that you trust.
+
+    Returns:
+        A reader of records as bytes, or of samples. Each pass looks for the files anew.
+
+    Example:
+        ```python
+        records = kerasrec.readers.creator.recordio("data/train-*.recordio")
+        ```
     """
     entries = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
 

@@ -8,8 +8,14 @@ from kerasrec.core.errors import DataError, OptionError, unknown
 from kerasrec.interop.tf_options import leave_gpus_to_keras, without_tuning_thread
 from kerasrec.readers.base import Reader, opened
 from kerasrec.readers.decorators import batch
-from kerasrec.readers.fields import TEXT, Field
-from kerasrec.readers.signature import Layout, declared_layout, inferred_layout, map_fields
+from kerasrec.readers.fields import (
+    TEXT,
+    Field,
+    Layout,
+    declared_layout,
+    inferred_layout,
+    map_fields,
+)
 from kerasrec.readers.stopping import Stopped, stop_first_at_exit
 
 if TYPE_CHECKING:
@@ -31,7 +37,7 @@ def to_dataset(
     label_key: str | None = None,
     signature: Any = None,
 ) -> "tf.data.Dataset":
-    """A dataset of batches for `model.fit`. Each epoch is a new pass over the reader.
+    """Streams a reader to `model.fit`. Each epoch is a new pass over the reader.
 
     A sample is a value, or tuples and dicts of values: numbers, strings, lists or arrays. Lengths
     that vary are padded with 0 or "" to the longest in the batch.
@@ -44,8 +50,14 @@ def to_dataset(
         signature: `tf.TensorSpec`s for one sample, nested like it. By default it is inferred from
             the first 1,000 samples, which are read at once for that purpose.
 
-    >>> to_dataset(lambda: (([0.5, i], i % 2) for i in range(100))).element_spec[0].shape
-    TensorShape([None, 2])
+    Returns:
+        A `tf.data.Dataset` of batches that are nested as the samples are.
+
+    Example:
+        ```python
+        dataset = kerasrec.readers.to_dataset(lambda: (([0.5, n], n % 2) for n in range(100)))
+        assert dataset.element_spec[0].shape.as_list() == [None, 2]
+        ```
     """
     import tensorflow as tf
 

@@ -18,9 +18,22 @@ class ComposeNotAligned(DataError):
 
 
 def map_readers(func: Callable[..., Any], *readers: Reader, check_alignment: bool = True) -> Reader:
-    """Yields `func(a, b, ...)`, with one sample from each reader.
+    """Applies a function to one sample from each reader.
 
-    Unequal lengths raise `ComposeNotAligned`; `check_alignment=False` stops at the shortest.
+    Args:
+        func: Takes as many arguments as there are readers.
+        *readers: The readers to read side by side.
+        check_alignment: Whether unequal lengths raise `ComposeNotAligned`. If not, it stops at
+            the shortest.
+
+    Returns:
+        A reader of the function's results.
+
+    Example:
+        ```python
+        sums = kerasrec.readers.map_readers(lambda a, b: a + b, lambda: [1, 2], lambda: [10, 20])
+        assert list(sums()) == [11, 22]
+        ```
     """
     check_readers(*readers)
 
@@ -33,9 +46,21 @@ def map_readers(func: Callable[..., Any], *readers: Reader, check_alignment: boo
 
 
 def compose(*readers: Reader, check_alignment: bool = True) -> Reader:
-    """Joins one sample from each reader into a flat tuple: `(1, 2)` and `3` give `(1, 2, 3)`.
+    """Joins one sample from each reader into a flat tuple.
 
-    Unequal lengths raise `ComposeNotAligned`; `check_alignment=False` stops at the shortest.
+    Args:
+        *readers: The readers to read side by side.
+        check_alignment: Whether unequal lengths raise `ComposeNotAligned`. If not, it stops at
+            the shortest.
+
+    Returns:
+        A reader of tuples.
+
+    Example:
+        ```python
+        rows = kerasrec.readers.compose(lambda: [(1, 2)], lambda: [3])
+        assert list(rows()) == [(1, 2, 3)]
+        ```
     """
 
     def flat(*row: Any) -> tuple[Any, ...]:
@@ -62,7 +87,19 @@ def _side_by_side(readers: Sequence[Reader], check_alignment: bool) -> Iterator[
 
 
 def chain(*readers: Reader) -> Reader:
-    """Yields all of each reader in turn. A reader is called only when its turn comes."""
+    """Reads one reader after another.
+
+    Args:
+        *readers: Each is called only when its turn comes.
+
+    Returns:
+        A reader of all their samples.
+
+    Example:
+        ```python
+        assert list(kerasrec.readers.chain(lambda: [1, 2], lambda: [3])()) == [1, 2, 3]
+        ```
+    """
     check_readers(*readers)
 
     def chained() -> Iterator[Any]:
@@ -74,10 +111,22 @@ def chain(*readers: Reader) -> Reader:
 
 
 def shuffle(reader: Reader, buf_size: int, seed: int | None = None) -> Reader:
-    """Yields each sample once, drawn from a sliding buffer of `buf_size` samples.
+    """Draws samples at random from a sliding buffer, in a new order on each pass.
 
-    Each pass has a new order. `seed` fixes that run of orders; without it they follow Python's
-    `random`, which `keras.utils.set_random_seed` sets.
+    Args:
+        reader: The reader to shuffle.
+        buf_size: How many samples the buffer holds.
+        seed: Fixes the run of orders. Without it they follow Python's `random`, which
+            `keras.utils.set_random_seed` sets.
+
+    Returns:
+        A reader that yields each sample once.
+
+    Example:
+        ```python
+        mixed = kerasrec.readers.shuffle(lambda: range(100), 50, seed=0)
+        assert sorted(mixed()) == list(range(100))
+        ```
     """
     check_readers(reader)
     size = max(checked_count("buf_size", buf_size, 0), 1)
@@ -111,7 +160,20 @@ class _PassSeeds:
 
 
 def firstn(reader: Reader, n: int) -> Reader:
-    """Yields the first `n` samples, and reads no more than that."""
+    """Keeps the first samples, and reads no more than those.
+
+    Args:
+        reader: The reader to cut short.
+        n: How many samples to keep.
+
+    Returns:
+        A reader of at most `n` samples.
+
+    Example:
+        ```python
+        assert list(kerasrec.readers.firstn(lambda: range(100), 2)()) == [0, 1]
+        ```
+    """
     check_readers(reader)
     n = checked_count("n", n, 0)
 
@@ -123,7 +185,21 @@ def firstn(reader: Reader, n: int) -> Reader:
 
 
 def batch(reader: Reader, batch_size: int, drop_last: bool = False) -> Reader:
-    """Yields lists of `batch_size` samples, and a shorter last one unless `drop_last`."""
+    """Groups samples into lists.
+
+    Args:
+        reader: A reader of single samples.
+        batch_size: The samples in a list.
+        drop_last: Whether to leave out a shorter last list.
+
+    Returns:
+        A reader of lists.
+
+    Example:
+        ```python
+        assert list(kerasrec.readers.batch(lambda: range(3), 2)()) == [[0, 1], [2]]
+        ```
+    """
     check_readers(reader)
     size = checked_count("batch_size", batch_size, 1)
 
@@ -137,7 +213,21 @@ def batch(reader: Reader, batch_size: int, drop_last: bool = False) -> Reader:
 
 
 def cache(reader: Reader) -> Reader:
-    """Keeps the first complete pass in memory and serves later passes from there."""
+    """Keeps the first complete pass in memory and serves later passes from there.
+
+    Args:
+        reader: A reader whose samples fit in memory.
+
+    Returns:
+        A reader of the same samples.
+
+    Example:
+        ```python
+        once = iter([1, 2])
+        kept = kerasrec.readers.cache(lambda: once)
+        assert list(kept()) == list(kept()) == [1, 2]
+        ```
+    """
     check_readers(reader)
     kept: list[Any] | None = None
 
@@ -157,9 +247,24 @@ def cache(reader: Reader) -> Reader:
 
 
 class Fake:
-    """`Fake()(reader, n)` yields the first sample `n` times, to time a model without its input."""
+    """Repeats a reader's first sample, to time a model without its input.
+
+    Example:
+        ```python
+        assert list(kerasrec.readers.Fake()(lambda: [7, 8], 3)()) == [7, 7, 7]
+        ```
+    """
 
     def __call__(self, reader: Reader, data_num: int) -> Reader:
+        """Reads the first sample once, and repeats it.
+
+        Args:
+            reader: A reader of at least one sample.
+            data_num: How many times each pass yields it.
+
+        Returns:
+            A reader of `data_num` samples.
+        """
         first = cache(firstn(reader, 1))
         count = checked_count("data_num", data_num, 0)
 

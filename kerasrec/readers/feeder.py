@@ -1,13 +1,15 @@
 """Turns lists of samples into dicts of tensors, for training loops written by hand."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from kerasrec.core.errors import DataError, OptionError, brief, listed, unknown
 from kerasrec.readers.base import Reader, check_readers, checked_count, opened
 from kerasrec.readers.decorators import batch
-from kerasrec.readers.devices import Device, find_devices, held_dtype
-from kerasrec.readers.fields import Field, columns, numpy_dtype
+from kerasrec.readers.fields import TEXT, Array, Field, columns, numpy_dtype
 
 _ADVICE = (
     "Correct the sample or the feed list. In a `tf.TensorSpec` a leading None is the batch axis, "
@@ -26,9 +28,11 @@ class DataFeeder:
             one, else the CPU.
         program: The Keras model in which names are looked up.
 
-    >>> feeder = DataFeeder([keras.Input((1, 28, 28), name="image")], "cpu")
-    >>> feeder.feed([([0.0] * 784,)])["image"].shape
-    TensorShape([1, 1, 28, 28])
+    Example:
+        ```python
+        feeder = kerasrec.readers.DataFeeder([keras.Input((1, 28, 28), name="image")], "cpu")
+        assert feeder.feed([([0.0] * 784,)])["image"].shape == (1, 1, 28, 28)
+        ```
     """
 
     def __init__(self, feed_list: Sequence[Any], place: Any, program: Any = None) -> None:
@@ -43,16 +47,31 @@ class DataFeeder:
             self._fields[name] = field
         if not self._fields:
             raise OptionError("`feed_list` is empty. Give one entry for each field of a sample.")
-        self._device, self._peers = find_devices(place)
+        self._device, self._peers = _find_devices(place)
 
     def feed(self, iterable: Iterable[Any]) -> dict[str, Any]:
-        """Converts one batch. A sample is a tuple in the feed list's order, or a dict by name."""
+        """Converts one batch.
+
+        Args:
+            iterable: Its samples: tuples in the feed list's order, or dicts by name.
+
+        Returns:
+            A tensor on `place` for each name of the feed list.
+        """
         return self._feed(iterable, self._device)
 
     def feed_parallel(
         self, iterable: Iterable[Iterable[Any]], num_places: int | None = None
     ) -> Iterator[dict[str, Any]]:
-        """Converts exactly one batch for each device of `place`'s kind, and puts it there."""
+        """Converts one batch for each device, and puts it there.
+
+        Args:
+            iterable: Exactly as many batches as there are devices.
+            num_places: How many devices to use. By default, all of `place`'s kind.
+
+        Returns:
+            What `feed` gives, for each device in turn.
+        """
         devices, batches = self._places(num_places), list(iterable)
         if len(batches) != len(devices):
             raise DataError(
@@ -68,10 +87,17 @@ class DataFeeder:
         num_places: int | None = None,
         drop_last: bool = True,
     ) -> Reader:
-        """Wraps a reader of batches to yield dicts, or with `multi_devices` lists of one a device.
+        """Converts every batch of a reader.
 
-        Batches left over at the end, too few for all devices, are dropped or, without
-        `drop_last`, are an error.
+        Args:
+            reader: A reader of batches.
+            multi_devices: Whether to deal the batches out among devices.
+            num_places: How many devices to use. By default, all of `place`'s kind.
+            drop_last: Whether to leave out last batches that are too few for all devices. If not,
+                they are an error.
+
+        Returns:
+            A reader of what `feed` gives or, with `multi_devices`, of lists of one for each device.
         """
         check_readers(reader)
         count = len(self._places(num_places)) if multi_devices else 1
@@ -91,7 +117,7 @@ class DataFeeder:
 
         return fed
 
-    def _places(self, num_places: int | None) -> list[Device]:
+    def _places(self, num_places: int | None) -> list["_Device"]:
         if num_places is None:
             return self._peers
         count = checked_count("num_places", num_places, 1)
@@ -102,7 +128,7 @@ class DataFeeder:
             )
         return [self._peers[index % len(self._peers)] for index in range(count)]
 
-    def _feed(self, iterable: Iterable[Any], device: Device) -> dict[str, Any]:
+    def _feed(self, iterable: Iterable[Any], device: "_Device") -> dict[str, Any]:
         samples = [self._as_row(sample, index) for index, sample in enumerate(iterable)]
         if not samples:
             raise DataError("The batch is empty. Pass a list of at least one sample.")
@@ -141,7 +167,7 @@ def _named_field(entry: Any, position: int, program: Any) -> tuple[str, Field]:
             f"Entry {position} of `feed_list` must be a `keras.Input`, a `tf.TensorSpec` of known "
             f"rank or the name of an input of `program`, not {brief(entry)}."
         )
-    return name, Field(repr(name), held_dtype(numpy_dtype(entry.dtype)), tuple(shape))
+    return name, Field(repr(name), _held_dtype(numpy_dtype(entry.dtype)), tuple(shape))
 
 
 def _model_input(name: str, program: Any) -> Any:
@@ -156,3 +182,67 @@ def _model_input(name: str, program: Any) -> Any:
     if name not in inputs:
         raise unknown("model input", name, inputs)
     return inputs[name]
+
+
+class _Device(NamedTuple):
+    kind: str
+    put: Callable[[Array], Any]
+
+
+def _find_devices(place: Any) -> tuple[_Device, list[_Device]]:
+    """The device that `place` names, and all devices of its kind."""
+    known = _jax_devices() if _on_jax() else _tensorflow_devices()
+    if place is None:
+        place = next((name for name, device in known.items() if device.kind != "cpu"), "cpu")
+    name = _short(str(getattr(place, "name", place)))
+    if name not in known:
+        raise unknown("device", place, known)
+    return known[name], [peer for peer in known.values() if peer.kind == known[name].kind]
+
+
+def _held_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """JAX narrows 64-bit numbers unless told not to; values must be checked against that."""
+    if dtype == TEXT or not _on_jax():
+        return dtype
+    import jax
+
+    return jax.dtypes.canonicalize_dtype(dtype)
+
+
+def _on_jax() -> bool:
+    import keras
+
+    return keras.config.backend() == "jax"
+
+
+def _short(name: str) -> str:
+    name = name.lower().rpartition("device:")[2].lstrip("/").replace("cuda", "gpu")
+    return name if ":" in name else f"{name}:0"
+
+
+def _tensorflow_devices() -> dict[str, _Device]:
+    import tensorflow as tf
+
+    def put(device: Any, array: Array) -> tf.Tensor:
+        is_text = array.dtype == TEXT
+        # Accelerators hold no strings.
+        with tf.device("CPU:0" if is_text and device.device_type != "CPU" else device.name):
+            return tf.identity(tf.constant(array, tf.string if is_text else None))
+
+    return {
+        _short(device.name): _Device(device.device_type.lower(), functools.partial(put, device))
+        for device in tf.config.list_logical_devices()
+    }
+
+
+def _jax_devices() -> dict[str, _Device]:
+    import jax
+
+    def put(device: Any, array: Array) -> Any:
+        return array if array.dtype == TEXT else jax.device_put(array, device)
+
+    return {
+        f"{device.platform}:{index}": _Device(device.platform, functools.partial(put, device))
+        for backend in (None, "cpu")
+        for index, device in enumerate(jax.local_devices(backend=backend))
+    }

@@ -12,9 +12,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from kerasrec.core.errors import DataError, KerasrecError, OptionError, brief, printable, unknown
-from kerasrec.readers.base import checked_count, opened
+from kerasrec.readers.base import checked_count, codec, opened, undecodable
 from kerasrec.readers.stopping import how_it_ended, readable, running
-from kerasrec.readers.text import codec, undecodable
 
 LONGEST_LINE = 2**27
 _FILE_TYPES = ("plain", "gzip")
@@ -23,13 +22,19 @@ _NO_SHELL = "No shell is used: for pipes, redirection or wildcards, pass ['sh', 
 
 
 class PipeReader:
-    """The text that a command prints. Its `get_line` is a reader: each call runs the command anew.
+    """The text that a command prints. Its `get_line` is a reader, and a failure is an error.
 
-    `command` is a list of arguments, or a string that is split as a shell would split it, though
-    none is run. `file_type="gzip"` decompresses the output. A failed command is an error.
+    Args:
+        command: A list of arguments, or a string that is split as a shell would split it, though
+            no shell is run.
+        bufsize: The most bytes that are read at a time.
+        file_type: "plain", or "gzip" to decompress the output.
+        encoding: The encoding of the output.
 
-    >>> list(PipeReader("printf 'one\\\\ntwo'").get_line())
-    ['one', 'two']
+    Example:
+        ```python
+        assert list(kerasrec.readers.PipeReader("echo one").get_line()) == ["one"]
+        ```
     """
 
     def __init__(
@@ -58,7 +63,15 @@ class PipeReader:
         self._codec = codec(encoding)
 
     def get_line(self, cut_lines: bool = True, line_break: str = "\n") -> Iterator[str]:
-        """Yields lines without their ending, or with `cut_lines=False` text as it arrives."""
+        """Runs the command anew, and yields what it prints.
+
+        Args:
+            cut_lines: Whether to cut the text into lines. If not, it comes as it arrives.
+            line_break: What ends a line.
+
+        Yields:
+            Lines without their endings, or pieces of text.
+        """
         if not line_break or not isinstance(line_break, str):
             raise OptionError(f"`line_break` must be a non-empty string, not {brief(line_break)}.")
         with opened(self._text) as chunks:

@@ -23,9 +23,21 @@ def buffer_limit(name: str, size: int) -> int:
 
 
 def buffered(reader: Reader, size: int) -> Reader:
-    """Reads at most `size` samples ahead in a thread, and keeps their order.
+    """Reads ahead in a thread.
 
     The reader's exception reaches the consumer, after the samples that came before it.
+
+    Args:
+        reader: The reader to run in the thread.
+        size: The most samples that wait. 0 stands for 1,000.
+
+    Returns:
+        A reader of the same samples in the same order.
+
+    Example:
+        ```python
+        assert list(kerasrec.readers.buffered(lambda: range(3), 2)()) == [0, 1, 2]
+        ```
     """
     check_readers(reader)
     size = buffer_limit("size", size)
@@ -71,10 +83,23 @@ def xmap_readers(
     buffer_size: int,
     order: bool = False,
 ) -> Reader:
-    """Yields `mapper(sample)`, computed in `process_num` threads.
+    """Applies a function to each sample, in several threads.
 
-    Results come as they finish, or in the reader's order with `order=True`. At most
-    `process_num + buffer_size` samples are read ahead.
+    Args:
+        mapper: Takes one sample.
+        reader: A reader of its arguments.
+        process_num: The number of threads.
+        buffer_size: How many more samples than that may be read ahead. 0 stands for 1,000.
+        order: Whether results keep the reader's order. If not, they come as they finish.
+
+    Returns:
+        A reader of the function's results.
+
+    Example:
+        ```python
+        sizes = kerasrec.readers.xmap_readers(abs, lambda: [-1, 2, -3], 2, 8, order=True)
+        assert list(sizes()) == [1, 2, 3]
+        ```
     """
     check_readers(reader)
     threads = checked_count("process_num", process_num, 1)

@@ -146,7 +146,7 @@ def feed():
 
 print(*model.predict_on_batch(feed()).argmax(1))
 # TensorFlow's devices can be set only in a new process, and this saves starting another.
-readers.devices._on_jax = lambda: False
+readers.feeder._on_jax = lambda: False
 feed()
 
 def blurred():
