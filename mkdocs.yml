@@ -45,6 +45,7 @@ nav:
       - checks.md
       - augmentation.md
       - builders.md
+      - features.md
       - readers.md
       - cli.md
       - scale.md
@@ -55,6 +56,7 @@ nav:
       - api/options.md
       - api/augment.md
       - api/callbacks.md
+      - api/features.md
       - api/readers.md
       - api/records.md
       - api/testing.md

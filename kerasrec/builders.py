@@ -383,17 +383,21 @@ _TASK_BUILDERS = (DetectionBuilder, ImageClassificationBuilder, TextClassificati
 
 @functools.cache
 def register_built_ins() -> None:
-    """Gives each built-in source a builder, of each task that the source may turn out to hold."""
-    for name, source in built_in_sources().items():
-        fields = options_model(source).model_fields
-        shared = {*fields, "splits", "bounding_box_format"} & {*dir(source)}
-        members: dict[str, Any] = {
-            "name": name,
-            "__doc__": source.__doc__,
-            "__module__": source.__module__,
-            "__annotations__": {key: each.rebuild_annotation() for key, each in fields.items()},
-            **{key: getattr(source, key) for key in shared},
-            "_kerasrec_source": source,
-        }
-        bases = tuple(each for each in _TASK_BUILDERS if each._kerasrec_task in source.tasks)
-        type(source.__name__, bases, members)
+    for source in built_in_sources().values():
+        builder_class(source)
+
+
+def builder_class(source: type[Source]) -> type[Builder]:
+    """Makes and registers a source's builder, which is one of each task that it may hold."""
+    fields = options_model(source).model_fields
+    shared = {*fields, "splits", "bounding_box_format"} & {*dir(source)}
+    members: dict[str, Any] = {
+        "name": source.name,
+        "__doc__": source.__doc__,
+        "__module__": source.__module__,
+        "__annotations__": {key: each.rebuild_annotation() for key, each in fields.items()},
+        **{key: getattr(source, key) for key in shared},
+        "_kerasrec_source": source,
+    }
+    bases = tuple(each for each in _TASK_BUILDERS if each._kerasrec_task in source.tasks)
+    return type(source.__name__, bases, members)

@@ -194,13 +194,14 @@ class Boxes(Feature):
 
     A batch holds `{"boxes": float32 [B, N, 4], "labels": int32 [B, N]}`, padded with -1.
 
-    ```python
-    kerasrec.features.Boxes("rel_xyxy", class_names=["door", "window"])
-    ```
-
     Args:
         box_format: The format in which `generate` gives boxes, by Keras's name.
         class_names: The name of each id, or a file of one name a line.
+
+    Example:
+        ```python
+        kerasrec.features.Boxes("rel_xyxy", class_names=["door", "window"])
+        ```
     """
 
     box_format: BoxFormat = "xyxy"

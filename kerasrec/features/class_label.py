@@ -70,13 +70,14 @@ class ClassLabel(Feature):
     which `MixUp` and `CutMix` then mix. The first target with classes gives `info.class_names`,
     and `validation_split` keeps its classes in proportion.
 
-    ```python
-    kerasrec.features.ClassLabel(["flat", "house"])
-    ```
-
     Args:
         class_names: The name of each id, or a file of one name a line. By default the names that
             occur are sorted.
+
+    Example:
+        ```python
+        kerasrec.features.ClassLabel(["flat", "house"])
+        ```
     """
 
     class_names: ClassNames | None = None

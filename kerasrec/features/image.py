@@ -215,14 +215,15 @@ class Image(ImageOptions, Feature):
     A batch holds `float32 [B, H, W, C]` in 0..255. The pipeline options `image_size`, `augment`
     and the like apply to every image of an example, and each gets the same random draws.
 
-    ```python
-    kerasrec.features.Image(max_side=512)
-    ```
-
     Args:
         max_side: Larger images are shrunk to this longest side when they are stored.
         exif: "auto" and "upright" obey the EXIF orientation, and "stored" ignores it. With "auto",
             boxes that only fit the stored pixels keep those.
+
+    Example:
+        ```python
+        kerasrec.features.Image(max_side=512)
+        ```
     """
 
     fitted_class = FittedImage

@@ -122,14 +122,15 @@ class Tensor(Feature):
     A batch holds `[B, *shape]`. A value of another shape, one with NaN or infinity, and one that
     the dtype cannot hold are problems. `MixUp` and `CutMix` mix floats as they mix the images.
 
-    ```python
-    price, rooms = kerasrec.features.Tensor(()), kerasrec.features.Tensor((2,), dtype="int32")
-    ```
-
     Args:
         shape: The shape of one example's value, which is `()` for a single number.
         dtype: "float32", "float64", "float16", "int32", "int64", "int16", "int8", "uint8",
             "uint16" or "bool".
+
+    Example:
+        ```python
+        price, rooms = kerasrec.features.Tensor(()), kerasrec.features.Tensor((2,), dtype="int32")
+        ```
     """
 
     shape: Annotated[tuple[Positive, ...], pydantic.AfterValidator(_not_too_large)]

@@ -183,14 +183,15 @@ class Text(TextOptions, Feature):
     A batch holds `int32 [B, max_length]`, padded at the end, or strings if `tokenizer` is None.
     Each text feature fits a vocabulary of its own on the train split.
 
-    ```python
-    kerasrec.features.Text(max_length=16)
-    ```
-
     Args:
         tokenizer: "word", "char", "hf:NAME" for a Hugging Face tokenizer, or None.
         max_tokens: The most ids in a fitted vocabulary.
         max_length: The width of a batch. By default 99% of the train texts fit, up to 512.
+
+    Example:
+        ```python
+        kerasrec.features.Text(max_length=16)
+        ```
     """
 
     fitted_class = FittedText
