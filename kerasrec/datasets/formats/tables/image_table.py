@@ -13,19 +13,23 @@ from kerasrec.core.problems import Unusable
 from kerasrec.core.signatures import IMAGE_SUFFIXES
 from kerasrec.core.source_options import ImageOptions
 from kerasrec.core.splits import split_of
-from kerasrec.datasets.formats.tables import cells, columns, table_files
-from kerasrec.datasets.formats.tables.source import ColumnOption, TableFile, TableSource
+from kerasrec.datasets.formats.tables import cells, columns, source
+from kerasrec.datasets.formats.tables.source import (
+    TableFile,
+    is_plain_text,
+    preview,
+    split_of_table,
+)
 from kerasrec.datasets.formats.tables.table import Table, ignore
-from kerasrec.datasets.formats.tables.table_files import is_plain_text, preview, split_of_table
 from kerasrec.datasets.image_matching import ImageMatcher, holds_images
 
 _MOST_PREVIEWS = 12
 
 
-class ImageTableSource(TableSource):
+class ImageTableSource(source.TableSource):
     """Finds the images that a table's "image" column names."""
 
-    image_column: ColumnOption | None = None
+    image_column: source.ColumnOption | None = None
     images: paths.OnePath | None = None
 
     def __init__(self, options: Mapping[str, Any]) -> None:
@@ -45,14 +49,14 @@ class ImageTableSource(TableSource):
 
     @classmethod
     def _previews(cls, listing: Listing) -> Iterator[Table]:
-        names = table_files.table_names(listing)
-        names = [name for name in names if name.lower().endswith(table_files.TABLE_SUFFIXES)]
+        names = source.table_names(listing)
+        names = [name for name in names if name.lower().endswith(source.TABLE_SUFFIXES)]
         for name in sorted(names, key=is_plain_text)[:_MOST_PREVIEWS]:
             if (table := preview(listing.full(name))) and cls._is_own(table, listing):
                 yield table
 
     def _own_tables(self, listing: Listing) -> list[str]:
-        names = table_files.table_names(listing)
+        names = source.table_names(listing)
         names = [name for name in names if not is_plain_text(name)] or names
         tables = {name: preview(listing.full(name)) for name in names}
         own = [name for name, table in tables.items() if table and self._is_own(table, listing)]

@@ -9,19 +9,23 @@ from kerasrec.core.paths import Listing
 from kerasrec.core.signatures import IMAGE_SUFFIXES
 from kerasrec.core.source_options import TextOptions
 from kerasrec.core.splits import split_of
-from kerasrec.datasets.formats.tables import cells, columns, table_files
-from kerasrec.datasets.formats.tables.source import ColumnOption, TableFile, TableSource
+from kerasrec.datasets.formats.tables import cells, columns, source
+from kerasrec.datasets.formats.tables.source import (
+    TableFile,
+    is_plain_text,
+    preview,
+    split_of_table,
+)
 from kerasrec.datasets.formats.tables.table import Table
-from kerasrec.datasets.formats.tables.table_files import is_plain_text, preview, split_of_table
 
 
-class TextTable(TableSource, TextOptions):
+class TextTable(source.TableSource, TextOptions):
     """Texts and labels in CSV, TSV, JSON Lines, JSON or Parquet."""
 
     name = "text_table"
     tasks = ("text_classification",)
 
-    text_column: ColumnOption | None = None
+    text_column: source.ColumnOption | None = None
 
     @classmethod
     def recognise(cls, listing: Listing) -> int:
@@ -30,8 +34,8 @@ class TextTable(TableSource, TextOptions):
             if "." not in name or name.endswith((".data", ".dat", ".train", ".dev", ".test")):
                 table = preview(listing.path)
                 return int(bool(table and _is_readable(table) and columns.text_candidates(table)))
-            return int(name.endswith(table_files.TABLE_SUFFIXES))
-        names = table_files.table_names(listing)
+            return int(name.endswith(source.TABLE_SUFFIXES))
+        names = source.table_names(listing)
         if not names or len(listing.with_suffix(*IMAGE_SUFFIXES)) > len(names):
             return 0
         in_folders = {name for name in listing.with_suffix(".txt") if "/" in name} - set(names)
@@ -43,7 +47,7 @@ class TextTable(TableSource, TextOptions):
         return int(any(not is_plain_text(n) or preview(listing.full(n)) for n in some))
 
     def _own_tables(self, listing: Listing) -> list[str]:
-        names = table_files.table_names(listing)
+        names = source.table_names(listing)
         # Notes and lists of names lie about as .txt files.
         doubtful = [n for n in names if is_plain_text(n) and not split_of_table(n)]
         notes = {name for name in doubtful[:20] if not preview(listing.full(name))}
