@@ -101,7 +101,7 @@ class StoreReader:
             ", ".join(each.name for each in self.features if each.entry.is_target is role)
             for role in (False, True)
         )
-        return f"{inputs} to {targets}" if targets else inputs
+        return f"({inputs}) to ({targets})" if targets else f"({inputs})"
 
     @property
     def subject(self) -> str:

@@ -115,7 +115,7 @@ def test_info_has_what_was_fitted():
     assert (info.features["price"].class_names, info.features["photo"].vocabulary) == (None, None)
     assert info.splits["train"].class_counts == dict.fromkeys(KINDS, 8)
     assert info.splits["train"].statistics["price.mean"] == 12
-    assert "photo, title, rooms to kind, price" in repr(info)
+    assert "(photo, title, rooms) to (kind, price)" in repr(info)
 
 
 def test_examples_come_back_as_they_were_given():
