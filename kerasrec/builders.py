@@ -135,9 +135,14 @@ class Builder(SourceOptions):
     def as_dataset(
         self, split: str | Sequence[str] | None = None, **options: Unpack[PipelineKeywords]
     ) -> Any:
-        """A batched `tf.data.Dataset` of `(inputs, targets)`, or a list for a list of splits.
+        """Serves a split, as `load` does.
 
-        docs/options.md lists the options.
+        Args:
+            split: A name ("train" by default), a slice such as "train[:80%]", or a list of those.
+            **options: Pipeline options.
+
+        Returns:
+            A batched `tf.data.Dataset`, or a list of them for a list of splits.
         """
         from kerasrec.pipeline.datasets import datasets_for
 

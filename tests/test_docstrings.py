@@ -62,3 +62,28 @@ def test_every_public_module_is_in_the_reference():
     pages = "".join(page.read_text() for page in (ROOT / "docs/api").glob("*.md"))
     modules = {name for name, value in PUBLIC.items() if inspect.ismodule(value)}
     assert modules - set(re.findall(r"^::: (\S+)", pages, re.M)) == set()
+
+
+def missing_from(value):
+    """What a docstring lacks: the names of arguments, "Returns" and "Example"."""
+    text = inspect.cleandoc(value.__doc__ or "")
+    if inspect.isclass(value) and issubclass(value, Exception):
+        return [] if text else ["a docstring"]
+    # Users are given these, and never make one.
+    if value in (kerasrec.DatasetInfo, kerasrec.Problem):
+        return [] if "\nAttributes:\n" in text else ["Attributes"]
+    signature = inspect.signature(value)
+    section = "".join(re.findall(r"^Args:\n((?:    .*\n?)+)", text, re.M))
+    documented = {"self", *re.findall(r"^    \**(\w+)(?: \(.*\))?:", section, re.M)}
+    missing = [name for name in signature.parameters if name not in documented]
+    gives_value = inspect.isfunction(value) and signature.return_annotation not in (None, "None")
+    if gives_value and not re.search(r"^(Returns|Yields):$", text, re.M):
+        missing.append("Returns")
+    # A method may be shown in the example of its class.
+    if value in CALLABLES and not examples(value):
+        missing.append("Example")
+    return missing
+
+
+def test_everything_public_is_documented():
+    assert {name: gaps for value, name in NAMES.items() if (gaps := missing_from(value))} == {}

@@ -41,7 +41,7 @@ def autotune(
 
     Example:
         ```python
-        model = keras.Sequential([keras.layers.Flatten(), keras.layers.Dense(3, "softmax")])
+        model = keras.Sequential([keras.layers.Flatten(), keras.layers.Dense(4, "softmax")])
         model.compile("adam", "sparse_categorical_crossentropy")
         dataset = kerasrec.load("shapes", **kerasrec.autotune(model, "shapes", time_budget=2))
         ```
