@@ -78,6 +78,10 @@ class FileSource(Source[Part]):
         return list(dict.fromkeys([*usual, *self.parts]))
 
     @functools.cached_property
+    def all_parts(self) -> list[Part]:
+        return [part for group in self.parts.values() for part in group]
+
+    @functools.cached_property
     def parts(self) -> dict[str, list[Part]]:
         if self.path is None:
             raise OptionError(f'{self.name} needs a path, as in load("{self.name}", path=...).')

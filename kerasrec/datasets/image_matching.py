@@ -118,33 +118,30 @@ class ImageMatcher:
             if len(given) > 1 and os.path.isfile(direct := os.path.join(self.base, name.strip())):
                 return [os.path.normpath(direct)]
         key = bare_name(given[-1]) if self._suffix == "ignored" else folded(given[-1])
-        found = [Candidate(image, given, file, self) for image in self._by_name.get(key, ())]
         found = [
-            each
-            for each in found
-            if not self._is_namesake(each) and (allowed is None or allowed(each.image))
+            image
+            for image in self._by_name.get(key, ())
+            if not self._is_namesake(image, given) and (allowed is None or allowed(image))
         ]
-        for clue in self._clues if len(found) > 1 else ():
-            found = best(found, clue)
-        return [each.image for each in found]
+        if len(found) < 2:
+            return found
+        candidates = [Candidate(image, given, file, self) for image in found]
+        return [each.image for each in best(candidates, lambda c: [f(c) for f in self._clues])]
 
     def split_of_image(self, image: str) -> str | None:
         return self._splits_by_folder[os.path.dirname(image)]
 
-    def _is_namesake(self, candidate: Candidate) -> bool:
+    def _is_namesake(self, image: str, given: list[str]) -> bool:
         """A missing cats/1.jpg must never become dogs/1.jpg, nor val/1.jpg train/1.jpg."""
-        if len(given := candidate.given) > 1:
-            if candidate.agreeing_folders():
+        if len(given) > 1:
+            if folded(given[-2]) == folded(steps(image)[-2]):
                 return False
             if self._names is None:
                 if folded(given[-2]) in self._folder_names:
                     return True
             elif self._uses[folded(given[-1])] > 1:
                 return True
-        return self._has_own_split and self.split_of_image(candidate.image) not in (
-            None,
-            self.split,
-        )
+        return self._has_own_split and self.split_of_image(image) not in (None, self.split)
 
     @functools.cached_property
     def _by_name(self) -> dict[str, list[str]]:

@@ -169,7 +169,7 @@ class RecordSource(FileSource[str]):
 
     @functools.cached_property
     def record_files(self) -> list[str]:
-        return list(dict.fromkeys(path for paths in self.parts.values() for path in paths))
+        return list(dict.fromkeys(self.all_parts))
 
     @functools.cached_property
     def _root(self) -> str:

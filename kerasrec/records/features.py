@@ -52,15 +52,13 @@ class Features(dict[str, Values]):
     notes: dict[str, Any]
 
 
-def parse(payload: bytes, keys: Container[str] | None = None) -> Features | None:
-    """Returns a record's features, or only `keys`. Any other kind of message gives None."""
+def parse(payload: bytes) -> Features | None:
+    """Returns a record's features, or None if it is some other kind of message."""
     with contextlib.suppress(DecodeError, ValueError, TypeError):
         message = Example.FromString(payload)
         if payload and not message.ListFields():
             return None
-        entries = message.features.entry
-        wanted = entries if keys is None else [each for each in entries if each.key in keys]
-        features = Features({_key(each): _values(each.value) for each in wanted})
+        features = Features({_key(each): _values(each.value) for each in message.features.entry})
         features.lists = {_key(e): [*map(_values, e.value.step)] for e in message.lists.entry}
         features.notes = {note.key: note for note in message.notes if note.key in features}
         for key, note in features.notes.items():
@@ -69,6 +67,15 @@ def parse(payload: bytes, keys: Container[str] | None = None) -> Features | None
                 features[key] = _as_noted(features[key], note)
         return features
     return None
+
+
+def plain_lists(payload: bytes, keys: Container[str]) -> dict[str, list[Any]]:
+    """Returns a few features as lists, which for short records is twice as fast as `parse`."""
+    return {
+        entry.key: fields[0][1].value[:]
+        for entry in Example.FromString(payload).features.entry
+        if entry.key in keys and (fields := entry.value.ListFields())
+    }
 
 
 def read_features(

@@ -223,3 +223,28 @@ def test_a_box_under_another_tag_does_not_make_its_image_background(tmp_path, ta
     beside(tmp_path, "b", voc_xml().replace("object>", f"{tag}>"))
     builder = prepared(tmp_path)
     assert (letters(builder), kinds(builder)) == ({"train": "a"}, [("bad XML", "example left out")])
+
+
+@pytest.mark.parametrize(
+    ("encoding", "name"), [("GB2312", "猫"), ("Shift_JIS", "ねこ"), ("windows-1252", "bœuf")]
+)
+def test_xml_is_read_in_the_encoding_that_it_declares(tmp_path, encoding, name):
+    xml = f'<?xml version="1.0" encoding="{encoding}"?>{voc_xml(voc_object(name=name))}'
+    beside(tmp_path, xml=xml.encode(encoding))
+    assert prepared(tmp_path).info.class_names == [name]
+
+
+def test_a_comment_does_not_cut_a_value_short(tmp_path):
+    beside(tmp_path, xml=voc_xml(voc_object(name="traffic<!-- checked --> light")))
+    assert prepared(tmp_path).info.class_names == ["traffic light"]
+
+
+@pytest.mark.parametrize("doctype", ['[<!ENTITY b SYSTEM "{text}">]', 'SYSTEM "{dtd}"'])
+def test_no_entity_is_taken_from_another_file(tmp_path, doctype):
+    text, dtd = write(tmp_path / "b.txt", "dog"), write(tmp_path / "b.dtd", '<!ENTITY b "dog">')
+    start = f"<!DOCTYPE annotation {doctype.format(text=text, dtd=dtd)}>"
+    beside(tmp_path / "data")
+    beside(tmp_path / "data", "b", start + voc_xml(voc_object(name="hot &b;")))
+    builder = prepared(tmp_path / "data")
+    assert builder.info.class_names == ["cat"]
+    assert kinds(builder) == [("bad XML", "example left out")]

@@ -243,3 +243,10 @@ def test_a_config_that_wants_masks_which_the_records_lack(config, tmp_path):
     path = write_records(tmp_path / "bare.record", [record()])
     with pytest.warns(DataWarning, match="ignored: load_instance_masks"):
         assert set(kerasrec.load(config, path=path).element_spec[1]) == {"boxes", "labels"}
+
+
+def test_braces_in_comments_and_strings_do_not_hide_a_misspelt_setting(config):
+    misspelt = "name: 'a } \\' # b' # c: {\n  shufle # d\n  :"
+    config.write_text(CONFIG.replace("shuffle:", misspelt))
+    with pytest.warns(DataWarning, match=r"ignored: train_input_reader\.shufle\.$"):
+        kerasrec.builder(config).prepare()

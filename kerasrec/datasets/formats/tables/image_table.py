@@ -65,7 +65,7 @@ class ImageTableSource(source.TableSource):
 
     def watched_files(self) -> Iterable[str]:
         yield from super().watched_files()
-        for part in self._all_parts:
+        for part in self.all_parts:
             table = self._table(part)
             if not (roles := table.sample and self._roles(table)):
                 continue
@@ -80,7 +80,7 @@ class ImageTableSource(source.TableSource):
 
     def examples(self, split: str) -> Iterator[dict[str, Any]]:
         yield from super().examples(split)
-        if split == self.split_names()[-1] and all(s.listing.is_folder for s in self._all_parts):
+        if split == self.split_names()[-1] and all(s.listing.is_folder for s in self.all_parts):
             folders = set(map(os.path.dirname, self._used))
             unused = sorted(
                 p for p in self._candidates - self._used if os.path.dirname(p) in folders
@@ -119,7 +119,7 @@ class ImageTableSource(source.TableSource):
 
     @functools.cached_property
     def _image_root(self) -> str:
-        folders = [f"{part.listing.folder}/" for part in self._all_parts]
+        folders = [f"{part.listing.folder}/" for part in self.all_parts]
         return str(self.images or common_folder([*folders, *self._candidates]))
 
     def _sample_names(self, part: TableFile) -> list[str]:

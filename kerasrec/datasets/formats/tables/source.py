@@ -100,7 +100,7 @@ class TableSource(FileSource[TableFile]):
         }
 
     def watched_files(self) -> Iterable[str]:
-        return [part.path for part in self._all_parts]
+        return [part.path for part in self.all_parts]
 
     def count_hint(self, split: str) -> int | None:
         hints = [self._table(part).count_hint for part in self.parts[split]]
@@ -169,16 +169,12 @@ class TableSource(FileSource[TableFile]):
 
     @functools.cached_property
     def _root(self) -> str:
-        return common_folder(f"{part.listing.folder}/" for part in self._all_parts)
-
-    @property
-    def _all_parts(self) -> list[TableFile]:
-        return [part for group in self.parts.values() for part in group]
+        return common_folder(f"{part.listing.folder}/" for part in self.all_parts)
 
     @functools.cached_property
     def _main_table(self) -> Table:
         """The table whose columns the others follow, so that no two splits can disagree."""
-        ordered = [*self.parts.get(TRAIN, ()), *self._all_parts]
+        ordered = [*self.parts.get(TRAIN, ()), *self.all_parts]
         for table in map(self._table, ordered):
             if table.sample:
                 return table
@@ -239,7 +235,7 @@ class TableSource(FileSource[TableFile]):
         for part in self._unlabelled:
             message = "it has no labels, so it was not read. Add them to make it a split."
             self.report(part.path, "table without labels", message, "kept")
-        used = {part.path for part in self._all_parts}
+        used = {part.path for part in self.all_parts}
         for listing in self.listings():
             is_searched = listing.is_folder and None in self.paths_by_split
             for path in map(listing.full, self._own_tables(listing) if is_searched else ()):

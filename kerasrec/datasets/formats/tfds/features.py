@@ -1,13 +1,14 @@
 """Which features of a TFDS dataset make an example of which task."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kerasrec.core.errors import OptionError, listed, unknown
-from kerasrec.records.features import parse
+from kerasrec.records.features import plain_lists
 
 _NAMES_A_FILE = re.compile(r"(^|[/_])(id|idx|(file_?)?name|path|url)$", re.IGNORECASE)
 _USUAL_NAMES = {
@@ -68,27 +69,21 @@ class Schema:
         self._wanted = {*self.keys.values(), *self._fields.values()}
 
     def example(self, payload: bytes) -> dict[str, Any]:
-        if (record := parse(payload, self._wanted)) is None:
-            raise ValueError("it is not a tf.train.Example")
-
-        def values(key: str) -> list[Any]:
-            found = record.get(key, [])
-            return found if isinstance(found, list) else list(found.tolist())
-
+        record = defaultdict(list, plain_lists(payload, self._wanted))
         role = "text" if "text" in self.keys else "image"
         key = self.keys[role]
         if _is_image_file(self._leaves[key].feature) or role == "text":
-            content = next(iter(values(key)), b"")
+            content = next(iter(record[key]), b"")
         else:
             content = self._info.features.deserialize_example_np(payload)[key]
         if "boxes" not in self.keys:
-            return {role: content, "label": next(iter(values(self.keys["label"])), None)}
-        boxes = np.array(values(self.keys["boxes"])).reshape(-1, 4)
+            return {role: content, "label": next(iter(record[self.keys["label"]]), None)}
+        boxes = np.array(record[self.keys["boxes"]]).reshape(-1, 4)
         if self._info.name == "kitti":
             # TFDS measures these boxes from the bottom of the image.
             boxes[:, [0, 2]] = 1 - boxes[:, [2, 0]]
-        labels = values(self.keys["label"]) if "label" in self.keys else [0] * len(boxes)
-        fields = {name: values(key) for name, key in self._fields.items()}
+        labels = record[self.keys["label"]] if "label" in self.keys else [0] * len(boxes)
+        fields = {name: record[key] for name, key in self._fields.items()}
         return {**fields, "image": content, "boxes": boxes, "labels": labels}
 
     def _roles(self) -> tuple[str, dict[str, str]]:

@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
+from google.protobuf.message import DecodeError
+
 from kerasrec.core import files
 from kerasrec.core.errors import DataError, KerasrecError, OptionError, listed, suggestion
 from kerasrec.core.paths import Listing, absolute
@@ -123,7 +125,7 @@ class Tfds(FileSource[_Shard], ImageOptions, TextOptions):
 
     @functools.cached_property
     def _schema(self) -> Schema:
-        first, *others = (shard.schema for shards in self.parts.values() for shard in shards)
+        first, *others = (shard.schema for shard in self.all_parts)
         for other in others:
             if (other.task, other.class_names) != (first.task, first.class_names):
                 raise DataError("The TFDS folders differ in task or classes. Load them apart.")
@@ -162,7 +164,7 @@ class Tfds(FileSource[_Shard], ImageOptions, TextOptions):
             where = scanning.place(part.path, count)
             try:
                 example = part.schema.example(payload)
-            except (ValueError, KeyError) as error:
+            except (DecodeError, ValueError, KeyError) as error:
                 raise DataError(f"{where} does not fit features.json: {error}") from error
             yield {**example, "id": f"{name}:{count}", "_where": where}
             count += 1

@@ -240,9 +240,8 @@ class Yolo(AnnotationSource[_Item]):
         return set(self.class_names or self.declared_classes() or ())
 
     def watched_files(self) -> Iterable[str]:
-        items = [item for items in self.parts.values() for item in items]
         return [
-            *filter(None, (path for item in items for path in (item.image, item.label))),
+            *filter(None, (path for item in self.all_parts for path in (item.image, item.label))),
             *(path for each in self._descriptions for path in each.sources),
             *self._names_files,
             *self._lists,
