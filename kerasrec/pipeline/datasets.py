@@ -21,7 +21,7 @@ from kerasrec.interop.tf_options import leave_gpus_to_keras, without_tuning_thre
 from kerasrec.pipeline import devices
 from kerasrec.pipeline.batching import Pipeline
 from kerasrec.pipeline.indexed import as_written, indexed_batches
-from kerasrec.pipeline.modes import settle_mode
+from kerasrec.pipeline.modes import choose_mode
 from kerasrec.pipeline.sampler import Selection, select
 from kerasrec.pipeline.service import service_batches
 from kerasrec.pipeline.streamed import streamed_batches
@@ -76,7 +76,7 @@ def pipeline_for(
         # `keras.utils.set_random_seed` seeds this generator, whatever the back end.
         options.seed = random.getrandbits(63)
     options.data_format = options.data_format or keras.config.image_data_format()
-    settle_mode(reader.store, options)
+    choose_mode(reader.store, options)
     devices.choose_drop_remainder(options, len(selection.numbers))
     pipeline = Pipeline(reader, selection.numbers, options)
     pipeline.sampler.seed_was_drawn = seed_was_drawn

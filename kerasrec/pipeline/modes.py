@@ -10,7 +10,7 @@ from kerasrec.records.store import Store
 _SERVICE = re.compile(r"grpc://([\w.-]+|\[[0-9a-fA-F:]+\]):[0-9]{1,5}")
 
 
-def settle_mode(store: Store, options: PipelineOptions) -> None:
+def choose_mode(store: Store, options: PipelineOptions) -> None:
     """Sets `streaming`, which a service implies, and turns off the cache of a stream."""
     if options.service is not None:
         _check_service(store, options)
