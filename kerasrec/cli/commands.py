@@ -199,9 +199,9 @@ def cache(
     as_json: AsJson = False,
 ) -> None:
     """List the stores with their sizes, and remove the stale ones."""
-    from kerasrec.preparing.cleaning import list_stores
+    from kerasrec.preparing.cleaning import cache_report
 
-    (printing.as_json if as_json else printing.stores)(list_stores(data_dir, clean))
+    (printing.as_json if as_json else printing.stores)(cache_report(data_dir, clean))
 
 
 def _divided(source: list[str], options: Options) -> tuple[Any, Options]:

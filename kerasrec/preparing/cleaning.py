@@ -63,7 +63,7 @@ class Entry:
         return self.state in ("superseded", "abandoned")
 
 
-def list_stores(data_dir: str | None, clean: bool) -> dict[str, Any]:
+def cache_report(data_dir: str | None, clean: bool) -> dict[str, Any]:
     """What `kerasrec cache --json` prints. With `clean`, it first removes what is stale."""
     root = stores_root(data_dir)
     found: dict[str, Any] = {"data_dir": root, "stores": [], "removed": [], "left": []}

@@ -6,7 +6,7 @@ import filelock
 import pytest
 
 import kerasrec
-from kerasrec.preparing.cleaning import list_stores, remove
+from kerasrec.preparing.cleaning import cache_report, list_stores, remove
 from kerasrec.preparing.data_folder import lock_path
 from kerasrec.preparing.freshness import receipt_path
 from tests.builders import output_of, start_python
@@ -37,12 +37,12 @@ def new(tmp_path, root, old):
 
 
 def states(root):
-    return {Path(each["path"]): each["state"] for each in list_stores(root, clean=True)["stores"]}
+    return {Path(each["path"]): each["state"] for each in cache_report(root, clean=True)["stores"]}
 
 
 def test_only_a_superseded_store_goes(tmp_path, root, old, new):
     other = store(tmp_path / "r.csv", root, max_length=2)
-    sizes = {each["path"]: each["num_bytes"] for each in list_stores(root, clean=False)["stores"]}
+    sizes = {each["path"]: each["num_bytes"] for each in cache_report(root, clean=False)["stores"]}
     assert sizes[str(old)] == sum(file.stat().st_size for file in old.iterdir())
     assert states(root) == {new: "current", other: "current"}
     assert not old.exists()
@@ -66,7 +66,7 @@ def test_what_kerasrec_did_not_write_stays(tmp_path, root, old, new):
     strays = [old / "mine.index", old / "notes" / "features.json"]
     for path in strays:
         path.write_text("mine")
-    assert list_stores(root, clean=True)["left"] == [str(old / "mine.index"), str(old / "notes")]
+    assert cache_report(root, clean=True)["left"] == [str(old / "mine.index"), str(old / "notes")]
     assert all(path.read_text() == "mine" for path in strays)
     assert all(kerasrec.builder(path).info.num_classes == 2 for path in (copy, outside))
     assert states(root) == {new: "current"}
@@ -82,7 +82,7 @@ def test_an_unfinished_folder_goes_only_when_its_lock_is_free(root, old):
         assert states(root) == {old: "current", unfinished: "being written"}
     assert states(root) == {old: "current"}
     assert os.listdir(unfinished) == ["notes.txt"]
-    assert [each["path"] for each in list_stores(root, clean=False)["stores"]] == [str(old)]
+    assert [each["path"] for each in cache_report(root, clean=False)["stores"]] == [str(old)]
 
 
 def test_a_folder_without_the_marker_is_not_looked_into(tmp_path):

@@ -9,7 +9,7 @@ from PIL import Image
 
 import kerasrec
 from kerasrec.core.checkpoints import Checkpoint
-from kerasrec.preparing.cleaning import list_stores
+from kerasrec.preparing.cleaning import cache_report
 from tests.fresh_process import complaint, result_of
 from tests.permissions import bound_by_permissions
 
@@ -43,7 +43,7 @@ def refusals(root):
         if name != "manifest":
             found[f"{name}, in an epoch"] = complaint(list, dataset)
         if name in ("manifest", "shard", "folder"):
-            found[f"{name}, listed"] = list_stores(root / "stores", True)["stores"][0]["state"]
+            found[f"{name}, listed"] = cache_report(root / "stores", True)["stores"][0]["state"]
         path.chmod(mode)
     Checkpoint(str(root)).write({}, [])
     (root / "checkpoint.zip").chmod(0)
