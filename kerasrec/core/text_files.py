@@ -6,10 +6,14 @@ of them.
 """
 
 import codecs
+import functools
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from typing import IO
 
 from kerasrec.core.errors import DataError
+
+CHUNK_BYTES = 1 << 16
 
 _MARK = "\ufeff"
 _NAME_IT = (
@@ -58,25 +62,27 @@ def decode(data: bytes, path: str, encoding: str | None = None) -> str:
 
 
 def decode_stream(
-    chunks: Iterable[bytes], path: str, encoding: str, returns_end_lines: bool = False
+    file: IO[bytes], path: str, encoding: str, returns_end_lines: bool = False
 ) -> Iterator[str]:
-    """Yields the text of a file that is read piece by piece, or raises `Undecodable`.
+    """Yields the text of a file piece by piece from its start, or raises `Undecodable`.
 
     With `returns_end_lines`, every kind of line ending becomes "\\n".
     """
-    line = 1
     translated = io.IncrementalNewlineDecoder(None, True).decode if returns_end_lines else str
     try:
-        for number, text in enumerate(map(translated, codecs.iterdecode(chunks, encoding))):
+        for number, text in enumerate(map(translated, codecs.iterdecode(chunks(file), encoding))):
             # A stray zero in one row is no reason to refuse a long file.
             if number == 0 and text.count("\0", 0, 200) > 2:
                 raise Undecodable(path, 1, encoding)
             yield text if number else text.lstrip(_MARK)
-            line += text.count("\n")
-    except UnicodeError as error:
-        # The space stands for the bad character, and releases a return that was held back.
-        line += translated(_text_before(error, encoding) + " ").count("\n")
+    except UnicodeError:
+        line = _first_bad_line(file, encoding, "\r" if returns_end_lines else "\n")
         raise Undecodable(path, line, encoding) from None
+
+
+def chunks(file: IO[bytes]) -> Iterator[bytes]:
+    file.seek(0)
+    return iter(functools.partial(file.read, CHUNK_BYTES), b"")
 
 
 def preview(data: bytes) -> str:
@@ -86,6 +92,17 @@ def preview(data: bytes) -> str:
     letters may be lost, so a preview is never used as data.
     """
     return data.decode(errors="ignore").replace("\0", "").lstrip(_MARK)
+
+
+def _first_bad_line(file: IO[bytes], encoding: str, line_end: str) -> int:
+    """Reads the file again, as counting lines all along would slow every sound file."""
+    line = 1
+    try:
+        for text in codecs.iterdecode(chunks(file), encoding):
+            line += text.count(line_end)
+    except UnicodeError as error:
+        line += _text_before(error, encoding).count(line_end)
+    return line
 
 
 def _text_before(error: UnicodeError, encoding: str) -> str:

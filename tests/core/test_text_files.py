@@ -1,3 +1,4 @@
+import io
 import pickle
 
 import pytest
@@ -7,9 +8,15 @@ from kerasrec.core.text_files import Undecodable, decode, decode_stream, preview
 TEXT = "one\n上 two\nthree\n"
 
 
-def streamed(data, path, encoding, size=7):
-    chunks = (data[start : start + size] for start in range(0, len(data), size))
-    return "".join(decode_stream(chunks, path, encoding))
+class SlowFile(io.BytesIO):
+    """Gives a few bytes at a time, so that characters are cut in two."""
+
+    def read(self, size=-1):
+        return super().read(7)
+
+
+def streamed(data, path, encoding):
+    return "".join(decode_stream(SlowFile(data), path, encoding))
 
 
 @pytest.mark.parametrize("read", [decode, streamed])

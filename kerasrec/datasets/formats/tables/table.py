@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import gzip
 import itertools
 import zlib
@@ -15,7 +14,7 @@ from kerasrec.core.problems import Action
 
 LONGEST_ROW = 32_000_000
 SAMPLE_ROWS = 500
-BLOCK_SIZE = 1 << 16
+BLOCK_SIZE = text_files.CHUNK_BYTES
 
 # A cell is a str. JSON and Parquet may also hold a list, a dict or bytes.
 Row = list[Any]
@@ -103,13 +102,12 @@ class Table:
             start = file.read(BLOCK_SIZE)
             # A lone carriage return is part of a cell, unless it is how this file ends its rows.
             returns_end_lines = start.count(b"\r") > 2 * start.count(b"\n")
-            chunks = itertools.chain([start], iter(functools.partial(file.read, BLOCK_SIZE), b""))
             if self.options.is_preview:
-                for text in map(text_files.preview, chunks):
+                for text in map(text_files.preview, text_files.chunks(file)):
                     yield text.replace("\r", "\n") if returns_end_lines else text
             else:
                 encoding = self.options.encoding
-                yield from text_files.decode_stream(chunks, self.path, encoding, returns_end_lines)
+                yield from text_files.decode_stream(file, self.path, encoding, returns_end_lines)
 
     def _whole_lines(self) -> Iterator[str]:
         """Yields the file's text in blocks that end where a line does."""
