@@ -4,7 +4,7 @@ import functools
 import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Unpack
+from typing import TYPE_CHECKING, Any, ClassVar, Self, Unpack
 
 import numpy as np
 
@@ -104,6 +104,16 @@ class Builder(SourceOptions):
                 raise OptionError(f"`{name}` must be a path. Received: {brief(options[name])}.")
         vars(self).update(options)
         self._kerasrec = State(self, list(options))
+
+    @functools.cached_property
+    def _kerasrec(self) -> "State":
+        raise OptionError(f"{type(self).__name__}.__init__ must call super().__init__(**options).")
+
+    def __copy__(self) -> Self:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        other._kerasrec = self._kerasrec.for_copy(other)
+        return other
 
     def generate(self, split: str) -> Iterable[Any]:
         """Yields the examples of a split, each a dict with a key for every feature. Override it.
@@ -327,6 +337,12 @@ class State:
         if builder._kerasrec_source:
             # A format's options are checked against each other now, not at first use.
             _ = self.source
+
+    def for_copy(self, builder: Builder) -> "State":
+        """An unopened state for a copy of the builder, whose attributes may yet be changed."""
+        state = State(builder, self._option_names)
+        state.config_preset, state.config_path = self.config_preset, self.config_path
+        return state
 
     @property
     def source(self) -> Source:

@@ -15,7 +15,8 @@ from kerasrec.augment.reach import Reach
 from kerasrec.augment.scene import Companion, Example, Objects, Rules, Scene
 from kerasrec.augment.specs import implied_options, parse_steps
 from kerasrec.augment.step import Context, Step
-from kerasrec.core.errors import KerasrecError, OptionError, StoreError, brief, warn
+from kerasrec.core.errors import KerasrecError, OptionError, StoreError, brief
+from kerasrec.interop.warning_place import warn
 
 Partner = Callable[[np.random.Generator], Example]
 

@@ -1,13 +1,7 @@
 """The errors and warnings that users meet."""
 
 import difflib
-import functools
-import inspect
-import os
-import warnings
 from collections.abc import Iterable
-
-_NOT_THE_USERS = (os.path.dirname(os.path.dirname(__file__)) + os.sep, functools.__file__)
 
 
 class KerasrecError(Exception):
@@ -28,16 +22,6 @@ class StoreError(KerasrecError):
 
 class DataWarning(UserWarning):
     """Something in the data was left out, was repaired, or may mislead."""
-
-
-def warn(message: str) -> None:
-    """Gives a `DataWarning` at the user's own line, again on each call."""
-    frame = inspect.currentframe()
-    while frame and frame.f_back and frame.f_code.co_filename.startswith(_NOT_THE_USERS):
-        frame = frame.f_back
-    place = (frame.f_code.co_filename, frame.f_lineno) if frame else ("kerasrec", 0)
-    # With no registry Python cannot remember, and so hide, a repeat from the same line.
-    warnings.warn_explicit(printable(message), DataWarning, *place)
 
 
 def printable(text: str) -> str:

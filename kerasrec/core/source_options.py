@@ -12,6 +12,9 @@ from kerasrec.core.validation import Positive
 
 def _names_from(value: Any) -> Any:
     """Reads a file of one name a line."""
+    if isinstance(value, set | frozenset):
+        # Its own order differs from process to process, and the class ids would with it.
+        return sorted(value, key=lambda name: (isinstance(name, str), name))
     if not isinstance(value, str | os.PathLike):
         return value.tolist() if isinstance(value, np.ndarray) else value
     path = paths.absolute(value)

@@ -1,13 +1,21 @@
 """A user's own builder as a source."""
 
 import functools
+import inspect
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from kerasrec.core.errors import DataError, OptionError, listed
-from kerasrec.core.source_options import SourceOptions
+from kerasrec.core.source_options import ImageOptions, SourceOptions, TextOptions
+from kerasrec.features.feature import Feature
 from kerasrec.features.schema import CUSTOM, Schema
 from kerasrec.preparing.source import Plan, Source
+
+# The attributes by which a task's builder sets its features, with each one's name in the feature.
+_TASK_SETTINGS = {
+    "bounding_box_format": "box_format",
+    **{name: name for name in (*TextOptions.__annotations__, *ImageOptions.__annotations__)},
+}
 
 
 class UsersBuilder(Source[str]):
@@ -20,6 +28,9 @@ class UsersBuilder(Source[str]):
         self._builder, self._task = builder, task
         self.users_builder = builder
         vars(self).update(name=builder.name or type(builder).__name__, version=builder.version)
+        if task == CUSTOM:
+            # However the builder came by its features' settings, they decide what is stored.
+            vars(self)["version"] = f"{builder.version} {self.schema}"
 
     def scan(self) -> Plan[str]:
         given = self._builder.splits
@@ -31,10 +42,27 @@ class UsersBuilder(Source[str]):
 
     @functools.cached_property
     def schema(self) -> Schema:
+        builder, owner = self._builder, type(self._builder).__name__
+        # Not `getattr` with a default, which would hide an error in a property.
+        found = [inspect.getattr_static(builder, role, None) for role in ("inputs", "targets")]
         if self._task != CUSTOM:
+            values = [each for role in found if isinstance(role, dict) for each in role.values()]
+            if any(isinstance(each, Feature) for each in values):
+                raise OptionError(
+                    f"{owner} declares features, but its base class has fixed ones. Subclass "
+                    "kerasrec.Builder instead."
+                )
             return super().schema
-        inputs, targets = (getattr(self._builder, role, None) for role in ("inputs", "targets"))
-        return Schema.declared(type(self._builder).__name__, inputs, targets)
+        schema = Schema.declared(owner, found[0] and builder.inputs, found[1] and builder.targets)
+        for attribute, setting in _TASK_SETTINGS.items():
+            value = getattr(builder, attribute, None)
+            own = [vars(f)[setting] for f in schema.features.values() if setting in vars(f)]
+            if isinstance(value, str | int) and own and value not in own:
+                raise OptionError(
+                    f"{owner}.{attribute} = {value!r} would have no effect, since its features "
+                    f"have their own settings. Give one of them {setting}={value!r}, or remove it."
+                )
+        return schema
 
     def watched_files(self) -> Iterable[str]:
         yield from super().watched_files()

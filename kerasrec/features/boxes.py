@@ -1,6 +1,5 @@
 """The objects in an image: their boxes and labels, and any masks and further fields."""
 
-import copy
 import dataclasses
 import functools
 import re
@@ -14,7 +13,7 @@ import xxhash
 from kerasrec.augment.chain import Chain
 from kerasrec.augment.scene import Example
 from kerasrec.core.boxes import BoxFormat, from_xyxy, to_xyxy
-from kerasrec.core.errors import DataError, OptionError, brief, unknown, warn
+from kerasrec.core.errors import DataError, OptionError, brief, unknown
 from kerasrec.core.pipeline_options import PipelineOptions
 from kerasrec.core.problems import Action, Problem, Unusable
 from kerasrec.core.source_options import ClassNames
@@ -32,11 +31,13 @@ from kerasrec.features.feature import (
     Statistics,
     active_steps,
     missing_key,
+    own_copy,
 )
 from kerasrec.features.image import FittedImage
 from kerasrec.features.image_checks import Picture
 from kerasrec.features.labels import Label, Labels
 from kerasrec.features.sample import Histogram, Sample, SizeScatter
+from kerasrec.interop.warning_place import warn
 from kerasrec.records import writing
 from kerasrec.records.columns import offsets_of
 
@@ -224,8 +225,10 @@ class Boxes(Feature):
         self._all_keys = [key for each in features for key in each.keys()]  # noqa: SIM118
         if not any(each.is_image for each in others) or Boxes in map(type, others):
             raise OptionError("`Boxes` needs an `Image` to lie on, and only one may be declared.")
-        for name in sorted(self._others & {"labels", "masks"}):
-            raise OptionError(f"The name {name!r} belongs to `Boxes`. Give that feature another.")
+        for name in sorted({*self._others, self.name} & {"labels", "masks"}):
+            raise OptionError(
+                f"The name {name!r} belongs to the values of `Boxes`. Choose another."
+            )
 
     def snapshot(self, example: Example) -> int:
         holder = example
@@ -233,9 +236,8 @@ class Boxes(Feature):
             holder = example[self.name] = dict(example[self.name])
         size = 0
         for key, value in holder.items():
-            if key not in self._others and isinstance(value, list | np.ndarray):
-                is_array = isinstance(value, np.ndarray)
-                holder[key] = value.copy() if is_array else [*map(copy.copy, value)]
+            if key not in self._others and key != "_size":
+                holder[key] = own_copy(value)
                 size += getattr(value, "nbytes", 0)
         return size
 
@@ -247,6 +249,8 @@ class Boxes(Feature):
                 raise missing_key(example, "labels", self._all_keys)
             fields = {k: v for k, v in example.items() if k not in self._others and k != self.name}
             return {**fields, "boxes": value}
+        if example.get("masks") is not None:
+            raise Unusable("bad field", "`masks` lies beside the boxes' dict. Put it inside.")
         for key in _OWN_KEYS[:2]:
             if key not in value:
                 raise missing_key(value, key, _OWN_KEYS[:2])
@@ -307,7 +311,10 @@ class Boxes(Feature):
             return None
 
     def digests(self, values: list[_Annotation]) -> Iterable[int]:
-        return (xxhash.xxh3_64_intdigest(each.boxes.tobytes()) for each in values)
+        return (
+            xxhash.xxh3_64_intdigest(each.boxes.tobytes() + ascii([*each.labels.values()]).encode())
+            for each in values
+        )
 
     def collect(self, values: list[_Annotation]) -> Column:
         counts = np.array([len(each.boxes) for each in values], np.int32)

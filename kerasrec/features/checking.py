@@ -9,8 +9,8 @@ import xxhash
 from kerasrec.augment.scene import Example
 from kerasrec.core.errors import OptionError
 from kerasrec.core.problems import LeftOut, Problem, Unusable
-from kerasrec.features.feature import Column, Feature, missing_key
-from kerasrec.features.schema import Schema
+from kerasrec.features.feature import Column, Feature, missing_key, naming
+from kerasrec.features.schema import Schema, sized_name
 
 
 class Checked(NamedTuple):
@@ -34,7 +34,7 @@ class Checker:
     Attributes:
         features: The inputs and then the targets.
         leader: The first target with classes. `class_names`, if given, are its own.
-        sized: The feature whose number of tokens or boxes goes into the store's index.
+        sized: See `sized_name`.
         keys: The keys of an example, in the order in which a tuple gives them.
     """
 
@@ -48,11 +48,13 @@ class Checker:
         self.leader = next((each for each in self.features if each.entry.leads), None)
         if class_names and not self.leader:
             raise OptionError("`class_names` names the classes of a target, and none has any.")
-        self.sized = next((each for each in self.features if each.has_sizes), None)
+        self.sized = sized_name(schema.entries())
         self.keys = [key for each in self.features for key in each.keys()]  # noqa: SIM118
         self._image = next((each for each in self.features if each.is_image), None)
         # An image is checked last: it costs most, and needs the values that lie on it.
-        self._in_order = sorted(self.features, key=lambda f: (f.is_image, not f.entry.is_target))
+        self._in_order = sorted(
+            self.features, key=lambda f: (f.is_image, not (f.is_image or f.entry.is_target))
+        )
 
     def check(self, examples: Sequence[Example], problems: list[Problem]) -> Checked:
         """Checks and repairs examples, adding to `problems`."""
@@ -78,7 +80,8 @@ class Checker:
         columns, digests = {}, []
         for each in self.features:
             own = [values[each.name] for values in kept]
-            columns[each.name] = each.collect(own)
+            with naming(each.entry):
+                columns[each.name] = each.collect(own)
             if not each.entry.is_target:
                 digests.append(np.fromiter(each.digests(own), np.uint64, len(own)))
         return Checked(ids, _joined(digests), columns, left_out)

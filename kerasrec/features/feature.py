@@ -9,16 +9,17 @@ or as a file, goes under its `prefix`, which is empty in the schemas of the task
 """
 
 import abc
+import contextlib
 import copy
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableSequence, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from kerasrec.augment.scene import Companion, Example
 from kerasrec.core.declared_options import options_model
-from kerasrec.core.errors import StoreError, brief, listed, suggestion
+from kerasrec.core.errors import DataError, OptionError, StoreError, brief, listed, suggestion
 from kerasrec.core.pipeline_options import PipelineOptions
 from kerasrec.core.problems import Problem, Unusable
 from kerasrec.core.validation import validated
@@ -36,6 +37,8 @@ Arrays = dict[str, np.ndarray]
 # By key of an example, a function that gives its value at one position of a block of records.
 Getters = dict[str, Callable[[int], Any]]
 Statistics = dict[str, Any]
+
+_UNCHANGING = {str, bytes, int, float, bool, type(None)}
 
 
 class Field(NamedTuple):
@@ -113,7 +116,11 @@ class Feature(abc.ABC):
 
     def snapshot(self, example: Example) -> int:
         """Copies, in place, values that `generate` may reuse. Returns a rough size in bytes."""
-        return 0
+        value = example.get(self.name)
+        if type(value) in _UNCHANGING:
+            return 0
+        value = example[self.name] = own_copy(value)
+        return 8 * len(value) if isinstance(value, list) else getattr(value, "nbytes", 0)
 
     @abc.abstractmethod
     def check(self, example: Example, values: Example, problems: list[Problem]) -> Any:
@@ -155,6 +162,28 @@ class Feature(abc.ABC):
         return Layout()
 
 
+def own_copy(value: Any) -> Any:
+    """A copy of an array, a tensor or a container of them. Any other value is itself."""
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    if hasattr(value, "__array__") and not isinstance(value, np.generic):
+        return np.asarray(value).copy()
+    if isinstance(value, MutableSequence | tuple) and not isinstance(value, bytearray):
+        return list(value) if {*map(type, value)} <= _UNCHANGING else [*map(own_copy, value)]
+    return copy.copy(value) if isinstance(value, dict) else value
+
+
+@contextlib.contextmanager
+def naming(entry: FeatureEntry) -> Iterator[None]:
+    """Says in an error which feature it is about, where a builder has declared its own."""
+    try:
+        yield
+    except (DataError, OptionError) as error:
+        if not entry.prefix:
+            raise
+        raise type(error)(f"`{entry.name}`: {error}") from None
+
+
 def missing_key(example: Mapping[str, Any], key: str, wanted: Sequence[str]) -> Unusable:
     found = [name for name in map(str, example) if not name.startswith("_")]
     near = suggestion(key, found).replace("Did you mean", "Is it under")
@@ -172,7 +201,7 @@ class Fitted(Companion, abc.ABC):
         layout: The `Layout.description` that `Feature.fit` gave.
         class_names: The name of each class id, if it has classes.
         statistics: What `summarise` gave for each split, with "num_examples".
-        image: The schema's first image, if it has one.
+        image: The schema's first image, if it has one. A flat vector yields to a real image.
         options: The pipeline options that mean something only with this feature.
         counted: What the counts of its classes count.
     """
@@ -198,6 +227,11 @@ class Fitted(Companion, abc.ABC):
     def read_asset(self, name: str) -> bytes:
         """One of the files that `Feature.fit` gave."""
         return self._read_asset(self.prefix + name)
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether it is an image that has lost its height and width."""
+        return False
 
     @property
     def vocabulary(self) -> list[str] | None:
@@ -306,7 +340,7 @@ class Batcher(abc.ABC):
         return None
 
     def narrowed(self, batch: Any) -> Any:
-        """One finished batch without the padding that its bucket spares it."""
+        """One finished batch without the padding that its bucket spares it, after `buckets`."""
         return batch
 
     @abc.abstractmethod

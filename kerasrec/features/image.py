@@ -28,6 +28,7 @@ from kerasrec.features.feature import (
     Getters,
     Layout,
     Statistics,
+    own_copy,
     strings,
 )
 from kerasrec.features.image_checks import InFile
@@ -43,6 +44,13 @@ _MOST_SIZES_LISTED = 500
 _LARGEST_KEPT_SIDE = 1024
 
 
+class _Checked(NamedTuple):
+    image: Stored
+    digest: int
+    # The EXIF orientation that was not obeyed for the sake of its boxes, or 1.
+    unturned: int
+
+
 class _Facts(NamedTuple):
     # Height, width and channels; a flat vector is (length, 0, 0).
     shapes: np.ndarray
@@ -54,6 +62,7 @@ class _Facts(NamedTuple):
 class FittedImage(Fitted):
     options = frozenset({"image_size", "resize", "dtype", "data_format", "channels"})
     is_image = True
+    image: Fitted
 
     @property
     def is_flat(self) -> bool:
@@ -161,7 +170,8 @@ class FittedImage(Fitted):
 
     def chain(self, options: PipelineOptions, others: Sequence[Fitted]) -> Chain | None:
         if self.is_flat:
-            if options.augment or options.preprocess or options.image_size or options.channels:
+            asked = options.augment or options.preprocess or options.image_size or options.channels
+            if asked and self.image is self:
                 raise OptionError(
                     "These images are flat vectors, so they cannot be resized or augmented. Pass "
                     "`image_shape=`, or give arrays of shape (height, width, channels)."
@@ -178,6 +188,14 @@ class FittedImage(Fitted):
         side = 640 if has_objects else 224
         stored = tuple(self.layout["shape"] or ())
         size = stored[:2] if stored and max(stored[:2]) <= _LARGEST_KEPT_SIDE else (side, side)
+        for step in steps if has_objects and self.image is not self else ():
+            try:
+                step.check(has_boxes=False)
+            except OptionError:
+                raise OptionError(
+                    f"{step.name} goes by the boxes, which lie on `{self.image.name}` alone, so "
+                    f"`{self.name}` could not follow. Use another step."
+                ) from None
         return Chain(
             options.augment,
             options.preprocess,
@@ -206,7 +224,7 @@ class FittedImage(Fitted):
         }
 
     def plots(self, split: Statistics, sizes: np.ndarray | None) -> list[Histogram | SizeScatter]:
-        return [SizeScatter("Image sizes", split["image_sizes"])]
+        return [] if self.is_flat else [SizeScatter("Image sizes", split["image_sizes"])]
 
 
 class Image(ImageOptions, Feature):
@@ -235,15 +253,15 @@ class Image(ImageOptions, Feature):
         super().__init__(max_side=max_side, exif=exif)
 
     def join(self, features: Sequence[Feature]) -> None:
-        is_first = self is next(each for each in features if each.is_image)
-        self._annotations = [each for each in features if each.lies_on_image and is_first]
+        self._first = next(each.name for each in features if each.is_image)
+        self._annotations = [f for f in features if f.lies_on_image and self.name == self._first]
 
     def snapshot(self, example: Example) -> int:
         image = example.get(self.name)
         if isinstance(image, bytearray | memoryview):
             image = example[self.name] = bytes(image)
-        elif isinstance(image, np.ndarray):
-            image = example[self.name] = image.copy()
+        elif hasattr(image, "__array__"):
+            image = example[self.name] = own_copy(image)
         elif isinstance(image, InFile):
             image = image.image
         elif hasattr(image, "getexif"):
@@ -253,21 +271,23 @@ class Image(ImageOptions, Feature):
             return len(image)
         return image.nbytes if isinstance(image, np.ndarray) else _USUAL_FILE_BYTES
 
-    def check(
-        self, example: Example, values: Example, problems: list[Problem]
-    ) -> tuple[Stored, int]:
+    def check(self, example: Example, values: Example, problems: list[Problem]) -> _Checked:
         picture = image_checks.open_picture(example[self.name])
         if picture.repair:
             kind = "irregular JPEG" if picture.was_jpeg else "irregular PNG"
             problems.append(Problem(self.place_of(example), kind, picture.repair, "repaired"))
         for feature in self._annotations:
             feature.align(values[feature.name], picture, self.exif)
-        if not self._annotations and self.exif != "stored":
+        # Where boxes have kept the first image from turning, an image taken like it stays too.
+        first = values.get(self._first)
+        follows_first = first and first.unturned == picture.orientation
+        if not (self._annotations or follows_first) and self.exif != "stored":
             picture.turn_upright()
         picture.shrink(self.max_side)
         for feature in self._annotations:
             feature.rescale(values[feature.name], picture)
-        return Stored.of(picture), picture.digest
+        unturned = picture.orientation if self._annotations else 1
+        return _Checked(Stored.of(picture), picture.digest, unturned)
 
     def place_of(self, example: Example) -> str:
         image = example.get(self.name)
@@ -277,16 +297,17 @@ class Image(ImageOptions, Feature):
 
     def explain(self, example: Example, fault: Unusable) -> str:
         """Names the image's file, if there is one."""
+        if "image" not in fault.kind:
+            return fault.message
         image, message = example.get(self.name), super().explain(example, fault)
         path = os.fspath(image) if isinstance(image, str | os.PathLike) else ""
-        is_named = path in self.place_of(example) + message
-        return message if is_named or "image" not in fault.kind else f"{path}: {message}"
+        return message if path in self.place_of(example) + message else f"{path}: {message}"
 
-    def digests(self, values: list[tuple[Stored, int]]) -> Iterable[int]:
-        return (digest for _, digest in values)
+    def digests(self, values: list[_Checked]) -> Iterable[int]:
+        return (each.digest for each in values)
 
-    def collect(self, values: list[tuple[Stored, int]]) -> Column:
-        images = [image for image, _ in values]
+    def collect(self, values: list[_Checked]) -> Column:
+        images = [each.image for each in values]
         shapes = np.array([(*image.shape, 0, 0)[:3] for image in images], np.int32).reshape(-1, 3)
         encoded = [image.data for image in images if image.encoding == "encoded"]
         has_jpegs = any(isinstance(data, Link) or is_jpeg(data) for data in encoded)
@@ -333,7 +354,7 @@ class ImageBatcher(Batcher):
         # Batches are made in parallel, so OpenCV's own threads would only fight them for cores.
         cv2.setNumThreads(1)
         layout, self.chain = feature.layout, chain
-        self.channels = options.channels or layout["channels"]
+        self.channels = layout["channels"] and (options.channels or layout["channels"])
         stored = tuple(layout["shape"] or ())
         shape = (*chain.size, self.channels) if chain else stored
         self.fields = {self.name: Field(shape, np.dtype(options.dtype))}
@@ -411,6 +432,7 @@ class ImageBatcher(Batcher):
             images = np.rint((images - black) * (255 / (white - black))).clip(0, 255)
         for image, sample in zip(images.astype(np.uint8), samples, strict=True):
             sample.pictures.append(image.repeat(3 // image.shape[2], axis=2))
+            sample.picture_names.append(self.name)
 
     def _black_and_white(self, images: np.ndarray) -> tuple[Any, Any]:
         """The values that stand for black and for white in these images."""

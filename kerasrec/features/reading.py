@@ -8,7 +8,7 @@ import numpy as np
 from kerasrec.augment.scene import Example
 from kerasrec.core.errors import StoreError
 from kerasrec.features.feature import Arrays, Fitted, Getters, strings
-from kerasrec.features.schema import KINDS, TASKS, entries_of_task
+from kerasrec.features.schema import KINDS, TASKS, entries_of_task, sized_name
 from kerasrec.interop.forks import refuse_if_forked
 from kerasrec.interop.tf_options import leave_gpus_to_keras
 from kerasrec.records.claims import claim
@@ -35,9 +35,9 @@ def fitted_features(manifest: Manifest, read_asset: Callable[[str], bytes]) -> l
                 own | {"class_counts": split.class_counts} if entry.leads else own
             )
         features.append(feature)
-    image = next((each for each in features if each.is_image), None)
+    images = sorted((each for each in features if each.is_image), key=lambda each: each.is_flat)
     for feature in features:
-        feature.image = image
+        feature.image = images[0] if images else None
     return features
 
 
@@ -75,7 +75,7 @@ class StoreReader:
     """A store with its fitted features.
 
     Attributes:
-        sized: The feature whose number of tokens or boxes the store's index holds, if any.
+        sized: The name of the feature whose sizes the store's index holds, if any.
         has_image: Whether any feature is an image.
     """
 
@@ -89,7 +89,7 @@ class StoreReader:
             )
         self.store = store
         self.features = fitted_features(manifest, store.asset)
-        self.sized = next((f for f in self.features if KINDS[f.entry.kind].has_sizes), None)
+        self.sized = sized_name([each.entry for each in self.features])
         self.has_image = self.features[0].image is not None
 
     @property

@@ -21,7 +21,7 @@ class Sample:
 
     Attributes:
         stored: The example in the store, where that is cheap to know.
-        pictures: Each image as uint8 `[height, width, 3]`.
+        pictures: Each image as uint8 `[height, width, 3]`. `picture_names` names their features.
         boxes: Pixel `xyxy` on the first picture, or None if the dataset has no boxes.
         labels: The class id of each box, which `box_classes` names.
         masks: One for each box, if the batch has them.
@@ -33,6 +33,7 @@ class Sample:
 
     stored: dict[str, Any] = dataclasses.field(default_factory=dict)
     pictures: list[np.ndarray] = dataclasses.field(default_factory=list)
+    picture_names: list[str] = dataclasses.field(default_factory=list)
     boxes: np.ndarray | None = None
     labels: Sequence[int] = ()
     box_classes: Sequence[str] = ()

@@ -83,6 +83,13 @@ def entries_of_task(task: str) -> list[FeatureEntry]:
     return _entries(task, *TASKS[task])
 
 
+def sized_name(entries: Sequence[FeatureEntry]) -> str | None:
+    """The feature whose sizes go into a store's index: the first text, or else the boxes."""
+    sized = [entry for entry in entries if KINDS[entry.kind].has_sizes]
+    sized.sort(key=lambda entry: KINDS[entry.kind].lies_on_image)
+    return sized[0].name if sized else None
+
+
 def pipeline_options_of(entries: Sequence[FeatureEntry]) -> set[str]:
     """Those options that apply only to some kinds of feature, and do apply to these."""
     return set().union(*(KINDS[entry.kind].fitted_class.options for entry in entries))

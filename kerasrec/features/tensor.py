@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
+from numbers import Integral, Real
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -51,6 +53,10 @@ def _checked_numbers(value: Any, shape: tuple[int, ...], dtype: str) -> np.ndarr
         raise Unusable("no value", "the value is empty. Fill it in, or remove the example.")
     try:
         given = np.asarray(value)
+        # A row of a table whose columns differ in type holds its numbers as objects.
+        if given.dtype == object and all(isinstance(n, Real | Decimal) for n in given.flat):
+            plain = [n if isinstance(n, Integral) else float(n) for n in given.flat]
+            given = np.array(plain).reshape(given.shape)
     except (ValueError, TypeError):
         message = f"the rows of {brief(value)} differ in length. Give the shape {shape}."
         raise Unusable("wrong shape", message) from None
@@ -139,15 +145,10 @@ class Tensor(Feature):
     fitted_class = FittedTensor
 
     def __init__(self, shape: Sequence[int] | int, dtype: Any = "float32") -> None:
-        super().__init__(shape=(shape,) if isinstance(shape, int) else shape, dtype=dtype)
+        super().__init__(shape=(shape,) if isinstance(shape, Integral) else shape, dtype=dtype)
 
     def snapshot(self, example: Example) -> int:
-        value = example.get(self.name)
-        if isinstance(value, list | tuple | np.ndarray):
-            try:
-                example[self.name] = np.array(value, subok=True)
-            except (ValueError, TypeError):
-                return 0
+        super().snapshot(example)
         return 8 * math.prod(self.shape)
 
     def check(self, example: Example, values: Example, problems: list[Problem]) -> np.ndarray:

@@ -128,6 +128,10 @@ class FittedText(Fitted):
     def accept(self, before: Example, after: Example, scene: Scene | None) -> None:
         if isinstance(before[self.name], str) and not isinstance(after[self.name], str):
             raise ValueError(f"{self.name!r} must be a string, not {brief(after[self.name])}")
+        if not isinstance(after[self.name], str) and np.size(after[self.name]):
+            ids = np.asarray(after[self.name])
+            if ids.ndim != 1 or not ((ids >= 0) & (ids < 2**31) & (ids % 1 == 0)).all():
+                raise ValueError(f"{self.name!r} must be token ids from 0, not {brief(ids)}")
 
     def encode(self, texts: Sequence[Any]) -> np.ndarray:
         """What the model gets for these texts: padded ids, or strings without a tokenizer."""
@@ -220,12 +224,7 @@ class Text(TextOptions, Feature):
 
     def snapshot(self, example: Example) -> int:
         text = example.get(self.name)
-        if isinstance(text, str | bytes):
-            return len(text)
-        if isinstance(text, list | np.ndarray):
-            example[self.name] = text.copy()
-            return 8 * np.size(text) if isinstance(text, np.ndarray) else 8 * len(text)
-        return 0
+        return len(text) if isinstance(text, str | bytes) else super().snapshot(example)
 
     def check(self, example: Example, values: Example, problems: list[Problem]) -> Any:
         return _checked_text(example[self.name])
@@ -290,7 +289,6 @@ class _TextBatcher(Batcher):
         super().__init__(feature, options)
         width = feature.max_length
         self.fields = {self.name: Field((width,), np.int32) if width else Field((), object)}
-        self._widths = _widths(options.length_buckets, width)
         # Only a user's function can change a text. Otherwise the stored ids are final.
         self._uses_stored_ids = bool(width) and not any(
             s.is_function for s in active_steps(options)
@@ -323,7 +321,8 @@ class _TextBatcher(Batcher):
         return {self.name: feature.encode(values)}
 
     def buckets(self, sizes: np.ndarray) -> np.ndarray | None:
-        return np.searchsorted(self._widths[:-1], sizes).astype(np.uint16) if self._widths else None
+        self._widths = _widths(self.options.length_buckets, self.feature.max_length)
+        return np.searchsorted(self._widths[:-1], sizes).astype(np.uint16)
 
     def narrowed(self, batch: Any) -> Any:
         import tensorflow as tf
@@ -358,12 +357,10 @@ class _TextBatcher(Batcher):
 
 def _widths(buckets: bool | list[int], max_length: int | None) -> list[int]:
     """The widths that a batch may have. Few, since a compiled model is traced for each."""
-    if not buckets:
-        return []
     if max_length is None:
         raise OptionError("`length_buckets` needs token ids, and `tokenizer` is None.")
     wanted = (
-        [8 << power for power in range(max_length.bit_length())] if buckets is True else buckets
+        buckets if isinstance(buckets, list) else [8 << n for n in range(max_length.bit_length())]
     )
     return sorted({width for width in wanted if width < max_length} | {max_length})
 
@@ -392,7 +389,8 @@ def _checked_text(text: Any) -> bytes | np.ndarray:
             raise Unusable("bad text", f"{message} Give one of those.")
         if ids.size:
             return ids.astype(np.int32)
-    elif text is not None and text == text:  # NaN is how pandas leaves a cell empty.
+    # pandas leaves a cell empty with NaN or NA, and neither is equal to itself.
+    elif text is not None and (text == text) is True:
         raise Unusable("bad text", f"the text {brief(text)} is not a str. Convert it to one.")
     raise Unusable("empty text", "the text is empty. Fill it in, or remove the example.")
 

@@ -3,10 +3,11 @@
 import keras
 import tensorflow as tf
 
-from kerasrec.core.errors import OptionError, brief, listed, warn
+from kerasrec.core.errors import OptionError, brief, listed
 from kerasrec.core.pipeline_options import PipelineOptions
 from kerasrec.interop.keras_fit import Replicas, replicas_in_scope, replicas_in_use
 from kerasrec.interop.tf_datasets import Placed
+from kerasrec.interop.warning_place import warn
 from kerasrec.pipeline.sampler import Sampler
 
 # A device's memory is scarce, and two batches are enough to hide the copy.

@@ -10,7 +10,7 @@ from kerasrec.augment.chain import Partner
 from kerasrec.augment.scene import Example
 from kerasrec.core.machine import usable_cores
 from kerasrec.core.pipeline_options import PipelineOptions
-from kerasrec.features.feature import Arrays, Field
+from kerasrec.features.feature import Arrays, Batcher, Field, naming
 from kerasrec.features.lazy_jpeg import LazyJpeg
 from kerasrec.features.reading import StoreReader
 from kerasrec.pipeline.buffers import Buffers
@@ -78,8 +78,12 @@ class Loader:
         """A small number for each position, if batches are to hold examples of the same one."""
         if not self.options.length_buckets:
             return None
-        sized = next(b for b in self.preprocessor.batchers if b.feature is self.reader.sized)
-        return sized.buckets(self.reader.store.index["size"][self.numbers])
+        with naming(self._sized.feature.entry):
+            return self._sized.buckets(self.reader.store.index["size"][self.numbers])
+
+    @property
+    def _sized(self) -> Batcher:
+        return next(b for b in self.preprocessor.batchers if b.name == self.reader.sized)
 
     def batched(self, dataset: Any) -> Any:
         """Cuts each batch to the width of its bucket."""
@@ -87,8 +91,8 @@ class Loader:
 
         def narrowed(*parts: Any) -> Any:
             values = self.preprocessor.unpacked(parts if len(parts) > 1 else parts[0])
-            batchers = self.preprocessor.batchers
-            return self.preprocessor.packed({b.name: b.narrowed(values[b.name]) for b in batchers})
+            values[self._sized.name] = self._sized.narrowed(values[self._sized.name])
+            return self.preprocessor.packed(values)
 
         if not self.options.length_buckets:
             return dataset

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from kerasrec.core.errors import warn
 from kerasrec.features.feature import Arrays
+from kerasrec.interop.warning_place import warn
 from kerasrec.pipeline.batching import Pipeline
 
 _MOST_EARLY_BYTES = 256 << 20

@@ -16,7 +16,7 @@ from kerasrec.core.errors import DataError, OptionError, listed, printable
 from kerasrec.core.problems import LeftOut, Problem
 from kerasrec.core.splits import TRAIN, VALIDATION, split_name
 from kerasrec.features.checking import Checker
-from kerasrec.features.feature import Feature, Fitted, Layout
+from kerasrec.features.feature import Feature, Fitted, Layout, naming
 from kerasrec.features.labels import Label, fit_classes
 from kerasrec.features.reading import fitted_features
 from kerasrec.preparing import chunks as steps
@@ -138,8 +138,10 @@ class _Preparation:
             counts.update(chunk.labels[feature.name].by_label())
         merged: list[Problem] = []
         id_names = self.source.id_names if feature.entry.leads else {}
-        class_names, ids = fit_classes(counts, feature.rule, id_names, merged)
-        self._note(merged)
+        with naming(feature.entry):
+            class_names, ids = fit_classes(counts, feature.rule, id_names, merged)
+        owner = f"{feature.name}, " if feature.entry.prefix else ""
+        self._note([dataclasses.replace(each, where=owner + each.where) for each in merged])
         for chunk in self.chunks:
             chunk.labels[feature.name] = chunk.labels[feature.name].fitted(ids)
         return [name.encode(errors="backslashreplace").decode() for name in class_names]
@@ -198,7 +200,7 @@ class _Preparation:
         # Lazy: it runs only for a feature that asks.
         tally = functools.partial(steps.tally, feature)
         tallies = self.run(tally, [(chunk.spool, mask) for chunk, mask in train])
-        with contextlib.closing(tallies):
+        with contextlib.closing(tallies), naming(feature.entry):
             return feature.fit(facts, np.concatenate([np.empty(0, np.uint32), *sizes]), tallies)
 
     def _write(
@@ -209,8 +211,7 @@ class _Preparation:
         shards: dict[str, list[Shard]] = {split: [] for split in self.splits}
         rows: dict[str, list[np.ndarray]] = {split: [] for split in self.splits}
         wanted_ids = []
-        sized = self.checker.sized
-        write = functools.partial(steps.write, features, sized.name if sized else None)
+        write = functools.partial(steps.write, features, self.checker.sized)
         with contextlib.closing(self.run(write, jobs)) as results:
             for job, written in zip(jobs, results, strict=True):
                 wanted_ids.append(written.wanted_ids)

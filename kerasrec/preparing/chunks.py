@@ -7,7 +7,7 @@ wait in a spool file until those are fitted, and are then written as records.
 import dataclasses
 import os
 import pickle
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from kerasrec.core.splits import split_name
 from kerasrec.features.checking import Checker
 from kerasrec.features.feature import Feature, Fitted
 from kerasrec.features.labels import Labels
+from kerasrec.features.schema import CUSTOM
 from kerasrec.preparing.source import Source
 from kerasrec.records import columns, writing
 from kerasrec.records.manifest import unwritable
@@ -99,8 +100,14 @@ def _raw_chunk(
 
 
 def _as_dict(given: Any, checker: Checker, source: Source) -> Example:
-    if isinstance(given, Mapping):
-        return dict(given)
+    # A pandas row has `keys`, and is no Mapping.
+    if hasattr(given, "keys"):
+        return {key: given[key] for key in given.keys()}  # noqa: SIM118
+    # By position, the fields of a named tuple could change places unnoticed. A task's keys are not
+    # the user's choice, so there a tuple with other names is still read in order.
+    names = getattr(given, "_fields", None)
+    if names and (set(checker.keys) <= set(names) or source.schema.task == CUSTOM):
+        return dict(zip(names, given, strict=True))
     if isinstance(given, tuple | list) and len(given) == len(checker.keys):
         return dict(zip(checker.keys, given, strict=True))
     raise DataError(

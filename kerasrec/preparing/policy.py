@@ -4,12 +4,13 @@ import contextlib
 from collections import Counter
 from collections.abc import Sequence
 
-from kerasrec.core.errors import DataError, listed, warn
+from kerasrec.core.errors import DataError, listed
 from kerasrec.core.problems import Problem, Unusable
 from kerasrec.core.splits import TRAIN
 from kerasrec.features.checking import Checker
 from kerasrec.features.feature import Fitted
 from kerasrec.features.labels import Label
+from kerasrec.interop.warning_place import warn
 from kerasrec.preparing import fingerprint
 from kerasrec.preparing.chunks import Chunk
 from kerasrec.preparing.source import Source

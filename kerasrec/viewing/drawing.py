@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw
 
-from kerasrec.core.errors import listed, printable, warn
+from kerasrec.core.errors import listed, printable
 from kerasrec.features.sample import Caption, Sample
+from kerasrec.interop.warning_place import warn
 from kerasrec.viewing.fonts import Font, font_for, plain_font
 
 _SMALLEST_SIDE, _SMALLEST_WITH_BOXES, _LARGEST_SIDE = 160, 288, 448
@@ -79,6 +80,7 @@ def tile(sample: Sample, lettering: Lettering) -> Image.Image:
     row = [image]
     for pixels in others:
         across = max(round(pixels.shape[1] * size[1] / pixels.shape[0]), 1)
+        row.append(Image.new("RGB", (_GAP // 2, size[1]), "white"))
         row.append(Image.fromarray(pixels).resize((across, size[1]), resample))
     return Image.fromarray(np.hstack([*map(np.asarray, row)]))
 

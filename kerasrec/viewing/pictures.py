@@ -96,11 +96,12 @@ def _dataset(source: Any, options: dict[str, Any]) -> Any:
 
 
 def _title(pipeline: Pipeline, rows: list[dict[str, Any]], samples: list[Sample]) -> str:
-    name, options = pipeline.loader.preprocessor.images[0].name, pipeline.options
-    images = np.stack([row[name] for row in rows])
+    names, options = samples[0].picture_names, pipeline.options
+    images = np.stack([row[names[0]] for row in rows])
     return (
         f"{'Training' if options.training else 'Evaluation'}: {images.dtype} "
         f"{[options.batch_size, *images.shape[1:]]}, values from {images.min():.3g} to "
         f"{images.max():.3g}"
         + ("" if samples[0].boxes is None else f", boxes in {options.bounding_box_format}")
+        + (f". Left to right: {', '.join(names)}" if len(names) > 1 else "")
     )

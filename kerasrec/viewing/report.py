@@ -101,7 +101,7 @@ def _plots(overview: Overview) -> dict[str, dict[str, str]]:
         for split, statistics in feature.statistics.items():
             numbers = reader.store.numbers(split)
             sizes = reader.store.index["size"][numbers.start : numbers.stop]
-            for plot in feature.plots(statistics, sizes if feature is reader.sized else None):
+            for plot in feature.plots(statistics, sizes if feature.name == reader.sized else None):
                 drawn[feature.lead + plot.title][split] = (
                     plots.histogram(plot.values, plot.unit, plot.limit)
                     if isinstance(plot, Histogram)

@@ -33,6 +33,10 @@ def samples_of(pipeline: Pipeline, rows: list[dict[str, Any]]) -> list[Sample]:
         positions = np.resize(pipeline.sampler.positions(epoch), len(rows))
         samples = [*map(Sample, pipeline.reader.examples(pipeline.numbers[positions]))]
     batchers = pipeline.loader.preprocessor.batchers
-    for batcher in sorted(batchers, key=lambda each: not each.feature.is_image) if rows else ():
+    for batcher in (
+        sorted(batchers, key=lambda each: (not each.feature.is_image, each.feature.is_flat))
+        if rows
+        else ()
+    ):
         batcher.show([row[batcher.name] for row in rows], samples)
     return samples

@@ -227,7 +227,7 @@ def test_its_store_opens_alone_and_in_tfds(tmp_path):
         (
             {"rooms": [1, 2, 3]},
             "wrong shape",
-            "`rooms`: the value array([1, 2, 3]) has the shape (3,)",
+            "`rooms`: the value [1, 2, 3] has the shape (3,)",
         ),
         ({"rooms": [[1], [2, 3]]}, "wrong shape", "Give the shape (2,)"),
         ({"price": [1.0]}, "wrong shape", "`price`"),
@@ -384,7 +384,8 @@ def test_boxes_of_any_name_follow_their_image_beside_other_targets(is_nested):
         ({"../x": features.Text()}, None, "an ASCII letter"),
         ({"x": features.Text()}, {"X": features.Text()}, "two features named 'x'"),
         ({"x": features.Text()}, {"y": features.Boxes()}, "needs an `Image`"),
-        ({"labels": features.Image()}, {"y": features.Boxes()}, "belongs to `Boxes`"),
+        ({"labels": features.Image()}, {"y": features.Boxes()}, "belongs to the values"),
+        ({"x": features.Image()}, {"masks": features.Boxes()}, "belongs to the values"),
     ],
 )
 def test_a_schema_that_cannot_work_is_refused(inputs, targets, words):

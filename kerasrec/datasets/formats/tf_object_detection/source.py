@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from kerasrec.core import files, paths
-from kerasrec.core.errors import DataError, OptionError, listed, warn
+from kerasrec.core.errors import DataError, OptionError, listed
 from kerasrec.core.paths import Listing
 from kerasrec.core.pipeline_options import Preset
 from kerasrec.core.source_options import ImageOptions
@@ -27,6 +27,7 @@ from kerasrec.datasets.record_source import (
     first_record_file,
     record_names,
 )
+from kerasrec.interop.warning_place import warn
 from kerasrec.records import schema
 from kerasrec.records.scanning import stop
 from kerasrec.records.store import Store
