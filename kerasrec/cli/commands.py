@@ -6,7 +6,6 @@ from typing import Annotated, Any
 import typer
 
 import kerasrec
-from kerasrec.builders import state_of
 from kerasrec.cli import printing
 from kerasrec.cli.flags import SERVING, STORING, DataDir, taking
 from kerasrec.cli.messages import PROBLEMS_FOUND, skip_problem_summary
@@ -109,6 +108,7 @@ def show(
     options: Options,
 ) -> None:
     """Draw images, or print texts, exactly as the model gets them."""
+    from kerasrec.builders import state_of
     from kerasrec.viewing.overview import Overview
 
     builder, serving = _divided(source, options)

@@ -57,7 +57,7 @@ def test_a_batch_of_large_photos_is_never_in_memory_at_once(options):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    np.testing.assert_allclose(arrays["input"].mean(axis=(0, 1, 2)), (200, 100, 0), atol=3)
+    np.testing.assert_allclose(arrays["image"].mean(axis=(0, 1, 2)), (200, 100, 0), atol=3)
     assert peak < 7 * PHOTO_BYTES
 
 

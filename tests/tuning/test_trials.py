@@ -154,7 +154,8 @@ def seen(request):
 
 @pytest.mark.parametrize("way", ["new", "trained", "profiled"])
 def test_trials_on_the_same_input_trace_no_more_than_one_fit(seen, way):
-    assert set(seen["one fit"]) == {"8 float32"}
+    # Older releases of Keras leave the size open from the start.
+    assert set(seen["one fit"]) in ({"8 float32"}, {"None float32"})
     assert len(seen[way]["traces"]) <= len(seen["one fit"])
 
 
