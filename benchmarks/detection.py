@@ -12,7 +12,7 @@ from benchmarks.harness import Comparison, Contender, Epoch, Row
 
 BATCH, SIDE = 16, 416
 # Epochs in one pass, so that starting an iterator does not weigh on so small a set.
-REPEAT = 4
+REPEAT = 2
 
 
 def _transforms() -> tuple[list[Any], list[Any]]:

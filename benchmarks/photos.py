@@ -15,6 +15,7 @@ from benchmarks.harness import Comparison, Contender, Epoch, Row
 
 BATCH, SIDE = 64, 224
 AREAS, RATIOS = (0.08, 1.0), (3 / 4, 4 / 3)
+_GRAIN = "Grain + OpenCV"
 
 
 def ours(cache: Any, places: Places) -> Epoch:
@@ -205,7 +206,7 @@ def row(places: Places) -> Row:
     native = "tf.data, decode_and_crop_jpeg"
     uncached = {native: partial(with_tf_data, "files", _sampled_window), **slower}
     if importlib.util.find_spec("grain"):
-        uncached["Grain + OpenCV"] = with_grain
+        uncached[_GRAIN] = with_grain
     if importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.dali"):
         uncached["DALI on the CPU"] = with_dali
     fused = "tf.data, .cache() + crop_and_resize"
@@ -229,4 +230,4 @@ def row(places: Places) -> Row:
     ]
     title = "Photos: random resized crop to 224 and flip, batch 64"
     count = len(data.labelled_photos(places))
-    return Row(title, count, dict(contenders), comparisons, never_best={*slower, fused})
+    return Row(title, count, dict(contenders), comparisons, never_best={*slower, fused, _GRAIN})

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from kerasrec.core.machine import usable_cores
 from kerasrec.features.feature import Arrays
 from kerasrec.interop.shutdown import exit_safe
 from kerasrec.pipeline.batching import Pipeline
@@ -115,6 +116,9 @@ def map_in_python(
             tensor.set_shape([*leading, *fields[name].shape])
         return pipeline.loader.element(tensors)
 
-    return dataset.map(
-        as_written(element), num_parallel_calls=pipeline.loader.calls, deterministic=True
-    )
+    calls = pipeline.loader.calls
+    # A finished block keeps its place until those before it are done, which would idle its thread.
+    # Two more places start no more work at once, since the pool has one thread a core.
+    if pipeline.loader.is_heavy and calls == usable_cores() and not pipeline.options.parallelism:
+        calls += 2
+    return dataset.map(as_written(element), num_parallel_calls=calls, deterministic=True)
