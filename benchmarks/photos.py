@@ -15,7 +15,6 @@ from benchmarks.harness import Comparison, Contender, Epoch, Row
 
 BATCH, SIDE = 64, 224
 AREAS, RATIOS = (0.08, 1.0), (3 / 4, 4 / 3)
-_GRAIN = "Grain + OpenCV"
 
 
 def ours(cache: Any, places: Places) -> Epoch:
@@ -197,18 +196,19 @@ def with_dali(places: Places) -> Epoch:
 
 def row(places: Places) -> Row:
     slower: dict[str, Contender] = {
-        "tf.data, decode_and_crop_jpeg, our own draw of the crop": partial(
-            with_tf_data, "files", _window
-        ),
         "TFDS, decode_and_crop_jpeg": partial(with_tf_data, "tfds", _window),
         "image_dataset_from_directory": with_keras,
     }
     native = "tf.data, decode_and_crop_jpeg"
-    uncached = {native: partial(with_tf_data, "files", _sampled_window), **slower}
+    close: dict[str, Contender] = {
+        native: partial(with_tf_data, "files", _sampled_window),
+        f"{native}, our own draw of the crop": partial(with_tf_data, "files", _window),
+    }
     if importlib.util.find_spec("grain"):
-        uncached[_GRAIN] = with_grain
+        slower["Grain + OpenCV"] = with_grain
     if importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.dali"):
-        uncached["DALI on the CPU"] = with_dali
+        slower["DALI on the CPU"] = with_dali
+    uncached = close | slower
     fused = "tf.data, .cache() + crop_and_resize"
     cached: dict[str, Contender] = {
         "tf.data, .cache() + resize": partial(with_tf_data, "cache", _window),
@@ -230,4 +230,4 @@ def row(places: Places) -> Row:
     ]
     title = "Photos: random resized crop to 224 and flip, batch 64"
     count = len(data.labelled_photos(places))
-    return Row(title, count, dict(contenders), comparisons, never_best={*slower, fused, _GRAIN})
+    return Row(title, count, dict(contenders), comparisons, never_best={*slower, fused})
