@@ -354,7 +354,9 @@ class State:
         if self._source is None or any(
             value is not self._source.given_options[name] for name, value in options.items()
         ):
+            was_recognised = bool(self._source and self._source.was_recognised)
             self._source = builder._kerasrec_source(options)
+            self._source.was_recognised = was_recognised
         return self._source
 
     @property
@@ -377,7 +379,7 @@ class State:
                 store = Store(source.path) if is_stored else find_or_prepare(source, beam_options)
             except BaseException:
                 # The user may mend the files, and call again.
-                self._source = None
+                self._source = source.look_again()
                 raise
             self._claim = claim(store.path)
             source.warn_about(store)

@@ -80,6 +80,7 @@ class DatasetInfo:
         max_length: The width of a batch of token ids, or None. This, `vocabulary_size` and
             `vocabulary` are those of the first text.
         vocabulary_size: The `input_dim` that an `Embedding` needs, or None.
+        how_read: A few sentences that say how the source was read, and what was passed over.
         details: What only this format has, such as COCO's own category ids.
 
     Example:
@@ -99,7 +100,7 @@ class DatasetInfo:
         self._text = next((each for each in self.features.values() if each.max_length), None)
         self.max_length = self._text.max_length if self._text else None
         self.vocabulary_size = self._text.vocabulary_size if self._text else None
-        self.details = dict(manifest.details)
+        self.details, self.how_read = dict(manifest.details), list(manifest.how_read)
         self.splits: Mapping[str, SplitInfo] = _Splits(
             (
                 name,
@@ -153,4 +154,5 @@ class DatasetInfo:
         for name, split in self.splits.items():
             remarks = [f.lead + text for f in features for text in f.remark(f.statistics[name])]
             rows.append((name, ", ".join([f"{split.num_examples:,} examples", *remarks])))
+        rows += [("how read", " ".join(self.how_read))] if self.how_read else []
         return [*rows, ("problems", f"{len(self.problems):,}"), ("path", self.path)]

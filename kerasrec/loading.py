@@ -167,7 +167,8 @@ def _from_path(path: paths.PathOption, options: dict[str, Any]) -> Builder:
     if own_option in options:
         raise OptionError(f"The source is already a path, so `{own_option}` cannot be given too.")
     chosen = _construct(_registered(found_format.name), {own_option: path, **options})
-    state_of(chosen).source.known_listings[listing.path] = listing
+    source = state_of(chosen).source
+    source.known_listings[listing.path], source.was_recognised = listing, True
     return chosen
 
 

@@ -1,7 +1,8 @@
 """The errors and warnings that users meet."""
 
 import difflib
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Mapping
 
 
 class KerasrecError(Exception):
@@ -56,3 +57,28 @@ def unknown(what: str, name: object, known: Iterable[str]) -> OptionError:
         f"Unknown {what} {brief(name)}.{suggestion(name, choices)} "
         f"Choices: {listed(choices, limit=60) or 'none'}."
     )
+
+
+def ambiguous(seen: str, readings: Mapping[str, str]) -> OptionError:
+    """The error for data that can be read in more than one way.
+
+    Args:
+        seen: What was found, in full sentences.
+        readings: For each purpose, such as "To read the boxes", the line that achieves it.
+    """
+    lines = (f"{purpose}:\n    {line}" for purpose, line in readings.items())
+    return OptionError(printable("\n  ".join([seen, *lines])))
+
+
+def load_line(source: object, **options: object) -> str:
+    """A call of `load` that the user can paste as it is."""
+    keywords = (f"{name}={_plain(value)!r}" for name, value in options.items())
+    return f"kerasrec.load({', '.join([repr(_plain(source)), *keywords])})"
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Mapping):
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [*map(_plain, value)]
+    return os.fspath(value) if isinstance(value, os.PathLike) else value

@@ -2,10 +2,10 @@
 
 import functools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from kerasrec.core.errors import DataError, OptionError
+from kerasrec.core.errors import DataError, KerasrecError, OptionError
 from kerasrec.core.paths import Listing
 from kerasrec.core.splits import TEST, TRAIN, VALIDATION, split_of
 from kerasrec.preparing.source import Part, Plan, Source
@@ -20,10 +20,19 @@ class FileSource(Source[Part]):
 
     bounding_box_format = "xyxy"
 
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        super().__init__(options)
+        self._passed_over: dict[str, str] = {}
+
     @classmethod
     def recognise(cls, listing: Listing) -> int:
         """How sure this format is of a bare path: 0 no, 1 for want of better, 2 likely, 3 sure."""
         return 0
+
+    @classmethod
+    def holds_labels(cls, path: str) -> bool:
+        """Whether this one file, which another format has left unread, has labels in this one."""
+        return cls.recognise(Listing(path)) > 1
 
     @classmethod
     def path_option(cls, listing: Listing) -> str:
@@ -34,11 +43,18 @@ class FileSource(Source[Part]):
         """The parts at one path by split; "train" for a lone file or an unsplit folder."""
         raise NotImplementedError
 
+    def pass_over(self, reason: str, paths: Iterable[str]) -> None:
+        """Explains files that will not be read. A path that ends in "/" stands for a folder.
+
+        `reason` follows a count of files, as in "3 files that belong to COCO's other tasks".
+        """
+        self._passed_over.update(dict.fromkeys(paths, reason))
+
     def task_name(self) -> str:
         return self.tasks[0]
 
     def declared_classes(self) -> Sequence[str] | None:
-        """The class names in the source's own order. It is not asked if `class_names` is given."""
+        """The class names in the source's own order."""
         return None
 
     def count_hint(self, split: str) -> int | None:
@@ -46,7 +62,14 @@ class FileSource(Source[Part]):
 
     def scan(self) -> Plan[Part]:
         splits = {name: self.parts[name] for name in self.split_names()}
-        task, names = self.task_name(), None if self.class_names else self.declared_classes()
+        task = self.task_name()
+        try:
+            names = self.declared_classes()
+        except KerasrecError:
+            # `class_names` is the remedy for names that are damaged or that disagree.
+            if not self.class_names:
+                raise
+            names = None
         hints = [*map(self.count_hint, splits)]
         count = None if None in hints else sum(filter(None, hints))
         return Plan(task, splits, names, self.bounding_box_format, count)

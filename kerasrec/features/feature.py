@@ -157,6 +157,10 @@ class Feature(abc.ABC):
         """What `fit` must know of the chosen examples of a chunk, such as counts of words."""
         raise NotImplementedError
 
+    def doubts(self, facts: list[Any]) -> list[tuple[str, str]]:
+        """The kind and message of each sign, in all the values together, of a misreading."""
+        return []
+
     def fit(self, facts: list[Any], train_sizes: np.ndarray, tallies: Iterable[Any]) -> Layout:
         """Decides how values are stored. Reading `tallies` runs `tally` over train."""
         return Layout()

@@ -77,6 +77,10 @@ class _Preparation:
         self._check()
         features = self.checker.features
         class_names = {each.name: self._fit_classes(each) for each in features if each.has_classes}
+        for feature in features:
+            doubts = feature.doubts([chunk.facts[feature.name] for chunk in self.chunks])
+            where = f"all values of `{feature.name}`"
+            self.problems += [Problem(where, kind, message, "kept") for kind, message in doubts]
         leaks = self._assign_splits()
         manifest, files = self._fit(class_names)
         fitted = fitted_features(manifest, files.__getitem__)
@@ -97,7 +101,7 @@ class _Preparation:
         except OSError as error:
             raise unwritable(self.work, error) from error
         manifest.problem_summary = printable(policy.summary(self.problems)) if self.problems else ""
-        manifest.details = self.source.details()
+        manifest.details, manifest.how_read = self.source.details(), self.source.how_read()
         described = {key: kind for each in fitted for key, kind in each.tfds_features().items()}
         classes = {each.class_key: each.class_names for each in with_classes}
         return Built(manifest, {"id": writing.tfds_text(), **described}, classes, self.left_out)

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from kerasrec.core import paths
-from kerasrec.core.errors import brief
+from kerasrec.core.declared_options import options_model
+from kerasrec.core.errors import brief, load_line
 from kerasrec.core.pipeline_options import Preset
 from kerasrec.core.problems import Action, Problem
 from kerasrec.core.source_options import SourceOptions
@@ -53,6 +54,7 @@ class Source(SourceOptions, abc.ABC, Generic[Part]):
         problems: What `report` has recorded and preparing has not yet taken.
         id_names: Names of class ids, which `read` may learn as it goes.
         users_builder: The user's object that yields the examples, whose code is then an input.
+        was_recognised: Whether its format was found from a bare path, and not named by the user.
     """
 
     name: ClassVar[str]
@@ -66,6 +68,7 @@ class Source(SourceOptions, abc.ABC, Generic[Part]):
         self.problems: list[Problem] = []
         self.id_names: dict[int, str] = {}
         self.users_builder: object = None
+        self.was_recognised = False
         self.known_listings: dict[str, paths.Listing] = {}
 
     @abc.abstractmethod
@@ -99,6 +102,27 @@ class Source(SourceOptions, abc.ABC, Generic[Part]):
         """JSON data for `info.details`, asked for once everything has been read."""
         return {}
 
+    def how_read(self) -> list[str]:
+        """A few sentences for `info.how_read`, asked for once everything has been read."""
+        return []
+
+    @property
+    def task_is_guessed(self) -> bool:
+        """Whether nothing but the look of the labels says that they are classes."""
+        return False
+
+    @property
+    def named_classes(self) -> list[str]:
+        """Every class that the user's options name, which is therefore meant as a class."""
+        return list(self.class_names or ())
+
+    def load_line(self, **changes: object) -> str:
+        """The call of `load` that names this source and its options, with these changes."""
+        fields = options_model(type(self)).model_fields.items()
+        given = {name: self.given_options[name] for name, _ in fields}
+        options = {name: given[name] for name, field in fields if given[name] != field.default}
+        return load_line(self.name, **{**options, **changes})
+
     def preset(self, store: Store | None) -> Preset:
         """Pipeline options that the source itself sets. `store` is None until it is open."""
         return Preset()
@@ -123,7 +147,9 @@ class Source(SourceOptions, abc.ABC, Generic[Part]):
         return type(self if self.users_builder is None else self.users_builder).__qualname__
 
     def look_again(self) -> Self:
-        return type(self)(self.given_options)
+        other = type(self)(self.given_options)
+        other.was_recognised = self.was_recognised
+        return other
 
     @functools.cached_property
     def paths_by_split(self) -> dict[str | None, list[str]]:

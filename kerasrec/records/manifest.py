@@ -74,6 +74,7 @@ class Manifest(pydantic.BaseModel):
     linked_files: dict[str, int] = {}
     problem_summary: str = ""
     details: dict[str, Any] = {}
+    how_read: list[str] = []
     # What it was made from: see `preparing.freshness`.
     origin: dict[str, Any] = {}
 
