@@ -109,6 +109,10 @@ def surface():
 # The names that came after those of public.json, with their arguments.
 ADDED = {
     "kerasrec.Builder": "options",
+    "builder text_table": "path class_names validation_split on_error data_dir tokenizer "
+    "max_tokens max_length label_column encoding separator header quoting text_column task",
+    "builder image_table": "path class_names validation_split on_error data_dir max_side exif "
+    "label_column encoding separator header quoting image_column images task",
     "kerasrec.DataError": "",
     "kerasrec.OptionError": "",
     "kerasrec.Problem": "where kind message action split label",

@@ -16,7 +16,7 @@ from kerasrec.core.problems import Unusable
 from kerasrec.core.source_options import ImageOptions
 from kerasrec.datasets.formats.tables import cells, columns
 from kerasrec.datasets.formats.tables.image_table import ImageTableSource
-from kerasrec.datasets.formats.tables.source import ColumnOption, TableFile
+from kerasrec.datasets.formats.tables.source import ColumnOption, TableFile, is_not_data
 from kerasrec.datasets.formats.tables.table import Table
 
 _BOX, _SIZE = ("box 1", "box 2", "box 3", "box 4"), ("width", "height")
@@ -54,6 +54,10 @@ class BoxTable(ImageTableSource, ImageOptions):
     def _is_own(cls, table: Table, listing: Listing) -> bool:
         has_box = columns.find_box(table) or _packed_box(table)
         return bool(has_box and columns.image_candidates(table))
+
+    @classmethod
+    def _is_labelled(cls, table: Table) -> bool:
+        return not is_not_data(table.path) and cls._is_own(table, Listing(table.path))
 
     @classmethod
     def recognise(cls, listing: Listing) -> int:

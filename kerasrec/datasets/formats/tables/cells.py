@@ -35,6 +35,13 @@ IMAGE_NAMES = _names(
     "imageid img imgname imgpath imgid photo picture frame"
 )
 SPLIT_NAMES = _names("split set subset partition")
+# What is told of an example beside its class.
+DETAIL_NAMES = _names(
+    "author user username owner creator photographer artist credit license licence copyright "
+    "source url link date time timestamp year width height size bytes format mode channels count "
+    "freq frequency epoch step"
+)
+_LOG_ENTRY = re.compile(r"(.*\W)?(DEBUG|INFO|WARN(ING)?|ERROR|CRITICAL)\b|\W?\d+[-/:]\d\d[-/:]\d\d")
 _ID_NAME = re.compile(r"|id|ids|idx|index|no|nr|row|key|uid|uuid|guid|unnamed\d+")
 _OTHER_NAME = re.compile(
     r"(v|x|y|col|column|field|sentence|text)\d+|[xy](min|max)|width|height|rating|score|stars|date"
@@ -76,6 +83,15 @@ def is_image(cell: Any) -> bool:
 
 def word_count(cell: Any) -> int:
     return len(_WORD.findall(cell[:200])) if isinstance(cell, str) else 0
+
+
+def is_sentence(cell: Any) -> bool:
+    return word_count(cell) > 2 and (" " in cell or not cell.isascii())
+
+
+def is_log_entry(cell: Any) -> bool:
+    """Whether a cell is a log's level or time."""
+    return isinstance(cell, str) and bool(_LOG_ENTRY.match(cell[:80]))
 
 
 def mostly(test: Callable[[Any], Any], values: Sequence[Any], share: float = 0.8) -> bool:

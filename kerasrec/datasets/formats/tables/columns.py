@@ -128,6 +128,26 @@ def label_candidates(table: Table, taken: Collection[int]) -> list[int]:
     return repeating or [n for n in free if _has_a_repeat(table, n)]
 
 
+def plain_labels(table: Table, taken: Collection[int]) -> list[int]:
+    """Returns the columns that anyone would take for labels, in a file that may be anything."""
+    found = [n for n in label_candidates(table, taken) if table.values(n)]
+    if by_name := [n for n in found if n in named(table, *cells.LABEL_NAMES)]:
+        return by_name
+    found = [
+        n for n in found if n not in named(table, cells.DETAIL_NAMES) and is_class_like(table, n)
+    ]
+    # Among several columns of numbers, one that repeats is a measure like the others.
+    is_narrow = table.width - len(taken) < 3
+    return [n for n in found if is_narrow or not cells.mostly(cells.is_number, table.values(n))]
+
+
+def is_class_like(table: Table, position: int) -> bool:
+    """Whether a column holds a few short values that come again and again."""
+    values = table.values(position)
+    is_short = cells.mostly(lambda cell: isinstance(cell, str) and len(cell) <= 40, values)
+    return is_short and cells.repeats(values) and len(set(map(str, values))) > 1
+
+
 def find_box(table: Table) -> tuple[str, list[int]] | None:
     """Returns the format and the four positions of a box, if the table shows them."""
     if table.names is None:

@@ -169,6 +169,18 @@ class ImageTable(ImageTableSource, ImageOptions):
     name = "image_table"
     tasks = ("image_classification",)
 
+    task: source.TaskOption = None
+
+    @property
+    def task_is_guessed(self) -> bool:
+        return self.task is None
+
+    @classmethod
+    def _is_labelled(cls, table: Table) -> bool:
+        labels = columns.plain_labels(table, columns.image_candidates(table))
+        is_own = labels and not source.is_not_data(table.path)
+        return bool(is_own and cls._is_own(table, Listing(table.path)))
+
     @classmethod
     def _is_own(cls, table: Table, listing: Listing) -> bool:
         has_labels = columns.label_candidates(table, columns.image_candidates(table))

@@ -1,10 +1,11 @@
 """Which files are tables and which split each holds, and the base of the sources that read them."""
 
 import functools
+import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import pydantic
 
@@ -19,7 +20,8 @@ from kerasrec.datasets.formats.tables import cells, columns
 from kerasrec.datasets.formats.tables.delimited import DelimitedTable
 from kerasrec.datasets.formats.tables.json_table import JsonTable
 from kerasrec.datasets.formats.tables.parquet import ParquetTable
-from kerasrec.datasets.formats.tables.table import ReadOptions, Table, ignore
+from kerasrec.datasets.formats.tables.table import ReadOptions, Report, Table, ignore
+from kerasrec.preparing.source import Plan
 
 _JSON, _PARQUET = (".json", ".jsonl", ".ndjson"), (".parquet", ".pq")
 _TEXT = (".csv", ".tsv", ".tab", ".psv", ".txt", *_JSON)
@@ -47,6 +49,7 @@ def _a_column(column: Any) -> int | str:
 
 
 ColumnOption = Annotated[int | str, pydantic.PlainValidator(_a_column)]
+TaskOption = Literal["classification"] | None
 
 
 class TableFile(NamedTuple):
@@ -62,6 +65,8 @@ class TableSource(FileSource[TableFile]):
     A format says which files are its tables, chooses columns, and turns them into examples.
     """
 
+    version = 2
+
     label_column: ColumnOption | None = None
     encoding: Encoding = "utf-8"
     separator: Annotated[str, pydantic.AfterValidator(_a_separator)] | None = None
@@ -75,6 +80,16 @@ class TableSource(FileSource[TableFile]):
         names = tuple(column for column in given if isinstance(column, str))
         how = ReadOptions(self.encoding, self.separator, self.header, self.quoting, names)
         self._table = functools.lru_cache(16)(lambda part: _open_table(part.path, how))
+
+    @classmethod
+    def holds_labels(cls, path: str) -> bool:
+        table = preview(path) if path.lower().endswith(TABLE_SUFFIXES) else None
+        return bool(table and cls._is_labelled(table))
+
+    @classmethod
+    def _is_labelled(cls, table: Table) -> bool:
+        """Whether a table that nobody pointed at plainly holds examples of this format."""
+        raise NotImplementedError
 
     def _own_tables(self, listing: Listing) -> list[str]:
         """Returns the names, in a folder, of the tables that this format reads."""
@@ -99,6 +114,15 @@ class TableSource(FileSource[TableFile]):
             for split, group in _by_split(listing, names).items()
         }
 
+    def scan(self) -> Plan[TableFile]:
+        self.pass_over("without labels", (part.path for part in self._unlabelled))
+        self.pass_over("not named for a split", self._unread_tables)
+        for listing in filter(lambda each: each.is_folder, self.listings()):
+            notes = map(listing.full, filter(is_not_data, listing.with_suffix(*TABLE_SUFFIXES)))
+            harmless = [path for path in notes if not self.holds_labels(path)]
+            self.pass_over("with notes, class names or sample answers", harmless)
+        return super().scan()
+
     def watched_files(self) -> Iterable[str]:
         return [part.path for part in self.all_parts]
 
@@ -107,7 +131,10 @@ class TableSource(FileSource[TableFile]):
         return None if None in hints else sum(filter(None, hints))
 
     def declared_classes(self) -> Sequence[str] | None:
-        return self._main_table.class_names.get(self._main_roles.get("label", -1))
+        if not self._main_table.class_names.get(self._main_roles.get("label", -1)):
+            return None
+        first, *others = self._name_lists
+        return list(dict.fromkeys(itertools.chain(first, *others)) if others else first)
 
     def details(self) -> dict[str, Any]:
         table = self._main_table
@@ -151,10 +178,37 @@ class TableSource(FileSource[TableFile]):
             self.report(table.place(number), kind, message, action)
 
         rows = table.rows(list(roles.values()), report)
-        if self.class_names or not (names := table.class_names.get(roles.get("label", -1))):
-            return rows
-        by_id = {str(number): name for number, name in enumerate(names)}
-        return ((*row[:-1], by_id.get(str(row[-1]), row[-1])) for row in rows)
+        names = table.class_names.get(roles.get("label", -1))
+        return self._with_classes(rows, names, report) if names else rows
+
+    def _with_classes(
+        self, rows: Iterable[tuple[Any, ...]], names: list[str], report: Report
+    ) -> Iterator[tuple[Any, ...]]:
+        """Follows a table's own class names. Ids mean nothing where another table has others."""
+        keeps_ids = names == self.declared_classes()
+        classes = {str(n): n if keeps_ids else name for n, name in enumerate(names)}
+        for *row, label in rows:
+            if (found := classes.get(str(label))) is not None:
+                yield *row, found
+            elif label == "-1":
+                message = "the label is -1, which stands for none. Fill it in, or remove the row."
+                report(row[0], "no label", message, "example left out")
+            elif cells.is_number(label):
+                message = f"the class id is {label}, and the file names {len(names)}. Correct it."
+                report(row[0], "class id out of range", message, "example left out")
+            else:
+                yield *row, label
+
+    @functools.cached_property
+    def _name_lists(self) -> list[tuple[str, ...]]:
+        """The different lists of class names that the tables give, the main table's first."""
+        parts = [part for part in self.all_parts if part not in self._unlabelled]
+        found = (
+            table.class_names.get((self._roles(table) or {}).get("label", -1), ())
+            for table in itertools.chain([self._main_table], map(self._table, parts))
+            if table.sample
+        )
+        return list(dict.fromkeys(tuple(names) for names in found if names))
 
     def _column(self, table: Table, role: str, candidates: Sequence[int] = ()) -> int:
         """Returns the column that the user gave for a role, or else the only candidate."""
@@ -235,16 +289,19 @@ class TableSource(FileSource[TableFile]):
         for part in self._unlabelled:
             message = "it has no labels, so it was not read. Add them to make it a split."
             self.report(part.path, "table without labels", message, "kept")
+        for path in self._unread_tables:
+            message = (
+                "it is not named for a split, so it was not read. To read it, list the "
+                'tables, as in path={"train": ..., "test": ...}.'
+            )
+            self.report(path, "table not read", message, "kept")
+
+    @functools.cached_property
+    def _unread_tables(self) -> list[str]:
         used = {part.path for part in self.all_parts}
-        for listing in self.listings():
-            is_searched = listing.is_folder and None in self.paths_by_split
-            for path in map(listing.full, self._own_tables(listing) if is_searched else ()):
-                if path not in used and preview(path):
-                    message = (
-                        "it is not named for a split, so it was not read. To read it, list the "
-                        'tables, as in path={"train": ..., "test": ...}.'
-                    )
-                    self.report(path, "table not read", message, "kept")
+        searched = [at for at in self.listings() if at.is_folder and None in self.paths_by_split]
+        paths = (at.full(name) for at in searched for name in self._own_tables(at))
+        return [path for path in paths if path not in used and preview(path)]
 
 
 def _open_table(path: str, options: ReadOptions) -> Table:
@@ -278,9 +335,12 @@ def table_names(listing: Listing) -> list[str]:
     return [
         name
         for name in listing.with_suffix(*TABLE_SUFFIXES)
-        if not (is_plain_text(name) and _in_class_folder(name))
-        and not _NOT_DATA.fullmatch(name.rpartition("/")[2].lower())
+        if not (is_plain_text(name) and _in_class_folder(name)) and not is_not_data(name)
     ]
+
+
+def is_not_data(name: str) -> bool:
+    return bool(_NOT_DATA.fullmatch(name.rpartition("/")[2].lower()))
 
 
 def is_plain_text(name: str) -> bool:

@@ -26,6 +26,20 @@ class TextTable(source.TableSource, TextOptions):
     tasks = ("text_classification",)
 
     text_column: source.ColumnOption | None = None
+    task: source.TaskOption = None
+
+    @property
+    def task_is_guessed(self) -> bool:
+        return self.task is None
+
+    @classmethod
+    def _is_labelled(cls, table: Table) -> bool:
+        texts = columns.text_candidates(table)
+        by_name = set(columns.named(table, *cells.TEXT_NAMES)).intersection(texts)
+        prose = [n for n in texts if cells.mostly(cells.is_sentence, table.values(n), 0.5)]
+        labels = columns.plain_labels(table, texts)
+        is_log = any(cells.mostly(cells.is_log_entry, table.values(n)) for n in labels)
+        return bool((by_name or prose) and labels and not is_log)
 
     @classmethod
     def recognise(cls, listing: Listing) -> int:

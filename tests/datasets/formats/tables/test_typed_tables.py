@@ -87,4 +87,22 @@ def test_hugging_face_shards_bring_their_class_names(tmp_path):
         info = kerasrec.builder(tmp_path).info
     assert list(info.class_names) == ["pos", "neg"]
     assert {name: split.num_examples for name, split in info.splits.items()} == {"train": 3}
-    assert [label for _, label in read(tmp_path)[0]] == ["neg", "neg", "pos"]
+    assert info.splits["train"].class_counts == {"pos": 1, "neg": 2}
+
+
+def with_names(path, names, labels):
+    features = json.dumps({"info": {"features": {"label": {"names": names}}}})
+    texts = [f"{path.stem} text {n}" for n in range(len(labels))]
+    table = pa.table({"text": texts, "label": labels})
+    pq.write_table(table.replace_schema_metadata({"huggingface": features}), path)
+    return path
+
+
+def test_joined_files_match_their_classes_by_name(tmp_path):
+    one = with_names(tmp_path / "a.parquet", ["pos", "neg"], [0, 1])
+    other = with_names(tmp_path / "b.parquet", ["neg", "odd", "pos"], [0, 1, 2, -1, 3])
+    with pytest.warns(kerasrec.DataWarning):
+        builder = kerasrec.builder([one, other])
+        assert [each["label"] for each in builder.examples()] == [0, 1, 1, 2, 0]
+    assert builder.info.class_names == ["pos", "neg", "odd"]
+    assert [each.kind for each in builder.info.problems] == ["no label", "class id out of range"]
