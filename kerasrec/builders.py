@@ -27,7 +27,7 @@ from kerasrec.info import DatasetInfo
 from kerasrec.interop.forks import refuse_if_forked
 from kerasrec.pipeline.sampler import select
 from kerasrec.preparing.data_folder import find_or_prepare
-from kerasrec.preparing.policy import warn_on_opening
+from kerasrec.preparing.opening import warn_on_opening
 from kerasrec.preparing.source import Source
 from kerasrec.records.claims import Claim, claim
 from kerasrec.records.store import Store
@@ -376,14 +376,17 @@ class State:
                 return
             source, is_stored = self.source, isinstance(self._builder, StoredBuilder)
             try:
-                store = Store(source.path) if is_stored else find_or_prepare(source, beam_options)
+                store, is_new = (
+                    (Store(source.path), False)
+                    if is_stored
+                    else find_or_prepare(source, beam_options)
+                )
             except BaseException:
                 # The user may mend the files, and call again.
                 self._source = source.look_again()
                 raise
             self._claim = claim(store.path)
-            source.warn_about(store)
-            warn_on_opening(source, store.manifest)
+            warn_on_opening(source, store, is_new)
             self._reader = StoreReader(store)
 
     def preset(self) -> Preset:

@@ -18,6 +18,7 @@ from kerasrec.core.validation import validated
 from kerasrec.features.reading import StoreReader
 from kerasrec.features.schema import KINDS
 from kerasrec.interop.tf_options import leave_gpus_to_keras, without_tuning_thread
+from kerasrec.interop.warning_place import once_for
 from kerasrec.pipeline import devices
 from kerasrec.pipeline.batching import Pipeline
 from kerasrec.pipeline.indexed import as_written, indexed_batches
@@ -78,7 +79,8 @@ def pipeline_for(
     options.data_format = options.data_format or keras.config.image_data_format()
     choose_mode(reader.store, options)
     devices.choose_drop_remainder(options, len(selection.numbers))
-    pipeline = Pipeline(reader, selection.numbers, options)
+    with once_for(reader.store.path):
+        pipeline = Pipeline(reader, selection.numbers, options)
     pipeline.sampler.seed_was_drawn = seed_was_drawn
     devices.check_replicas(pipeline.sampler, options)
     pipeline.clock.before_pass = lambda: devices.follow_running_model(pipeline.sampler, options)

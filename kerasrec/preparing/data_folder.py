@@ -35,11 +35,11 @@ def lock_path(home: str, key: str) -> str:
     return os.path.join(home, f".{key}.lock")
 
 
-def find_or_prepare(source: Source, beam_options: Any) -> Store:
-    """Stores lie in `<data_dir>/<builder>/<key>-<rest>`.
+def find_or_prepare(source: Source, beam_options: Any) -> tuple[Store, bool]:
+    """Returns the store, and whether it is new.
 
-    `key` digests the builder, its options and its source files. `rest` digests a user's own code
-    and what came out.
+    Stores lie in `<data_dir>/<builder>/<key>-<rest>`. `key` digests the builder, its options and
+    its source files. `rest` digests a user's own code and what came out.
     """
     home = os.path.join(stores_root(source.data_dir), writing.plain_name(source.name))
     earlier, earlier_contents = None, None
@@ -47,10 +47,10 @@ def find_or_prepare(source: Source, beam_options: Any) -> Store:
         snapshot = Snapshot(source)
         source, builder = snapshot.source, source.users_builder
         if found := _find(home, snapshot):
-            return Store(found)
+            return Store(found), False
         with _workplace(home, snapshot.key) as work:
             if found := _find(home, snapshot):
-                return Store(found)
+                return Store(found), False
             attributes, unreadable = (
                 dict(getattr(builder, "__dict__", {})),
                 snapshot.unreadable_files(),
@@ -65,7 +65,7 @@ def find_or_prepare(source: Source, beam_options: Any) -> Store:
                 if contents and contents == earlier_contents:
                     snapshot.look_again()
                 built.manifest.origin = snapshot.origin({**built.left_out, **unreadable}, changes)
-                return Store(_finish(built, snapshot, work, home))
+                return _finish(built, snapshot, work, home)
         earlier, earlier_contents = built.manifest, contents
         # What `generate` kept of the old files must not reach the next attempt.
         if builder is not None:
@@ -93,20 +93,20 @@ def _find(home: str, snapshot: Snapshot) -> str | None:
     return None
 
 
-def _finish(built: Built, snapshot: Snapshot, work: str, home: str) -> str:
+def _finish(built: Built, snapshot: Snapshot, work: str, home: str) -> tuple[Store, bool]:
     origin = built.manifest.origin
     rest = fingerprint.digest(built.manifest.model_dump())[:8]
     folder = os.path.join(home, f"{snapshot.key}-{rest}")
     # A store that we could not tell was fresh may come out as it was.
     if manifests.is_store(folder):
         note_opening(folder)
-        return folder
+        return Store(folder), False
     with _writing_to(home):
         writing.write_descriptions(work, built.manifest, built.tfds_features, built.tfds_classes)
         if not files.is_remote(home):
             snapshot.write_receipt(folder, set(origin["outputs"]))
         _publish(work, folder)
-    return folder
+    return Store(folder), True
 
 
 @contextlib.contextmanager

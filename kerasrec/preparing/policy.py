@@ -10,15 +10,10 @@ from kerasrec.core.splits import TRAIN
 from kerasrec.features.checking import Checker
 from kerasrec.features.feature import Fitted
 from kerasrec.features.labels import Label
-from kerasrec.interop.warning_place import warn
-from kerasrec.preparing import fingerprint
 from kerasrec.preparing.chunks import Chunk
 from kerasrec.preparing.source import Source
-from kerasrec.records.manifest import Manifest
 
 _GO_ON = 'Mend them, or pass on_error="skip" to go on without them.'
-# The values of `validation_split` with which this process has opened each source.
-_shares_used: dict[str, set[float]] = {}
 
 
 def stop_at_first(problems: Sequence[Problem]) -> None:
@@ -98,22 +93,3 @@ def summary(problems: Sequence[Problem]) -> str:
     firsts = list({each.kind: each for each in reversed(problems)}.values())[::-1]
     shown = list(dict.fromkeys([*firsts, *problems[:3]]))[: max(3, min(len(firsts), 6))]
     return "\n  ".join([f"{kinds}.", *(f"{each.where}: {each.message}" for each in shown)])
-
-
-def warn_on_opening(source: Source, manifest: Manifest) -> None:
-    if manifest.problem_summary:
-        warn(
-            f"{manifest.name} has problems: {manifest.problem_summary}\n"
-            "`builder.info.problems` and `kerasrec check` list them all."
-        )
-    others = {**source.options, "validation_split": None, "data_dir": None, "on_error": None}
-    identity = fingerprint.digest(source.kind, source.paths_by_split or others)
-    shares = _shares_used.setdefault(identity, set())
-    share = source.validation_split or 0
-    if earlier := sorted(shares - {share}):
-        warn(
-            f"{source!r} was opened with validation_split={earlier[0] or None} and now with "
-            f"{share or None}. Held-out examples of one leak into the train split of the other: "
-            'use one value, as in load(..., split=["train", "validation"], validation_split=0.2).'
-        )
-    shares.add(share)

@@ -128,7 +128,7 @@ class Source(SourceOptions, abc.ABC, Generic[Part]):
         return Preset()
 
     def warn_about(self, store: Store) -> None:
-        """Gives the warnings that are due each time that the store is opened."""
+        """Gives the warnings that are due on opening the store. Each comes once in a process."""
 
     def report(
         self,

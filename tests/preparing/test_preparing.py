@@ -125,19 +125,16 @@ def test_a_reused_dict_is_not_misread():
     assert texts(Reusing()) == ["one", "two"]
 
 
-def test_problems_are_listed_and_warned_of_on_every_open():
+def test_problems_are_listed_and_warned_of():
     data = [*rows(30), ("", "a"), ("no label", None)]
-    for _ in range(2):
-        with pytest.warns(DataWarning, match="empty text") as caught:
-            info = Texts(rows=data).info
-        assert (len(caught), caught[0].filename) == (1, __file__)
+    with pytest.warns(DataWarning, match="empty text") as caught:
+        info = Texts(rows=data).info
+    assert (len(caught), caught[0].filename) == (1, __file__)
     assert [(p.where, p.kind) for p in info.problems] == [
         ("Texts, train example 30", "empty text"),
         ("Texts, train example 31", "no label"),
     ]
     assert info.splits["train"].num_examples == 30
-    with pytest.warns(DataWarning, match="empty text"):
-        kerasrec.builder(info.path).prepare()
 
 
 @pytest.mark.filterwarnings("ignore::kerasrec.DataWarning")
