@@ -25,6 +25,7 @@ from kerasrec.features.schema import CUSTOM
 from kerasrec.features.text import FittedText
 from kerasrec.info import DatasetInfo
 from kerasrec.interop.forks import refuse_if_forked
+from kerasrec.interop.tracebacks import public_entry
 from kerasrec.pipeline.sampler import select
 from kerasrec.preparing.data_folder import find_or_prepare
 from kerasrec.preparing.opening import warn_on_opening
@@ -78,6 +79,7 @@ class Builder(SourceOptions):
     _kerasrec_task: ClassVar[str] = CUSTOM
     _kerasrec_source: ClassVar[type[Source] | None] = None
 
+    @public_entry
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         own = set(cls.__annotations__) - {"bounding_box_format"}
@@ -94,6 +96,7 @@ class Builder(SourceOptions):
                 register_built_ins()
             registry.register(name, cls)
 
+    @public_entry
     def __init__(self, **options: Any) -> None:
         for name in options.keys() & {*PipelineOptions.model_fields, "split"}:
             raise OptionError(f"`{name}` decides how data is served: pass it to `as_dataset`.")
@@ -128,6 +131,7 @@ class Builder(SourceOptions):
             raise OptionError(f"{type(self).__name__} must define `generate(self, split)`.")
         return self._kerasrec.source.examples(split)
 
+    @public_entry
     def prepare(self, *, beam_options: Any = None) -> None:
         """Checks and stores the data unless that is done already. First use calls it.
 
@@ -137,11 +141,13 @@ class Builder(SourceOptions):
         self._kerasrec.open(beam_options)
 
     @property
+    @public_entry
     def info(self) -> DatasetInfo:
         """The task, classes, splits, vocabulary, problems and path of the store."""
         return self._kerasrec.info
 
     @lists_keywords(PipelineKeywords)
+    @public_entry
     def as_dataset(
         self, split: str | Sequence[str] | None = None, **options: Unpack[PipelineKeywords]
     ) -> Any:
@@ -164,6 +170,7 @@ class Builder(SourceOptions):
             self._kerasrec.reader, split, self._kerasrec.preset(), {**options, **steps}
         )
 
+    @public_entry
     def examples(self, split: str | None = None) -> Iterator[dict[str, Any]]:
         """Reads the stored examples in source order, which is also that of `shuffle=False`.
 
@@ -181,6 +188,7 @@ class Builder(SourceOptions):
         reader = self._kerasrec.reader
         return reader.examples(select(reader.store, split).numbers)
 
+    @public_entry
     def encode(self, texts: str | Sequence[str], feature: str | None = None) -> np.ndarray:
         """Encodes texts exactly as in training.
 
@@ -198,6 +206,7 @@ class Builder(SourceOptions):
         """
         return _text_feature(self, feature).encode([texts] if isinstance(texts, str) else [*texts])
 
+    @public_entry
     def decode(
         self, ids: "np.ndarray | tf.Tensor | Sequence[Any]", feature: str | None = None
     ) -> str | list[str]:
@@ -300,6 +309,7 @@ class DetectionBuilder(ImageOptions, Builder):
     _kerasrec_task = "detection"
     bounding_box_format: ClassVar[str] = "xyxy"
 
+    @public_entry
     def __init__(self, **options: Any) -> None:
         if self.bounding_box_format not in BOX_FORMATS:
             raise unknown("bounding_box_format", self.bounding_box_format, BOX_FORMATS)

@@ -18,6 +18,7 @@ from kerasrec.core.errors import OptionError, brief
 from kerasrec.core.files import is_remote
 from kerasrec.interop.keras_fit import build_for, input_of_fit, start_fit_at
 from kerasrec.interop.tf_datasets import is_in_step
+from kerasrec.interop.tracebacks import public_entry
 from kerasrec.pipeline.batching import Pipeline
 from kerasrec.pipeline.datasets import pipeline_of
 from kerasrec.preparing.fingerprint import digest
@@ -53,6 +54,7 @@ class Resume(keras.callbacks.Callback):
         ```
     """
 
+    @public_entry
     def __init__(
         self,
         ds: tf.data.Dataset,

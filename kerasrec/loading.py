@@ -13,6 +13,7 @@ from kerasrec.core.errors import OptionError, brief, suggestion, unknown
 from kerasrec.core.keywords import LoadKeywords, PipelineKeywords, SourceKeywords, lists_keywords
 from kerasrec.core.pipeline_options import PipelineOptions
 from kerasrec.datasets.recognition import recognise
+from kerasrec.interop.tracebacks import public_entry
 from kerasrec.records.manifest import MANIFEST_NAME, is_store
 
 Source = paths.PathOption | Builder | type[Builder]
@@ -27,6 +28,7 @@ def load(source: Source, split: Splits = None, **options: Unpack[LoadKeywords]) 
 @overload
 def load(source: Source, split: Splits = None, **options: Any) -> Any: ...
 @lists_keywords(SourceKeywords, PipelineKeywords)  # type: ignore[misc]
+@public_entry
 def load(source: Source, split: Splits = None, **options: Unpack[LoadKeywords]) -> Any:
     """Returns a dataset that is ready for `model.fit`.
 
@@ -55,6 +57,7 @@ def builder(source: Source, **options: Unpack[SourceKeywords]) -> Builder: ...
 @overload
 def builder(source: Source, **options: Any) -> Builder: ...
 @lists_keywords(SourceKeywords)  # type: ignore[misc]
+@public_entry
 def builder(source: Source, **options: Unpack[SourceKeywords]) -> Builder:
     """Returns the builder behind `load`. Nothing is stored until it is first used.
 

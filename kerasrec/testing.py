@@ -9,6 +9,7 @@ import numpy as np
 from kerasrec import loading
 from kerasrec.builders import Builder, StoredBuilder, state_of
 from kerasrec.core.pipeline_options import PipelineOptions
+from kerasrec.interop.tracebacks import public_entry
 from kerasrec.preparing.fingerprint import digest
 
 __all__ = ["check_builder"]
@@ -17,6 +18,7 @@ _IMAGE_SIZE = (48, 64)
 _TARGET_OPTIONS = ("label_mode", "length_buckets", "target_format", "max_boxes", "extra_fields")
 
 
+@public_entry
 def check_builder(source: loading.Source, *, fit: bool = True, **options: Any) -> None:
     """Raises `AssertionError` unless a builder keeps kerasrec's promises.
 

@@ -16,6 +16,7 @@ from kerasrec.augment.scene import Companion, Example, Objects, Rules, Scene
 from kerasrec.augment.specs import implied_options, parse_steps
 from kerasrec.augment.step import Context, Step
 from kerasrec.core.errors import KerasrecError, OptionError, StoreError, brief
+from kerasrec.interop.tracebacks import CodeError
 from kerasrec.interop.warning_place import warn
 
 Partner = Callable[[np.random.Generator], Example]
@@ -201,7 +202,7 @@ def run_without_image(
     return example
 
 
-class StepError(KerasrecError):
+class StepError(CodeError):
     """A step failed on one example."""
 
 

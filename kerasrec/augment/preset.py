@@ -29,6 +29,7 @@ from kerasrec.augment.step import Context, Step
 from kerasrec.augment.warp import IDENTITY
 from kerasrec.core.errors import OptionError, unknown
 from kerasrec.core.validation import checked_arguments, must_be
+from kerasrec.interop.tracebacks import public_entry
 
 _INTERPOLATIONS: dict[str, Interpolation] = {
     "BILINEAR": "bilinear",
@@ -48,6 +49,7 @@ CropMethod = Annotated[
 ]
 
 
+@public_entry
 def image_augmentor(**config: Any) -> Step:
     """Turns a config of TF1-era detection code into built-in steps.
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from kerasrec.augment.reach import Reach
 from kerasrec.augment.scene import Scene
+from kerasrec.interop.tracebacks import public_entry
 
 
 class Extent(NamedTuple):
@@ -58,6 +59,11 @@ class Step:
     mirrors = False  # it gives boxes to the mirror images in a reflecting border
     gives_floats: bool | None = None  # whether values leave 0..255; None leaves that as it was
     min_visibility: float | None = None
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "__init__" in vars(cls):
+            cls.__init__ = public_entry(cls.__init__)  # type: ignore[method-assign]
 
     @property
     def name(self) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 
 from kerasrec.core.errors import DataWarning, KerasrecError, printable
 from kerasrec.interop.op_errors import unwrapping
+from kerasrec.interop.tracebacks import is_debugging
 
 PROBLEMS_FOUND, MISTAKE = 1, 2
 
@@ -22,7 +23,7 @@ def hide_native_logs() -> None:
     """
     # Text that the terminal's encoding lacks is spelt out.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    if _is_debugging() or sys.stderr is None:
+    if is_debugging() or sys.stderr is None:
         return
     sys.stderr = os.fdopen(os.dup(2), "w", 1, sys.stderr.encoding, "backslashreplace")
     with open(os.devnull, "wb") as nowhere:
@@ -36,7 +37,7 @@ def hide_native_logs() -> None:
 @contextlib.contextmanager
 def plain_messages() -> Iterator[None]:
     """Prints warnings and errors without Python's file names and tracebacks."""
-    if _is_debugging():
+    if is_debugging():
         yield
         return
     try:
@@ -56,7 +57,3 @@ def skip_problem_summary() -> None:
 def _show_warning(message: Any, category: type[Warning], *_: Any, **__: Any) -> None:
     if issubclass(category, DataWarning):
         print(f"Warning: {message}", file=sys.stderr)
-
-
-def _is_debugging() -> bool:
-    return os.environ.get("KERASREC_DEBUG", "0") not in ("", "0")

@@ -25,6 +25,7 @@ from kerasrec.core.problems import Problem, Unusable
 from kerasrec.core.validation import validated
 from kerasrec.features.labels import Label, LabelRule, Labels
 from kerasrec.features.sample import Histogram, Sample, SizeScatter
+from kerasrec.interop.tracebacks import public_entry
 from kerasrec.records.manifest import FeatureEntry
 
 if TYPE_CHECKING:
@@ -87,6 +88,11 @@ class Feature(abc.ABC):
         name: str
         entry: FeatureEntry
         rule: LabelRule
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "__init__" in vars(cls):
+            cls.__init__ = public_entry(cls.__init__)  # type: ignore[method-assign]
 
     def __init__(self, **settings: Any) -> None:
         vars(self).update(vars(validated(options_model(type(self)), settings)))

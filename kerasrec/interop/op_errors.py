@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 
 from kerasrec.core.errors import KerasrecError
+from kerasrec.interop.tracebacks import CodeError
 
 _OWN_ERROR = re.compile(r"^kerasrec\.[\w.]+: ", re.MULTILINE)
 _GRAPH_NOTES = re.compile(r"\{\{function_node \S+\}\} |\s*\[\[\{\{node .*|\s*\[Op:.*", re.DOTALL)
@@ -66,5 +67,6 @@ def unwrapping() -> Iterator[None]:
         if tf is None or not isinstance(error, tf.errors.OpError):
             raise
         # The message holds a whole traceback, whose last error is the one that was raised.
-        last = _OWN_ERROR.split(error.message)[-1]
-        raise KerasrecError(_GRAPH_NOTES.sub("", last).strip()) from error
+        *before, last = _OWN_ERROR.split(error.message)
+        kind = KerasrecError if before and "StepError: " not in error.message else CodeError
+        raise kind(_GRAPH_NOTES.sub("", last).strip()) from error

@@ -14,6 +14,7 @@ import numpy as np
 from kerasrec.core import files
 from kerasrec.core.errors import DataError, OptionError, brief, unknown
 from kerasrec.core.paths import OnePath, expand
+from kerasrec.interop.tracebacks import public_entry
 from kerasrec.records import schema
 from kerasrec.records.features import TEXT_DTYPES, Example, Features, Values, read_features
 from kerasrec.records.scanning import framed
@@ -23,6 +24,7 @@ _BY_SUFFIX = {".gz": "GZIP", ".zlib": "ZLIB", ".zz": "ZLIB"}
 _SAMPLE_SIZE = 1024
 
 
+@public_entry
 def write(
     examples: Iterable[Mapping[str, Any]],
     path: OnePath,
@@ -64,6 +66,7 @@ def write(
     return count
 
 
+@public_entry
 def read(paths: OnePath | Iterable[OnePath]) -> Iterator[dict[str, Any]]:
     """Reads any TFRecord files. A cut or damaged record is an error that names it.
 

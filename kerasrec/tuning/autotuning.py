@@ -10,6 +10,7 @@ from kerasrec import loading
 from kerasrec.core import machine
 from kerasrec.core.errors import KerasrecError, OptionError, brief
 from kerasrec.interop.op_errors import is_out_of_memory
+from kerasrec.interop.tracebacks import public_entry
 from kerasrec.pipeline import devices
 from kerasrec.pipeline.datasets import dataset_of
 from kerasrec.tuning import trials
@@ -21,6 +22,7 @@ _TRIALS_PLANNED = 24
 _BATCH_SHARE_OF_TIME = 0.6
 
 
+@public_entry
 def autotune(
     model: keras.Model, source: loading.Source, *, time_budget: float = 60, **options: Any
 ) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from kerasrec import augment, loading
 from kerasrec.augment.scene import Example
 from kerasrec.core.errors import printable
 from kerasrec.core.machine import usable_cores
+from kerasrec.interop.tracebacks import public_entry
 from kerasrec.pipeline.batching import Pipeline
 from kerasrec.pipeline.datasets import dataset_of
 from kerasrec.pipeline.loader import decoded
@@ -82,6 +83,7 @@ def _cell(stages: dict[str, float], name: str) -> str:
     return f"{stages[name] * 1e6:>10,.1f} us {share:>4.0%}"
 
 
+@public_entry
 def profile(source: loading.Source, model: Any = None, **options: Any) -> Profile:
     """Times each stage of a pipeline on a sample, and names the option that would help most.
 

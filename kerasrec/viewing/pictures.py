@@ -8,6 +8,7 @@ from PIL import Image
 
 from kerasrec.core.errors import OptionError, brief, listed
 from kerasrec.features.sample import Sample
+from kerasrec.interop.tracebacks import public_entry
 from kerasrec.loading import builder_and_options
 from kerasrec.pipeline.batching import Pipeline
 from kerasrec.viewing import drawing
@@ -18,6 +19,7 @@ from kerasrec.viewing.texts import Texts
 MOST_EXAMPLES = 256
 
 
+@public_entry
 def show(
     source: Any,
     split: str | None = None,

@@ -13,6 +13,7 @@ import jinja2
 from kerasrec.builders import Builder, state_of
 from kerasrec.core.problems import Problem
 from kerasrec.features.sample import Histogram, Sample
+from kerasrec.interop.tracebacks import public_entry
 from kerasrec.loading import Source, builder_and_options
 from kerasrec.viewing import drawing, plots
 from kerasrec.viewing.outputs import output_path, writing
@@ -42,6 +43,7 @@ _TEMPLATES = jinja2.Environment(
 )
 
 
+@public_entry
 def report(
     source: Source, output: str | os.PathLike[str] = "kerasrec-report.html", **options: Any
 ) -> Path:
