@@ -28,6 +28,23 @@ def test_the_named_encoding_is_used_and_a_mark_is_dropped(read, encoding):
 
 
 @pytest.mark.parametrize("read", [decode, streamed])
+@pytest.mark.parametrize("named", ["utf-8", "cp1252", "utf-16"])
+@pytest.mark.parametrize("saved_as", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_a_mark_decides_the_encoding(read, named, saved_as):
+    data = ("\ufeff" + TEXT).encode(saved_as)
+    assert read(data, "a.txt", named) == decode(data, "a.txt") == preview(data) == TEXT
+    with pytest.raises(Undecodable, match=r"line 4, is not utf-.*byte-order mark"):
+        read(data + b"\xd8", "a.txt", named)
+
+
+@pytest.mark.parametrize("read", [decode, streamed])
+@pytest.mark.parametrize("encoding", ["utf-32", "utf-32-le", "utf-7", "iso8859-1", "cp437"])
+def test_pythons_names_keep_their_meaning(read, encoding):
+    text = "caf\xe9\n" + "\x80" * (encoding == "iso8859-1")
+    assert read(text.encode(encoding), "a.txt", encoding) == text
+
+
+@pytest.mark.parametrize("read", [decode, streamed])
 def test_the_error_names_file_line_cause_and_remedy(read):
     with pytest.raises(Undecodable, match=r"a\.txt, line 4, is not utf-8\..*encoding=") as caught:
         read(TEXT.encode() + b"caf\xe9\n", "a.txt", "utf-8")

@@ -1,7 +1,9 @@
 """CSV, TSV and other tables of one row a line."""
 
 import csv
+import dataclasses
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 
 from kerasrec.core.errors import brief
@@ -19,6 +21,8 @@ from kerasrec.datasets.formats.tables.table import (
 # These are quoted by the standard. Files with other separators are as often just joined.
 _ALWAYS_QUOTED = (",", ";")
 _NO_SEPARATOR = Dialect("\n")
+# A first line that tells Excel the separator.
+_HINT = re.compile(r'"?sep=([^\r\n"]?)"?[\t,;| ]*\r?(?=\n)', re.IGNORECASE)
 
 
 class DelimitedTable(Table):
@@ -27,10 +31,13 @@ class DelimitedTable(Table):
     def __init__(self, path: str, options: ReadOptions) -> None:
         super().__init__(path, options)
         self._head_text = self._read_head()
+        self._lines_above = 0
+        if hint := _HINT.match(self._head_text):
+            self._head_text, self._lines_above = self._head_text[hint.end() :], 1
+            if self._head_text.count(hint[1]) * 2 >= self._head_text.count("\n"):
+                options = dataclasses.replace(options, separator=options.separator or hint[1])
         self._dialect = layout.find_dialect(self._head_text, options) or _NO_SEPARATOR
         head = layout.first_rows(self._head_text, self._dialect, SAMPLE_ROWS, options.quoting)
-        head = [each for each in head if not each.row[0].startswith("sep=")]
-        self._lines_above = 1 if self._head_text.startswith("sep=") else 0
         self._header: list[str] | None = None
         self._notices: list[tuple[int, str, str]] = []
         # With the empty cells that a spreadsheet adds to each row.

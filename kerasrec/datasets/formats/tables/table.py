@@ -99,11 +99,11 @@ class Table:
     def _text(self) -> Iterator[str]:
         """Yields the file's text in pieces of any size, with "\\n" after each line."""
         with self._open() as file:
-            start = file.read(BLOCK_SIZE)
+            start = text_files.preview(file.read(BLOCK_SIZE))
             # A lone carriage return is part of a cell, unless it is how this file ends its rows.
-            returns_end_lines = start.count(b"\r") > 2 * start.count(b"\n")
+            returns_end_lines = start.count("\r") > 2 * start.count("\n")
             if self.options.is_preview:
-                for text in map(text_files.preview, text_files.chunks(file)):
+                for text in text_files.preview_stream(file):
                     yield text.replace("\r", "\n") if returns_end_lines else text
             else:
                 encoding = self.options.encoding

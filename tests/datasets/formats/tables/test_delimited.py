@@ -196,7 +196,7 @@ def test_a_line_past_the_limit_is_refused(tmp_path, monkeypatch):
         read(write(tmp_path / "a.csv", CLEAN + "x" * 100_000))
 
 
-@pytest.mark.parametrize(("encoding", "line"), [("cp1252", 6002), ("utf-16", 1), ("utf-16-le", 1)])
+@pytest.mark.parametrize(("encoding", "line"), [("cp1252", 6002), ("utf-16-le", 1)])
 def test_a_wrong_encoding_names_the_line_and_the_option(tmp_path, encoding, line):
     rows = [*ROWS * 500, ("café crème", "good")]
     path = write(tmp_path / "a.csv", written([HEADER, *rows]).encode(encoding))
@@ -245,3 +245,18 @@ def test_documents_longer_than_a_block(tmp_path, separator, line):
     rows = [(f"number {n}\n{line * 15_000}the end", "ab"[n % 2]) for n in range(3)]
     path = write(tmp_path / "a.csv", written([("text", "label"), *rows], delimiter=separator))
     assert read(path) == (rows, [])
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_excels_unicode_text_needs_no_option(tmp_path, encoding):
+    # In UTF-16 these letters hold the bytes of a tab, a line feed and a carriage return.
+    rows = [(f"不不不不不三上 {text}", label) for text, label in ROWS]
+    content = "\ufeff" + written([("文本", "标签"), *rows], delimiter="\t", lineterminator="\r\n")
+    path = write(tmp_path / "a.txt", content.encode(encoding))
+    assert read(path) == read(tmp_path) == (rows, [])
+
+
+@pytest.mark.parametrize("hint", ["sep=^\r\n", '"sep=^"\n', "\ufeffSEP=^\n"])
+def test_excels_first_line_names_the_separator(tmp_path, hint):
+    rows = [(f"one, {text}", label) for text, label in ROWS]
+    assert read(write(tmp_path / "a.csv", hint + joined(rows, "^"))) == (rows, [])
