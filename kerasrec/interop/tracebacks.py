@@ -26,14 +26,15 @@ def is_debugging() -> bool:
 
 
 def public_entry(function: Function) -> Function:
-    """Makes a `KerasrecError` leave this function, or the generator that it returns, shortened."""
+    """Shortens a user's mistake as it leaves this function, or the generator that it returns."""
 
     @functools.wraps(function)
     def entry(*args: Any, **kwargs: Any) -> Any:
         try:
             result = function(*args, **kwargs)
-        except KerasrecError as error:
-            shorten(error)
+        except Exception as error:
+            if isinstance(error, KerasrecError) or _arose_in_generate(error):
+                shorten(error)
             # A bare `raise` does not add this frame again.
             raise
         return _iterated(result) if isinstance(result, types.GeneratorType) else result
@@ -67,6 +68,11 @@ def arose_in_users_code(error: BaseException) -> bool:
     """Whether the user's code, or a library that it called, raised this."""
     ours_or_users = [e for e in _entries(error) if _is_users(e) or _file(e).startswith(_OURS)]
     return bool(ours_or_users) and _is_users(ours_or_users[-1])
+
+
+def _arose_in_generate(error: BaseException) -> bool:
+    names = (each.tb_frame.f_code.co_name for each in _entries(error) if _is_users(each))
+    return "generate" in names and arose_in_users_code(error)
 
 
 def _entries(error: BaseException) -> Generator[types.TracebackType, None, None]:

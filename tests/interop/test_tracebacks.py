@@ -111,7 +111,9 @@ class Failing(kerasrec.TextClassificationBuilder):
     [("plain", '{}["text"]'), ("wrapped", '{}["text"]'), ("through us", 'read("gone.tfrecord")')],
 )
 def test_the_frames_of_generate_are_kept(how, line):
-    assert line in printed(Failing(how=how).prepare)
+    text = printed(Failing(how=how).prepare)
+    assert line in text
+    assert files_in(text) == {__file__}
 
 
 @pytest.mark.parametrize("tool", ["show", "profile"])
