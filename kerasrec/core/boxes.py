@@ -47,3 +47,12 @@ def from_xyxy(boxes: npt.ArrayLike, box_format: str, height: int, width: int) ->
     if "yx" in box_format and "xyxy" not in box_format:
         result = result[..., _SWAP_AXES]
     return result
+
+
+def enclosing(boxes: npt.ArrayLike, degrees: npt.ArrayLike) -> np.ndarray:
+    """The upright box around each `[..., 4]` pixel `xyxy` box, once turned about its centre."""
+    corners, angles = np.asarray(boxes, np.float64), np.radians(degrees)[..., None]
+    centres, sides = (corners[..., :2] + corners[..., 2:]) / 2, corners[..., 2:] - corners[..., :2]
+    reach = (np.abs(sides * np.cos(angles)) + np.abs(sides[..., ::-1] * np.sin(angles))) / 2
+    # So that a quarter turn gives whole pixels again.
+    return np.concatenate([centres - reach, centres + reach], axis=-1).round(9)

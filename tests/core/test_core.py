@@ -14,6 +14,13 @@ def test_box_formats_agree_with_keras(name):
     np.testing.assert_allclose(boxes.to_xyxy(expected, name, 40, 80), corners, atol=1e-4)
 
 
+def test_a_turned_box_is_enclosed():
+    found = boxes.enclosing([[50, 90, 150, 110]] * 4, [0, 90, -180, 30])
+    assert found[:3].tolist() == [[50, 90, 150, 110], [90, 50, 110, 150], [50, 90, 150, 110]]
+    np.testing.assert_allclose(found[3], [51.699, 66.340, 148.301, 133.660], atol=1e-3)
+    assert boxes.enclosing([0, 0, 4, 2], 90).tolist() == [1, -1, 3, 3]
+
+
 def test_spread_is_splitmix64():
     assert seeds.spread(0, [1, 2]).tolist() == [0xE220A8397B1DCDAF, 0x6E789E6AA1B965F4]
 

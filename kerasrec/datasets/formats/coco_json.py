@@ -30,6 +30,7 @@ _MOST_FILES_TRIED = 64
 _USUAL_NAME = re.compile(r"coco$|annotations|instances|^(train|val|valid|test)$", re.I)
 # The official download keeps the annotations of its other tasks in the same folder.
 _OTHER_TASKS = ("captions_", "image_info_", "person_keypoints_", "panoptic_", "stuff_")
+_OF_OTHER_TASK = re.compile(f"(^|/)({'|'.join(_OTHER_TASKS)})")
 _CLUES = (
     Candidate.agreeing_folders,
     Candidate.nearness_to_file,
@@ -61,6 +62,10 @@ class CocoJson(AnnotationSource[str]):
         tried = itertools.islice(_json_files(listing), _MOST_FILES_RECOGNISED)
         return 3 if any(map(_is_coco, tried)) else 0
 
+    @classmethod
+    def holds_labels(cls, path: str) -> bool:
+        return path.lower().endswith(".json") and _is_coco(path)
+
     def find(self, listing: Listing) -> dict[str, list[str]]:
         if not listing.is_folder:
             return {TRAIN: [listing.path]}
@@ -75,6 +80,8 @@ class CocoJson(AnnotationSource[str]):
         passed_over = [path for path in found if path not in chosen]
         cause, remedy = "as other COCO files were preferred", "Give one as the path to use it."
         self._note_unread(passed_over, "in no split", cause, remedy)
+        others = [name for name in listing.names if _OF_OTHER_TASK.search(name)]
+        self.pass_over("that belong to COCO's other tasks", map(listing.full, others))
         return splits
 
     def _images(self, path: str) -> list[str]:

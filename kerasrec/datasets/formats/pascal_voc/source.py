@@ -31,6 +31,8 @@ from kerasrec.datasets.formats.pascal_voc.layout import (
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _FLAGS = ("difficult", "truncated")
+_ANNOTATION = re.compile(r"(?s)<(\w+:)?annotation[\s>].*<(\w+:)?(filename|size|(ro)?bndbox)\b")
+_LIST_FOLDER = re.compile(r"(^|/)ImageSets/")
 _MASK_FOLDER = re.compile(r"[\\/](Segmentation(Class|Object)\w*|masks?)[\\/]", re.I)
 
 
@@ -60,9 +62,11 @@ class PascalVoc(AnnotationSource[Entry]):
             return 3
         xmls = listing.with_suffix(".xml")
         sample = xmls[:: len(xmls) // 8 + 1]
-        pattern = r"(?s)<(\w+:)?annotation[\s>].*<(\w+:)?(filename|size|bndbox)\b"
-        found = (re.search(pattern, preview(listing.full(name))) for name in sample)
-        return 3 if any(found) else 0
+        return 3 if any(cls.holds_labels(listing.full(name)) for name in sample) else 0
+
+    @classmethod
+    def holds_labels(cls, path: str) -> bool:
+        return path.lower().endswith(".xml") and bool(_ANNOTATION.search(preview(path)))
 
     def find(self, listing: Listing) -> dict[str, list[Entry]]:
         root = root_of_list(listing)
@@ -86,6 +90,10 @@ class PascalVoc(AnnotationSource[Entry]):
                 found[split] = [*map(Entry, some)]
             for split, entries in found.items():
                 splits.setdefault(split, []).extend(entries)
+        lists = filter(_LIST_FOLDER.search, listing.with_suffix(".txt"))
+        self.pass_over("that list images for one class or another task", map(listing.full, lists))
+        masks = (name for name in listing.names if _MASK_FOLDER.search(f"/{name}"))
+        self.pass_over("that are segmentation masks", map(listing.full, masks))
         return splits
 
     def _images(self, listing: Listing) -> list[str]:

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from kerasrec.datasets.formats.yolo.descriptions import Description
 from kerasrec.datasets.formats.yolo.labels import LabelFiles, Row, has_rows, parse_row
 
 _SAMPLE = 20
+_OF_TRAINING = re.compile(r"(^|/)(runs|backup|wandb)/|\.(cache|cfg|weights|pt|shapes)$")
 
 
 class _Item(NamedTuple):
@@ -58,6 +60,10 @@ class Yolo(AnnotationSource[_Item]):
         paired = [path for path in texts if stem(path) in stems]
         return 3 if any(map(has_rows, paired[:: len(paired) // _SAMPLE + 1])) else 0
 
+    @classmethod
+    def holds_labels(cls, path: str) -> bool:
+        return path.lower().endswith(".txt") and (has_rows(path) or _lists_labelled_images(path))
+
     def find(self, listing: Listing) -> dict[str, list[_Item]]:
         if not listing.is_folder and listing.path.lower().endswith(".txt"):
             splits = {TRAIN: self._listed(listing.path, [])}
@@ -75,7 +81,18 @@ class Yolo(AnnotationSource[_Item]):
                 f"No image of {listing.path} has a label file. For images/a.jpg it is "
                 "labels/a.txt, or a.txt beside the image."
             )
+        if listing.is_folder:
+            self._explain_the_rest(listing, splits)
         return splits
+
+    def _explain_the_rest(self, listing: Listing, splits: dict[str, list[_Item]]) -> None:
+        of_training = filter(_OF_TRAINING.search, listing.names)
+        self.pass_over("that belong to a training run", map(listing.full, of_training))
+        labels = {item.label for items in splits.values() for item in items if item.label}
+        folders = set(map(os.path.dirname, labels))
+        beside = (path for each in folders for path in self._labels.in_folder(each).values())
+        unlisted = [path for path in beside if path not in labels and has_rows(path)]
+        self.pass_over("that label images which no list names", unlisted)
 
     def _description(self, listing: Listing) -> Description | None:
         found = descriptions.nearest(listing) if listing.is_folder else [listing.path]
