@@ -15,7 +15,13 @@ from kerasrec.core.declared_options import options_model
 from kerasrec.core.errors import OptionError, brief, listed, unknown
 from kerasrec.core.keywords import PipelineKeywords, lists_keywords
 from kerasrec.core.pipeline_options import PipelineOptions, Preset
-from kerasrec.core.source_options import ImageOptions, SourceOptions, TextOptions
+from kerasrec.core.source_options import (
+    CLASS_OPTIONS,
+    ClassOptions,
+    ImageOptions,
+    SourceOptions,
+    TextOptions,
+)
 from kerasrec.core.splits import TRAIN, usual_split
 from kerasrec.core.validation import validated
 from kerasrec.datasets.catalogue import built_in_sources
@@ -100,13 +106,16 @@ class Builder(SourceOptions):
     def __init__(self, **options: Any) -> None:
         for name in options.keys() & {*PipelineOptions.model_fields, "split"}:
             raise OptionError(f"`{name}` decides how data is served: pass it to `as_dataset`.")
-        options = dict(vars(validated(options_model(type(self)), options)))
+        model = options_model(type(self))
+        names = ClassOptions.model_fields.keys() - model.model_fields.keys()
+        class_options = {name: options.pop(name) for name in sorted(names & options.keys())}
+        options = dict(vars(validated(model, options)))
         for name in ("path", "data_dir"):
             allowed = (str, os.PathLike, list, tuple, Mapping)[: 5 if name == "path" else 2]
             if not isinstance(options[name], (*allowed, type(None))):
                 raise OptionError(f"`{name}` must be a path. Received: {brief(options[name])}.")
         vars(self).update(options)
-        self._kerasrec = State(self, list(options))
+        self._kerasrec = State(self, list(options), validated(ClassOptions, class_options).given)
 
     @functools.cached_property
     def _kerasrec(self) -> "State":
@@ -337,8 +346,8 @@ class State:
         config_preset: The pipeline options of the config at `config_path`, if one made the builder.
     """
 
-    def __init__(self, builder: Builder, option_names: list[str]) -> None:
-        self._builder, self._option_names = builder, option_names
+    def __init__(self, builder: Builder, option_names: list[str], classes: dict[str, Any]) -> None:
+        self._builder, self._option_names, self._classes = builder, option_names, classes
         self.config_preset, self.config_path = Preset(), ""
         self._source: Source | None = None
         self._reader: StoreReader | None = None
@@ -350,7 +359,7 @@ class State:
 
     def for_copy(self, builder: Builder) -> "State":
         """An unopened state for a copy of the builder, whose attributes may yet be changed."""
-        state = State(builder, self._option_names)
+        state = State(builder, self._option_names, self._classes)
         state.config_preset, state.config_path = self.config_preset, self.config_path
         return state
 
@@ -359,6 +368,7 @@ class State:
         """It follows the builder's attributes, which a subclass may set after `__init__`."""
         builder = self._builder
         options = {name: getattr(builder, name) for name in self._option_names}
+        options |= {CLASS_OPTIONS: self._classes} if self._classes else {}
         if builder._kerasrec_source is None:
             return UsersBuilder(builder, builder._kerasrec_task, options)
         if self._source is None or any(

@@ -12,6 +12,7 @@ from kerasrec.core.declared_options import options_model
 from kerasrec.core.errors import OptionError, brief, suggestion, unknown
 from kerasrec.core.keywords import LoadKeywords, PipelineKeywords, SourceKeywords, lists_keywords
 from kerasrec.core.pipeline_options import PipelineOptions
+from kerasrec.core.source_options import ClassOptions
 from kerasrec.datasets.recognition import recognise
 from kerasrec.interop.tracebacks import public_entry
 from kerasrec.records.manifest import MANIFEST_NAME, is_store
@@ -205,7 +206,8 @@ def _registered(name: str) -> type[Builder]:
 
 
 def _construct(builder_class: type[Builder], options: dict[str, Any]) -> Builder:
-    known = [*options_model(builder_class).model_fields, *_PIPELINE_NAMES]
+    own = options_model(builder_class).model_fields
+    known = [*own, *ClassOptions.model_fields, *_PIPELINE_NAMES]
     # A builder with its own `__init__` may take further keywords.
     if builder_class.__init__.__module__.startswith("kerasrec."):
         for name in sorted(options.keys() - known):

@@ -4,7 +4,7 @@ These describe what a caller may pass. `source_options` and `pipeline_options` c
 """
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypedDict, TypeVar
 
 import numpy as np
@@ -22,6 +22,10 @@ class SourceKeywords(TypedDict, total=False):
     Attributes:
         path: Where the data lies: a path, a list, a glob, or a mapping from split to those.
         class_names: The classes in the order of their ids, as a list or a file of one name a line.
+        classes: The only classes to keep, in the order of their ids. Other examples are left out.
+            In detection other boxes are, and their images stay.
+        class_map: Renames, merges or drops classes before `classes` applies, as in
+            `{"kitten": "cat", "misc": None}`.
         validation_split: The share of train to hold out as `"validation"`.
         on_error: What an unusable example causes: `"warn"` (the default), `"raise"` or `"skip"`.
         data_dir: Where stores are kept. The default is `KERASREC_DATA_DIR`, or your cache folder.
@@ -34,6 +38,8 @@ class SourceKeywords(TypedDict, total=False):
 
     path: PathOption | None
     class_names: Sequence[str | int] | np.ndarray | OnePath | None
+    classes: Sequence[str | int] | np.ndarray | OnePath | None
+    class_map: Mapping[Any, str | int | None] | None
     validation_split: float | None
     on_error: Literal["warn", "raise", "skip"]
     data_dir: OnePath | None

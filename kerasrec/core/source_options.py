@@ -1,13 +1,14 @@
 """The options that decide what is stored. Builders and formats inherit them by group."""
 
 import os
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 import numpy as np
 import pydantic
 
 from kerasrec.core import files, paths, text_files
-from kerasrec.core.validation import Positive
+from kerasrec.core.validation import MODEL_CONFIG, Positive
 
 
 def _names_from(value: Any) -> Any:
@@ -36,6 +37,52 @@ def _a_tokenizer(value: str) -> str:
 ClassNames = Annotated[
     list[str], pydantic.Field(min_length=1), pydantic.BeforeValidator(_names_from)
 ]
+
+
+def as_written(label: Any) -> str:
+    """Spells a label as a table would, so that 1, 1.0 and "1" are the same."""
+    if hasattr(label, "__array__") and np.size(label) == 1:
+        label = np.asarray(label).item()
+    if isinstance(label, bytes):
+        label = label.decode(errors="backslashreplace")
+    if isinstance(label, float) and label.is_integer():
+        label = int(label)
+    return "" if label is None else str(label).strip()
+
+
+def _a_class_map(value: Any) -> Any:
+    if not isinstance(value, Mapping):
+        raise ValueError('should map labels to classes or None, as in {"kitten": "cat", 3: None}')
+    result: dict[str, str | None] = {}
+    for key, given in value.items():
+        if not all(each is None or np.isscalar(each) for each in (key, given)):
+            raise ValueError("should have one label in each key, and one class or None for it")
+        target = None if given is None else as_written(given)
+        if target == "" or result.setdefault(as_written(key), target) != target:
+            raise ValueError(f"should give {key!r} one class that has a name, or None")
+    return result
+
+
+class ClassOptions(pydantic.BaseModel):
+    """`classes` and `class_map`, which every source takes.
+
+    They are no attributes of a builder, since users' builders have their own of those names.
+    """
+
+    model_config = MODEL_CONFIG
+
+    classes: ClassNames | None = None
+    class_map: Annotated[dict[str, str | None], pydantic.BeforeValidator(_a_class_map)] | None = (
+        None
+    )
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in self if value}
+
+
+# Where a source finds the given `ClassOptions` among its options.
+CLASS_OPTIONS = "_class_options"
 
 
 class SourceOptions:

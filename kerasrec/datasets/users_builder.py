@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from kerasrec.core.errors import DataError, OptionError, listed
-from kerasrec.core.source_options import ImageOptions, SourceOptions, TextOptions
+from kerasrec.core.source_options import CLASS_OPTIONS, ImageOptions, SourceOptions, TextOptions
 from kerasrec.features.feature import Feature
 from kerasrec.features.schema import CUSTOM, Schema
 from kerasrec.preparing.source import Plan, Source
@@ -23,7 +23,8 @@ class UsersBuilder(Source[str]):
 
     def __init__(self, builder: Any, task: str, options: Mapping[str, Any]) -> None:
         # The builder's other options may have any names, those of a source's methods included.
-        super().__init__({name: options[name] for name in SourceOptions.__annotations__})
+        shared = options.keys() & {*SourceOptions.__annotations__, CLASS_OPTIONS}
+        super().__init__({name: options[name] for name in shared})
         self.options = dict(options)
         self._builder, self._task = builder, task
         self.users_builder = builder

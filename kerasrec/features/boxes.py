@@ -1,5 +1,6 @@
 """The objects in an image: their boxes and labels, and any masks and further fields."""
 
+import contextlib
 import dataclasses
 import functools
 import re
@@ -35,7 +36,7 @@ from kerasrec.features.feature import (
 )
 from kerasrec.features.image import FittedImage
 from kerasrec.features.image_checks import Picture
-from kerasrec.features.labels import Label, Labels
+from kerasrec.features.labels import NOT_CHOSEN, Label, Labels, is_missing_value
 from kerasrec.features.sample import Histogram, Sample, SizeScatter
 from kerasrec.interop.warning_place import warn
 from kerasrec.records import writing
@@ -241,6 +242,14 @@ class Boxes(Feature):
                 size += getattr(value, "nbytes", 0)
         return size
 
+    def relabel(self, example: Example, choose: Callable[[Any], Any]) -> bool:
+        holder = example[self.name] if isinstance(example.get(self.name), Mapping) else example
+        # Labels that are no sequence are for `check` to report.
+        with contextlib.suppress(KeyError, TypeError):
+            if not isinstance(holder["labels"], str | bytes):
+                holder["labels"] = [*map(choose, holder["labels"])]
+        return True
+
     def _given(self, example: Example) -> Mapping[str, Any]:
         """The boxes, labels and further fields, in whichever form they came."""
         value = example[self.name]
@@ -268,6 +277,8 @@ class Boxes(Feature):
         def report(kind: str, message: str, action: Action, box: int | None) -> None:
             where, label = self.place_of(example), None
             if box is not None:
+                if given["labels"][box] is NOT_CHOSEN:
+                    return
                 places = example.get("_box_where")
                 where = places[box] if places else f"{where}, object {box + 1}"
                 label = labels.get(box) if self.entry.leads else None
@@ -285,7 +296,9 @@ class Boxes(Feature):
         given, count, size = value.given, len(value.boxes), picture.shape[:2]
         for position, raw in enumerate(given["labels"]):
             try:
-                value.labels[position] = self.rule.clean(raw)
+                if is_missing_value(label := self.rule.clean(raw)):
+                    raise Unusable("no label", f"the label is {label!r}, no class. Fill it in.")
+                value.labels[position] = label
             except Unusable as fault:
                 value.report(fault.kind, fault.message, "box left out", position)
         is_usable = box_checks.repair(value.boxes, value.image_size, value.report)

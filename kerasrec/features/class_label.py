@@ -1,6 +1,6 @@
 """One class for each example."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from kerasrec.core.pipeline_options import PipelineOptions
 from kerasrec.core.problems import Problem
 from kerasrec.core.source_options import ClassNames
 from kerasrec.features.feature import Arrays, Batcher, Column, Feature, Field, Fitted, Getters
-from kerasrec.features.labels import Label, Labels, check_class_ids
+from kerasrec.features.labels import NOT_CHOSEN, Label, Labels, check_class_ids
 from kerasrec.features.sample import Caption, Sample
 from kerasrec.records import writing
 
@@ -87,6 +87,11 @@ class ClassLabel(Feature):
 
     def __init__(self, class_names: Sequence[str] | str | None = None) -> None:
         super().__init__(class_names=class_names)
+
+    def relabel(self, example: Example, choose: Callable[[Any], Any]) -> bool:
+        if self.name in example:
+            example[self.name] = choose(example[self.name])
+        return example.get(self.name) is not NOT_CHOSEN
 
     def check(self, example: Example, values: Example, problems: list[Problem]) -> Label:
         return self.rule.clean(example[self.name])

@@ -128,6 +128,10 @@ class Feature(abc.ABC):
         value = example[self.name] = own_copy(value)
         return 8 * len(value) if isinstance(value, list) else getattr(value, "nbytes", 0)
 
+    def relabel(self, example: Example, choose: Callable[[Any], Any]) -> bool:
+        """If it has classes: replaces each label in place, and says if the example is wanted."""
+        raise NotImplementedError
+
     @abc.abstractmethod
     def check(self, example: Example, values: Example, problems: list[Problem]) -> Any:
         """The example's checked value, or raises `Unusable`. `values` are those checked so far."""

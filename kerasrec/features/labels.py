@@ -1,10 +1,12 @@
 """From labels as they arrive to dense class ids that are the same in every split."""
 
+import dataclasses
+import enum
 import math
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +19,33 @@ Label = int | str
 
 MOST_CLASSES = 1_000_000
 _WHOLE_NUMBER = re.compile(r"[0-9]{1,18}(\.0+)?")
+_SPELT_NUMBER = re.compile(r"\+?(-?[0-9]{1,18})(\.0*)?")
+_UNSEEN = dict.fromkeys(map(ord, "\u00ad\u200b\u200e\u200f\u2060\ufeff"))
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
+_PLAIN_SIGNS = _UNSEEN | _FULL_WIDTH | {0x2212: ord("-")}
+# Not "+", "-" or "#", which tell C from C# and A from A-.
+_STRAY_SIGNS = re.compile(r"""["'“‘]?(\w.*?\w)["'”’]?[.,;:。]?""")
+_JOINER = re.compile(r"(?<=[^\W\d_])[_-](?=[^\W\d_])")
+# What spreadsheets, pandas and databases write for a value that is not there.
+_MISSING = re.compile(
+    r"#(N/A|NA|VALUE!|REF!|DIV/0!|NAME\?|NULL!|NUM!|NV|WERT!)|<NA>|\\N|NaT|nan", re.I
+)
+
+
+class _Choice(enum.Enum):
+    NOT_CHOSEN = enum.auto()
+
+
+# Stands for a label whose class `classes` or `class_map` drops.
+NOT_CHOSEN = _Choice.NOT_CHOSEN
+
+
+@dataclasses.dataclass(frozen=True)
+class Refused:
+    """Stands for a label that was found unusable before the checks, which then report it."""
+
+    kind: str
+    message: str
 
 
 class LabelRule:
@@ -31,10 +60,14 @@ class LabelRule:
                     f"The class names list {name!r} {count} times. Pass `class_names=` with a "
                     "different name for each class."
                 )
-        folded = Counter(map(_folded, self._ids))
-        self._folded_ids = {_folded(n): i for n, i in self._ids.items() if folded[_folded(n)] == 1}
+        forms = Counter(map(folded, self._ids))
+        self._folded_ids = {folded(n): i for n, i in self._ids.items() if forms[folded(n)] == 1}
         self._names_are_numbers = any(_WHOLE_NUMBER.fullmatch(name) for name in self._ids)
         self._cleaned: dict[Any, Label] = {}
+
+    def find(self, name: str) -> int | None:
+        """Returns the id of a declared name, however it is spelt."""
+        return self._ids[name] if name in self._ids else self._folded_ids.get(folded(name))
 
     def clean(self, raw: Any) -> Label:
         """Returns the label's id or name, or raises `Unusable`."""
@@ -47,6 +80,8 @@ class LabelRule:
             return self._clean(raw)
 
     def _clean(self, raw: Any) -> Label:
+        if isinstance(raw, Refused):
+            raise Unusable(raw.kind, raw.message)
         if hasattr(raw, "__array__") and np.size(raw) == 1:
             raw = np.asarray(raw).item()
         if isinstance(raw, bytes):
@@ -57,22 +92,24 @@ class LabelRule:
             return self._clean_name(raw.strip())
         if isinstance(raw, int) or (isinstance(raw, float) and raw.is_integer()):
             return self._clean_id(int(raw))
-        raise Unusable(
-            "bad label", f"the label {brief(raw)} is not one class. Give a name or a whole number."
-        )
+        message = f"the label {brief(raw)} is not one class. Give a name or a whole number."
+        if isinstance(raw, float | list | tuple | set | np.ndarray):
+            task = "regression" if isinstance(raw, float) else "multi-label data"
+            message += f" If most are like it, this seems to be {task}, which is another task."
+        raise Unusable("bad label", message)
 
     def _clean_name(self, name: str) -> Label:
         if self.declared is None:
             return name
-        number = self._ids.get(name, self._folded_ids.get(_folded(name)))
-        if number is not None:
+        if (number := self.find(name)) is not None:
             return number
         if _WHOLE_NUMBER.fullmatch(name) and not self._names_are_numbers:
             return self._clean_id(int(name.partition(".")[0]))
         raise Unusable(
             "unknown label",
             f"the label {brief(name)} is not among the class names ({listed(self.declared, 5)})."
-            f"{suggestion(name, self.declared[:1000])} Correct it, or add it to `class_names`.",
+            f"{suggestion(name, self.declared[:1000])} Correct it, add it to `class_names`, or "
+            "rename or drop it with `class_map`.",
         )
 
     def _clean_id(self, number: int) -> int:
@@ -82,7 +119,8 @@ class LabelRule:
             raise Unusable(
                 "class id out of range",
                 f"the class id is {number}, and only 0 to {count - 1:,} {limit}. Correct it, or "
-                "pass `class_names=` with a name for every id from 0.",
+                "pass `class_names=` with a name for every id from 0, or name each id with "
+                "`class_map`.",
             )
         return number
 
@@ -106,13 +144,20 @@ class Labels(NamedTuple):
         return cls(list(positions), ids, lengths)
 
     def by_label(self) -> dict[Label, int]:
-        return dict(zip(self.distinct, np.bincount(self.ids).tolist(), strict=True))
+        counts = np.bincount(self.ids).tolist()
+        return {label: count for label, count in zip(self.distinct, counts, strict=False) if count}
+
+    def without(self, examples: np.ndarray | None) -> "Labels":
+        if examples is None:
+            return self
+        return Labels(self.distinct, self.ids_of(~examples), self.lengths[~examples])
 
     def ids_of(self, chosen: np.ndarray) -> np.ndarray:
         return self.ids[np.repeat(chosen, self.lengths)]
 
     def fitted(self, class_ids: Mapping[Label, int]) -> "Labels":
-        ids = np.array([class_ids[label] for label in self.distinct], np.int32)
+        """A label that has no id belongs to an example that is left out."""
+        ids = np.array([class_ids.get(label, 0) for label in self.distinct], np.int32)
         return Labels([], ids[self.ids], self.lengths)
 
 
@@ -137,30 +182,41 @@ def fit_classes(
         )
     if rule.declared is not None or ids:
         by_id = rule.declared or [id_names.get(n, str(n)) for n in range(max(ids, default=-1) + 1)]
-        return by_id, {number: number for number in ids}
+        return by_id, {label: int(rule.clean(label)) for label in counts}
 
     spellings = defaultdict(list)
-    for name in sorted(names, key=lambda name: (-counts[name], name)):
-        spellings[_folded(name)].append(name)
+    for name in sorted(names, key=lambda name: (-counts[name], len(name), name)):
+        spellings[folded(name)].append(name)
     usual = {name: group[0] for group in spellings.values() for name in group}
     for first, *others in spellings.values():
         if others:
             message = (
-                f"{listed(others)} and {first!r} differ only in case, spaces or form, and were "
+                f"{listed(others)} and {first!r} differ only in how they are written, and were "
                 "taken as one class. To keep them apart, list each in `class_names`."
             )
             problems.append(Problem(f"class {first!r}", "similar class names", message, "repaired"))
-    class_names = sorted(set(usual.values()), key=_numbers_as_numbers)
+    class_names = sorted_names(set(usual.values()))
     numbers = {name: number for number, name in enumerate(class_names)}
     return class_names, {name: numbers[usual[name]] for name in names}
 
 
-def _folded(name: str) -> str:
-    name = " ".join(unicodedata.normalize("NFC", name).split())
-    if _WHOLE_NUMBER.fullmatch(name):
-        return name.partition(".")[0]
+def folded(name: str) -> str:
+    """What all the spellings of one class have in common."""
+    name = " ".join(unicodedata.normalize("NFC", name.translate(_PLAIN_SIGNS)).split())
+    if number := _SPELT_NUMBER.fullmatch(name):
+        return number[1]
+    if len(name) < 200 and (bare := _STRAY_SIGNS.fullmatch(name)):
+        name = _JOINER.sub(" ", bare[1])
     # In a set of characters, "a" and "A" really are two classes.
     return name.casefold() if len(name) > 1 else name
+
+
+def is_missing_value(label: Label) -> bool:
+    return isinstance(label, str) and bool(_MISSING.fullmatch(label))
+
+
+def sorted_names(names: Iterable[str]) -> list[str]:
+    return sorted(names, key=_numbers_as_numbers)
 
 
 def _numbers_as_numbers(name: str) -> tuple[float, str]:

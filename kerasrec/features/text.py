@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -42,6 +43,8 @@ _VOCABULARY, _DEFINITION = "vocabulary.json", "tokenizer.json"
 # The layout's "tokenizer" for texts that arrived as ids.
 _GIVEN_IDS = "ids"
 
+_ONLY_NUMBERS = re.compile(r"[\W_]*\d(?:[\W\d_]|(?<=\d)[eE](?=[-+\d]))*")
+
 
 class _Content(NamedTuple):
     texts: pa.Array | None
@@ -52,6 +55,7 @@ class _Facts(NamedTuple):
     has_texts: bool
     largest_id: int | None
     longest: int
+    some_texts: Sequence[str] = ()
 
 
 class FittedText(Fitted):
@@ -249,11 +253,24 @@ class Text(TextOptions, Feature):
         else:
             tokens = tokenizers.split(self.tokenizer, texts)
             sizes = tokens.rows.lengths
-        facts = _Facts(bool(values), None, int(sizes.max(initial=0)))
+        some = [text[:200].decode(errors="ignore") for text in values[:: len(values) // 16 + 1]]
+        facts = _Facts(bool(values), None, int(sizes.max(initial=0)), some)
         return Column(_Content(texts, tokens), facts, sizes)
 
     def tally(self, content: _Content, chosen: np.ndarray) -> pa.Table:
         return content.tokens.counts(chosen)
+
+    def doubts(self, facts: list[_Facts]) -> list[tuple[str, str]]:
+        some = [text for each in facts for text in each.some_texts]
+        numbers = [text for text in some if _ONLY_NUMBERS.fullmatch(text)]
+        # Characters are the tokens of choice for codes and sums.
+        if self.tokenizer == "char" or len(some) < 8 or len(numbers) < 0.9 * len(some):
+            return []
+        message = (
+            f"the texts are all numbers, such as {brief(numbers[0], 40)}, so they may be pixels, "
+            'measurements or ids. Check which column is read; tokenizer="char" confirms it.'
+        )
+        return [("texts without words", message)]
 
     def fit(self, facts: list[_Facts], train_sizes: np.ndarray, tallies: Iterable[Any]) -> Layout:
         largest_ids = [each.largest_id for each in facts if each.largest_id is not None]

@@ -17,15 +17,16 @@ from kerasrec.core.problems import LeftOut, Problem
 from kerasrec.core.splits import TRAIN, VALIDATION, split_name
 from kerasrec.features.checking import Checker
 from kerasrec.features.feature import Feature, Fitted, Layout, naming
-from kerasrec.features.labels import Label, fit_classes
+from kerasrec.features.labels import Label, LabelRule, fit_classes
 from kerasrec.features.reading import fitted_features
 from kerasrec.preparing import chunks as steps
-from kerasrec.preparing import holdout, policy
+from kerasrec.preparing import holdout, plausibility, policy
 from kerasrec.preparing.chunks import Chunk, ShardJob
-from kerasrec.preparing.leaks import Leaks
+from kerasrec.preparing.class_choice import ClassChoice
 from kerasrec.preparing.progress import progress_bar
 from kerasrec.preparing.runners import Runner, runner_for
 from kerasrec.preparing.source import Source
+from kerasrec.preparing.twins import Twins
 from kerasrec.records import writing
 from kerasrec.records.manifest import PROBLEMS_NAME, Manifest, Shard, Split, index_name, unwritable
 
@@ -69,6 +70,7 @@ class _Preparation:
                 'path={"train": ...}.'
             )
         self.checker = Checker(source.schema, source.class_names or source.plan.class_names)
+        self.choice = ClassChoice.of(source, self.checker.leader)
         self.problems: list[Problem] = []
         self.chunks: list[Chunk] = []
         self.left_out: LeftOut = {}
@@ -81,8 +83,9 @@ class _Preparation:
             doubts = feature.doubts([chunk.facts[feature.name] for chunk in self.chunks])
             where = f"all values of `{feature.name}`"
             self.problems += [Problem(where, kind, message, "kept") for kind, message in doubts]
-        leaks = self._assign_splits()
+        twins = self._assign_splits()
         manifest, files = self._fit(class_names)
+        self.source.final_class_names = manifest.class_names
         fitted = fitted_features(manifest, files.__getitem__)
         shards, indexes, wanted_ids = self._write(fitted)
 
@@ -93,7 +96,7 @@ class _Preparation:
             if each.name in class_names
         ]
         self.problems += [notice for each in with_classes for notice in policy.class_notices(each)]
-        self.problems += leaks.problems(wanted_ids)
+        self.problems += twins.problems(wanted_ids, manifest.class_names)
         lines = (f"{json.dumps(dataclasses.asdict(each), default=str)}\n" for each in self.problems)
         files = {**indexes, **files, PROBLEMS_NAME: "".join(lines).encode()}
         try:
@@ -102,6 +105,7 @@ class _Preparation:
             raise unwritable(self.work, error) from error
         manifest.problem_summary = printable(policy.summary(self.problems)) if self.problems else ""
         manifest.details, manifest.how_read = self.source.details(), self.source.how_read()
+        manifest.how_read += self.choice.how_read() if self.choice else []
         described = {key: kind for each in fitted for key, kind in each.tfds_features().items()}
         classes = {each.class_key: each.class_names for each in with_classes}
         return Built(manifest, {"id": writing.tfds_text(), **described}, classes, self.left_out)
@@ -110,7 +114,7 @@ class _Preparation:
         total = self.source.plan.count
         bar = self.progress.add_task(printable(f"Checking {self.source.name}"), total=total)
         check = functools.partial(steps.check, self.checker)
-        raw_chunks = steps.gather(self.source, self.checker, self.work)
+        raw_chunks = steps.gather(self.source, self.checker, self.choice, self.work)
         with contextlib.closing(self.run(check, raw_chunks)) as results:
             for chunk in results:
                 self._note(chunk.problems)
@@ -118,12 +122,14 @@ class _Preparation:
                 chunk.problems, chunk.left_out = [], {}
                 self.chunks.append(chunk)
                 self.progress.advance(bar, len(chunk.digests))
+        for feature in self.checker.features:
+            self._judge_labels(feature)
         if self.source.on_error == "warn":
             policy.stop_if_too_many(self.chunks, self.problems, self.checker)
-        self.chunks = [chunk for chunk in self.chunks if len(chunk.digests)]
+        self.chunks = [chunk for chunk in self.chunks if chunk.count]
         if not self.chunks:
             raise policy.nothing_usable(self.source, self.problems)
-        count = sum(len(chunk.digests) for chunk in self.chunks)
+        count = sum(chunk.count for chunk in self.chunks)
         self.progress.update(bar, total=count, completed=count)
         for split in sorted(set(self.splits) - {chunk.split for chunk in self.chunks}):
             message = "it has no usable example, so there is no such split."
@@ -135,46 +141,77 @@ class _Preparation:
             policy.stop_at_first(problems)
         self.problems += problems
 
-    def _fit_classes(self, feature: Feature) -> list[str]:
-        """Returns the class names, and turns each chunk's labels into class ids."""
+    def _label_counts(self, feature: Feature) -> Counter[Label]:
         counts: Counter[Label] = Counter()
         for chunk in self.chunks:
-            counts.update(chunk.labels[feature.name].by_label())
+            counts.update(chunk.labels[feature.name].without(chunk.refused).by_label())
+        return counts
+
+    def _judge_labels(self, feature: Feature) -> None:
+        """Where no one has listed a target's classes, not every label need be one."""
+        if not (feature.has_classes and feature.entry.is_target) or feature.rule.declared:
+            return
+        if feature.entry.leads and self.choice and self.choice.lists_classes:
+            return
+        if not feature.lies_on_image:
+            faults = plausibility.non_classes(self._label_counts(feature), self.source)
+            for chunk in self.chunks if faults else ():
+                self._note(chunk.refuse(feature.name, faults))
+        where = f"all values of `{feature.name}`"
+        doubts = plausibility.doubts(self._label_counts(feature), self.source)
+        self._note([Problem(where, kind, message, "kept") for kind, message in doubts])
+
+    def _fit_classes(self, feature: Feature) -> list[str]:
+        """Returns the class names, and turns each chunk's labels into class ids."""
+        counts = self._label_counts(feature)
+        chosen = self.choice.class_names(counts) if self.choice and feature.entry.leads else None
         merged: list[Problem] = []
         id_names = self.source.id_names if feature.entry.leads else {}
         with naming(feature.entry):
-            class_names, ids = fit_classes(counts, feature.rule, id_names, merged)
+            rule = feature.rule if chosen is None else LabelRule(chosen)
+            class_names, ids = fit_classes(counts, rule, id_names, merged)
         owner = f"{feature.name}, " if feature.entry.prefix else ""
         self._note([dataclasses.replace(each, where=owner + each.where) for each in merged])
         for chunk in self.chunks:
             chunk.labels[feature.name] = chunk.labels[feature.name].fitted(ids)
         return [name.encode(errors="backslashreplace").decode() for name in class_names]
 
-    def _assign_splits(self) -> Leaks:
+    def _assign_splits(self) -> Twins:
         """Makes the hold-out, and tells each chunk where its examples go."""
         digests = np.concatenate([chunk.digests for chunk in self.chunks])
         counts = [len(chunk.digests) for chunk in self.chunks]
-        train = [chunk for chunk in self.chunks if chunk.split == TRAIN]
-        share = self.source.validation_split if train else None
+        cuts = np.cumsum(counts)[:-1]
+        share = self.source.validation_split if TRAIN in self.splits else None
         if share:
             self.splits.insert(self.splits.index(TRAIN) + 1, VALIDATION)
         positions = np.array([self.splits.index(chunk.split) for chunk in self.chunks], np.int16)
         split_of = np.repeat(positions, counts)
+        for chunk, own in zip(self.chunks, np.split(split_of, cuts), strict=True):
+            if chunk.refused is not None:
+                own[chunk.refused] = -1
         if share:
-            is_train, leader = split_of == self.splits.index(TRAIN), self.checker.leader
-            strata = np.zeros(is_train.sum(), int)
-            if leader:
-                _, ids, lengths = zip(*(chunk.labels[leader.name] for chunk in train), strict=True)
-                strata = holdout.strata_of(np.concatenate(ids), np.concatenate(lengths))
-            split_of[is_train] += holdout.held_out(digests[is_train], strata, share)
-        leaks, cuts = Leaks(digests, split_of, self.splits), np.cumsum(counts)[:-1]
+            is_train = split_of == self.splits.index(TRAIN)
+            split_of[is_train] += holdout.held_out(digests[is_train], self._strata(), share)
+        leader, class_of = self.checker.leader, None
+        if leader and not leader.lies_on_image:
+            class_of = np.concatenate([chunk.labels[leader.name].ids for chunk in self.chunks])
+        twins = Twins(digests, split_of, self.splits, class_of)
         parts = zip(
-            self.chunks, np.split(split_of, cuts), np.split(leaks.wanted, cuts), strict=True
+            self.chunks, np.split(split_of, cuts), np.split(twins.wanted, cuts), strict=True
         )
         for chunk, own, wanted in parts:
-            chunk.chosen = {self.splits[n]: own == n for n in np.unique(own)}
+            chunk.chosen = {self.splits[n]: own == n for n in np.unique(own) if n >= 0}
             chunk.wanted = np.flatnonzero(wanted).tolist()
-        return leaks
+        return twins
+
+    def _strata(self) -> np.ndarray:
+        """For the usable examples of train."""
+        train, leader = [each for each in self.chunks if each.split == TRAIN], self.checker.leader
+        if leader is None:
+            return np.zeros(sum(chunk.count for chunk in train), int)
+        parts = (chunk.labels[leader.name].without(chunk.refused) for chunk in train)
+        _, ids, lengths = zip(*parts, strict=True)
+        return holdout.strata_of(np.concatenate(ids), np.concatenate(lengths))
 
     def _fit(self, class_names: dict[str, list[str]]) -> tuple[Manifest, dict[str, bytes]]:
         """A manifest that has no splits yet, and the files of the features by name."""
@@ -211,7 +248,7 @@ class _Preparation:
         self, features: list[Fitted]
     ) -> tuple[dict[str, list[Shard]], dict[str, bytes], list[list[str]]]:
         jobs = self._shard_jobs()
-        bar = self.progress.add_task("Storing", total=sum(len(c.digests) for c in self.chunks))
+        bar = self.progress.add_task("Storing", total=sum(c.count for c in self.chunks))
         shards: dict[str, list[Shard]] = {split: [] for split in self.splits}
         rows: dict[str, list[np.ndarray]] = {split: [] for split in self.splits}
         wanted_ids = []

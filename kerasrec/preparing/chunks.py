@@ -7,7 +7,7 @@ wait in a spool file until those are fitted, and are then written as records.
 import dataclasses
 import os
 import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,8 +19,9 @@ from kerasrec.core.problems import LeftOut, Problem
 from kerasrec.core.splits import split_name
 from kerasrec.features.checking import Checker
 from kerasrec.features.feature import Feature, Fitted
-from kerasrec.features.labels import Labels
+from kerasrec.features.labels import Label, Labels
 from kerasrec.features.schema import CUSTOM
+from kerasrec.preparing.class_choice import ClassChoice
 from kerasrec.preparing.source import Source
 from kerasrec.records import columns, writing
 from kerasrec.records.manifest import unwritable
@@ -43,6 +44,7 @@ class Chunk:
     Attributes:
         facts: Each feature's `Column.facts`, by its name. So with `sizes` and `labels`, for the
             features that have them.
+        refused: Marks the examples that passed their own checks, but whose label proved no class.
         chosen: For each split, the examples that go there, once the hold-out has been made.
         wanted: The positions of the examples whose ids the writing must give back.
     """
@@ -56,8 +58,29 @@ class Chunk:
     facts: dict[str, Any]
     sizes: dict[str, np.ndarray]
     labels: dict[str, Labels]
+    refused: np.ndarray | None = None
     chosen: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     wanted: Sequence[int] = ()
+
+    @property
+    def count(self) -> int:
+        """The number of usable examples."""
+        return len(self.digests) - (0 if self.refused is None else int(self.refused.sum()))
+
+    def refuse(self, name: str, faults: Mapping[Label, tuple[str, str]]) -> list[Problem]:
+        """Leaves out each example whose one label of this feature has a kind and message here."""
+        labels = self.labels[name]
+        marks = np.array([label in faults for label in labels.distinct], bool)[labels.ids]
+        if self.refused is not None:
+            marks &= ~self.refused
+        if not marks.any():
+            return []
+        self.refused = marks if self.refused is None else marks | self.refused
+        ids = _unspool(self.spool)[0]
+        return [
+            Problem(str(ids[n]), *faults[labels.distinct[labels.ids[n]]], split=self.split)
+            for n in np.flatnonzero(marks)
+        ]
 
     def sizes_of(self, name: str | None) -> np.ndarray:
         return self.sizes[name] if name in self.sizes else np.ones(len(self.digests), np.uint32)
@@ -73,9 +96,17 @@ class Written(NamedTuple):
     wanted_ids: list[str]
 
 
-def gather(source: Source, checker: Checker, work: str) -> Iterator[RawChunk]:
+def gather(
+    source: Source, checker: Checker, choice: ClassChoice | None, work: str
+) -> Iterator[RawChunk]:
     """Runs `generate` over every split, and cuts what it yields into chunks."""
     snapshots = [feature.snapshot for feature in checker.features]
+
+    def raw_chunk(split: str, number: int, examples: list[Example]) -> RawChunk:
+        reported, source.problems = source.problems, []
+        problems = choice.wanted_problems(reported) if choice else reported
+        return RawChunk(os.path.join(work, f"{split}.{number}.spool"), split, examples, problems)
+
     for name in source.plan.splits:
         split, examples, size, number = split_name(name), [], 0, 0
         for position, given in enumerate(source.examples(name)):
@@ -85,18 +116,17 @@ def gather(source: Source, checker: Checker, work: str) -> Iterator[RawChunk]:
                 example.setdefault("_where", f"{source.name}, {split} example {position}")
             for snapshot in snapshots:
                 size += snapshot(example)
+            if choice and not choice.keeps(example):
+                continue
             examples.append(example)
             if size >= _CHUNK_BYTES or len(examples) == _CHUNK_EXAMPLES:
-                yield _raw_chunk(source, work, split, number, examples)
+                yield raw_chunk(split, number, examples)
                 examples, size, number = [], 0, number + 1
-        yield _raw_chunk(source, work, split, number, examples)
-
-
-def _raw_chunk(
-    source: Source, work: str, split: str, number: int, examples: list[Example]
-) -> RawChunk:
-    reported, source.problems = source.problems, []
-    return RawChunk(os.path.join(work, f"{split}.{number}.spool"), split, examples, reported)
+        if name == [*source.plan.splits][-1]:
+            source.finish()
+            if choice:
+                choice.finish()
+        yield raw_chunk(split, number, examples)
 
 
 def _as_dict(given: Any, checker: Checker, source: Source) -> Example:

@@ -34,7 +34,7 @@ def stop_if_too_many(
     for split in splits:
         own = [chunk for chunk in chunks if chunk.split == split]
         for action, things, kept in (
-            ("example left out", "examples", sum(len(chunk.digests) for chunk in own)),
+            ("example left out", "examples", sum(chunk.count for chunk in own)),
             ("box left out", "boxes", sum(int(chunk.sizes_of(boxes).sum()) for chunk in own)),
         ):
             lost = [each for each in problems if (each.split, each.action) == (split, action)]

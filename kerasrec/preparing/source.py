@@ -12,7 +12,7 @@ from kerasrec.core.declared_options import options_model
 from kerasrec.core.errors import brief, load_line
 from kerasrec.core.pipeline_options import Preset
 from kerasrec.core.problems import Action, Problem
-from kerasrec.core.source_options import SourceOptions
+from kerasrec.core.source_options import CLASS_OPTIONS, ClassOptions, SourceOptions
 from kerasrec.features.schema import Schema
 from kerasrec.records.store import Store
 
@@ -55,6 +55,7 @@ class Source(SourceOptions, abc.ABC, Generic[Part]):
         id_names: Names of class ids, which `read` may learn as it goes.
         users_builder: The user's object that yields the examples, whose code is then an input.
         was_recognised: Whether its format was found from a bare path, and not named by the user.
+        final_class_names: The store's classes, from when they are fitted.
     """
 
     name: ClassVar[str]
@@ -69,6 +70,8 @@ class Source(SourceOptions, abc.ABC, Generic[Part]):
         self.id_names: dict[int, str] = {}
         self.users_builder: object = None
         self.was_recognised = False
+        self.class_options = ClassOptions(**options.get(CLASS_OPTIONS, {}))
+        self.final_class_names: list[str] = []
         self.known_listings: dict[str, paths.Listing] = {}
 
     @abc.abstractmethod
@@ -98,6 +101,9 @@ class Source(SourceOptions, abc.ABC, Generic[Part]):
         for listing in self.listings():
             yield from map(listing.full, listing.names)
 
+    def finish(self) -> None:
+        """Reports, or raises for, what shows only once every split has been read."""
+
     def details(self) -> dict[str, Any]:
         """JSON data for `info.details`, asked for once everything has been read."""
         return {}
@@ -114,14 +120,15 @@ class Source(SourceOptions, abc.ABC, Generic[Part]):
     @property
     def named_classes(self) -> list[str]:
         """Every class that the user's options name, which is therefore meant as a class."""
-        return list(self.class_names or ())
+        chosen = self.class_options
+        return [*(self.class_names or ()), *(chosen.classes or ()), *(chosen.class_map or ())]
 
     def load_line(self, **changes: object) -> str:
         """The call of `load` that names this source and its options, with these changes."""
         fields = options_model(type(self)).model_fields.items()
         given = {name: self.given_options[name] for name, _ in fields}
         options = {name: given[name] for name, field in fields if given[name] != field.default}
-        return load_line(self.name, **{**options, **changes})
+        return load_line(self.name, **{**options, **self.class_options.given, **changes})
 
     def preset(self, store: Store | None) -> Preset:
         """Pipeline options that the source itself sets. `store` is None until it is open."""

@@ -44,6 +44,7 @@ class Overview:
                 }
                 for name, s in info.splits.items()
             },
+            "how_read": info.how_read,
             "problems": [dataclasses.asdict(problem) for problem in info.problems],
         }
 

@@ -237,7 +237,7 @@ class CocoJson(AnnotationSource[str]):
         return list(self._category_ids) or None
 
     def details(self) -> dict[str, Any]:
-        names = self.class_names or self._category_ids
+        names = self.final_class_names
         return {"category_ids": [self._category_ids.get(name) for name in names]}
 
     def count_hint(self, split: str) -> int:
