@@ -13,8 +13,12 @@ _REDRAW_SECONDS, _LOG_SECONDS = 0.25, 30
 
 class _Rate(progress.ProgressColumn):
     def render(self, task: progress.Task) -> Text:
-        seconds = task.finished_time or task.elapsed
-        return Text(f"{task.completed / seconds:,.0f}/s" if seconds else "")
+        return Text(_rate(task))
+
+
+def _rate(task: progress.Task) -> str:
+    seconds = task.finished_time or task.elapsed
+    return f"{task.completed / seconds:,.0f}/s" if seconds else ""
 
 
 class _PlainLines(progress.Progress):
@@ -49,7 +53,7 @@ class _PlainLines(progress.Progress):
         task = self.tasks[-1]
         total = f" of {task.total:,.0f}" if task.total and not task.finished else ""
         left = f", {task.time_remaining:,.0f} s left" if task.time_remaining else ""
-        done = f"{task.completed:,.0f}{total} examples in {task.elapsed:,.1f} s{left}"
+        done = f"{task.completed:,.0f}{total} examples, {_rate(task)}{left}"
         line = f"{task.description} ... {done}".ljust(len(self._open_line))
         start, stays_open = "\r" * bool(self._open_line), self._rewrites and not is_last
         print(start + line, end="" if stays_open else "\n", file=sys.stderr, flush=True)

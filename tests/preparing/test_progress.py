@@ -27,7 +27,7 @@ def notebook(monkeypatch):
 def written(capsys):
     out, errors = capsys.readouterr()
     assert out == ""
-    return re.sub(r" in [\d.]+ s(, \d+ s left)? *", "", errors)
+    return re.sub(r", [\d,]+/s(, \d+ s left)? *", "", errors)
 
 
 @pytest.mark.parametrize("place", ["notebook", "log"])
