@@ -11,6 +11,7 @@ import numpy as np
 from kerasrec.augment.specs import parse_steps
 from kerasrec.core import registry
 from kerasrec.core.boxes import BOX_FORMATS
+from kerasrec.core.config_origin import ConfigOrigin
 from kerasrec.core.declared_options import options_model
 from kerasrec.core.errors import OptionError, brief, listed, unknown
 from kerasrec.core.keywords import PipelineKeywords, lists_keywords
@@ -147,7 +148,8 @@ class Builder(SourceOptions):
         Args:
             beam_options: Apache Beam `PipelineOptions`, to spread the work over a Beam runner.
         """
-        self._kerasrec.open(beam_options)
+        with self._kerasrec.config_origin.naming():
+            self._kerasrec.open(beam_options)
 
     @property
     @public_entry
@@ -175,9 +177,10 @@ class Builder(SourceOptions):
         # A mistyped option should not have to wait for the store.
         validated(PipelineOptions, options)
         steps = {n: parse_steps(v, n) for n, v in options.items() if n in ("augment", "preprocess")}
-        return datasets_for(
-            self._kerasrec.reader, split, self._kerasrec.preset(), {**options, **steps}
-        )
+        state = self._kerasrec
+        reader, keywords = state.reader, {**options, **({} if split is None else {"split": split})}
+        with state.config_origin.under(keywords).naming():
+            return datasets_for(reader, split, state.preset(), {**options, **steps})
 
     @public_entry
     def examples(self, split: str | None = None) -> Iterator[dict[str, Any]]:
@@ -343,12 +346,12 @@ class State:
     """All that a builder keeps, in one object, so that no name of a subclass collides with it.
 
     Attributes:
-        config_preset: The pipeline options of the config at `config_path`, if one made the builder.
+        config_preset: The pipeline options of the config `config_origin`, if one made the builder.
     """
 
     def __init__(self, builder: Builder, option_names: list[str], classes: dict[str, Any]) -> None:
         self._builder, self._option_names, self._classes = builder, option_names, classes
-        self.config_preset, self.config_path = Preset(), ""
+        self.config_preset, self.config_origin = Preset(), ConfigOrigin()
         self._source: Source | None = None
         self._reader: StoreReader | None = None
         self._claim: Claim | None = None
@@ -360,7 +363,7 @@ class State:
     def for_copy(self, builder: Builder) -> "State":
         """An unopened state for a copy of the builder, whose attributes may yet be changed."""
         state = State(builder, self._option_names, self._classes)
-        state.config_preset, state.config_path = self.config_preset, self.config_path
+        state.config_preset, state.config_origin = self.config_preset, self.config_origin
         return state
 
     @property
@@ -415,7 +418,7 @@ class State:
             # A usual split may be absent this time, as with `validation_split=None`.
             if not usual_split(name) and name not in self.info.splits:
                 error = unknown("split", name, self.info.splits)
-                raise OptionError(f"{self.config_path}: per_split: {error}")
+                raise OptionError(f"{self.config_origin.path}: per_split: {error}")
         store = self._reader.store if self._reader else None
         return self.config_preset.over(self.source.preset(store))
 

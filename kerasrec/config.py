@@ -3,22 +3,28 @@
 import contextlib
 import dataclasses
 import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, get_args
 
+import pydantic
+
 from kerasrec.augment.specs import parse_steps
 from kerasrec.core import files, paths, registry
+from kerasrec.core.config_origin import ConfigOrigin
 from kerasrec.core.declared_options import options_model
 from kerasrec.core.errors import DataError, OptionError, brief
 from kerasrec.core.pipeline_options import PipelineOptions, Preset
 from kerasrec.core.splits import split_name
 from kerasrec.core.validation import validated
 from kerasrec.core.yaml_files import read_yaml
+from kerasrec.core.yaml_options import Blank, read_options
+from kerasrec.interop.warning_place import once_for, warn
 
 SUFFIXES = (".yaml", ".yml")
 # Source options that may name a file.
-FILE_OPTIONS = ("data_dir", "class_names", "images", "label_map", "pipeline_config")
+FILE_OPTIONS = ("data_dir", "class_names", "classes", "images", "label_map", "pipeline_config")
 _FLAG_WORDS = {"yes": True, "on": True, "no": False, "off": False}
 
 
@@ -27,6 +33,7 @@ class Config:
     builder: str | None
     source_options: dict[str, Any]
     preset: Preset
+    origin: ConfigOrigin
 
 
 def find_config(name: str) -> str | None:
@@ -54,10 +61,16 @@ def is_config(path: str) -> bool:
 
 
 def read_config(path: str) -> Config:
-    content = read_yaml(path)
+    content = read_options(path)
     with naming(path):
         options = _mapping(content, "A config")
         options |= {key: None for key, value in options.items() if value == "None"}
+        for key in options.keys() & {"builder", "path", "split", "per_split"}:
+            options[key] = None if isinstance(options[key], Blank) else options[key]
+        for key in sorted(options.keys() & {"builder", "path"}):
+            with naming(key):
+                refuse_python_file(options[key])
+        values = {key: value for key, value in options.items() if key != "builder"}
         builder, split = options.pop("builder", None), options.pop("split", None)
         if not isinstance(builder, str) and (builder is not None or "path" not in options):
             raise OptionError(
@@ -71,7 +84,10 @@ def read_config(path: str) -> Config:
         per_split = {}
         for name, own in _mapping(options.pop("per_split", None) or {}, "`per_split`").items():
             with naming(f"per_split.{name}"):
-                per_split[split_name(name)] = _pipeline_options(_mapping(own, "It"))
+                own = _mapping({} if own is None else own, "It")
+                per_split[split_name(name)] = _pipeline_options(own)
+            values |= {f"per_split.{name}.{key}": value for key, value in own.items()}
+        values.pop("per_split", None)
         shared = {key: options.pop(key) for key in PipelineOptions.model_fields if key in options}
         preset = Preset(_pipeline_options(shared), per_split, split)
 
@@ -83,7 +99,52 @@ def read_config(path: str) -> Config:
     local_tokenizer = os.path.join(folder, str(options.get("tokenizer")).removeprefix("hf:"))
     if str(options.get("tokenizer")).startswith("hf:") and os.path.exists(local_tokenizer):
         options["tokenizer"] = f"hf:{local_tokenizer}"
-    return Config(builder, options, preset)
+    return Config(builder, options, preset, ConfigOrigin(path, values | options))
+
+
+def python_file(source: object) -> tuple[str, str] | None:
+    """The file and the name in "reviews.py:Reviews". The name is "" if none is given."""
+    text = os.fspath(source) if isinstance(source, str | os.PathLike) else ""
+    found = re.fullmatch(r"(.+\.py)(?::([^/]*))?", text)
+    is_data = found and (os.path.isdir(found[1]) or (found[2] and os.path.exists(text)))
+    return (found[1], found[2] or "") if found and not is_data else None
+
+
+def refuse_python_file(source: object) -> None:
+    if found := python_file(source):
+        module, name = Path(found[0]).stem, found[1] if found[1].isidentifier() else "YourBuilder"
+        raise OptionError(
+            f"{source} is Python code, which neither `load` nor a config runs. Import the builder "
+            f"yourself: `from {module} import {name}`, and then `kerasrec.load({name})`. Once it "
+            "is imported, a config can give its `name` as `builder`. On the command line, "
+            f"`kerasrec info {source}` reads it."
+        )
+
+
+def without_blanks(options: Mapping[str, Any], model: type[pydantic.BaseModel]) -> dict[str, Any]:
+    """A blank is null, as YAML has it, for an option that takes null. Otherwise it is left out."""
+    filled = dict(options)
+    for key, value in options.items():
+        if not isinstance(value, Blank):
+            continue
+        filled[key], field = None, model.model_fields.get(key)
+        if field and not _takes_null(model, key):
+            del filled[key]
+        elif field and isinstance(field.default, str | int | float):
+            with once_for(value.path):
+                warn(
+                    f"{value.path}: `{key}` is blank, which means null and not the default, "
+                    f"{field.default!r}. Write `{key}: null` if that is meant, or remove the line."
+                )
+    return filled
+
+
+def _takes_null(model: type[pydantic.BaseModel], key: str) -> bool:
+    try:
+        model(**{key: None})
+    except pydantic.ValidationError as error:
+        return all(fault["loc"][0] != key for fault in error.errors())
+    return True
 
 
 @contextlib.contextmanager
@@ -111,6 +172,7 @@ def _mapping(value: Any, what: str) -> dict[str, Any]:
 def _pipeline_options(options: dict[str, Any]) -> dict[str, Any]:
     # No pipeline option takes these words as text, as a class name may.
     options = {k: _FLAG_WORDS.get(str(value).lower(), value) for k, value in options.items()}
+    options = without_blanks(options, PipelineOptions)
     validated(PipelineOptions, options)
     steps = {
         key: parse_steps(options[key], key) for key in options.keys() & {"augment", "preprocess"}

@@ -157,6 +157,7 @@ def _from_name(name: str, options: dict[str, Any]) -> Builder:
 
 
 def _from_path(path: paths.PathOption, options: dict[str, Any]) -> Builder:
+    config.refuse_python_file(path)
     found = [each for group in paths.by_split(path).values() for each in group]
     if len(found) == 1 and not isinstance(path, Mapping):
         if config.is_config(found[0]):
@@ -179,7 +180,8 @@ def _from_path(path: paths.PathOption, options: dict[str, Any]) -> Builder:
 def _from_config(path: str, overrides: dict[str, Any]) -> Builder:
     read = config.read_config(path)
     options = read.source_options | overrides
-    with config.naming(path):
+    origin = read.origin.under(overrides)
+    with origin.naming():
         if read.builder is None:
             source = options.pop("path")
             if isinstance(source, str) and config.is_config(source):
@@ -192,7 +194,7 @@ def _from_config(path: str, overrides: dict[str, Any]) -> Builder:
             # So that a missing file is blamed on the config.
             state_of(chosen).source.listings()
     state = state_of(chosen)
-    state.config_preset, state.config_path = read.preset, path
+    state.config_preset, state.config_origin = read.preset, origin
     return chosen
 
 
@@ -206,8 +208,9 @@ def _registered(name: str) -> type[Builder]:
 
 
 def _construct(builder_class: type[Builder], options: dict[str, Any]) -> Builder:
-    own = options_model(builder_class).model_fields
-    known = [*own, *ClassOptions.model_fields, *_PIPELINE_NAMES]
+    model = options_model(builder_class)
+    options = config.without_blanks(options, model)
+    known = [*model.model_fields, *ClassOptions.model_fields, *_PIPELINE_NAMES]
     # A builder with its own `__init__` may take further keywords.
     if builder_class.__init__.__module__.startswith("kerasrec."):
         for name in sorted(options.keys() - known):

@@ -21,7 +21,8 @@ app = typer.Typer(
 
 Options = dict[str, Any]
 Source = Annotated[
-    list[str], typer.Argument(help="A name, a config, a store, or one or more paths, as for load.")
+    list[str],
+    typer.Argument(help="A name, a config, a store or paths, as for load; or FILE.py:Builder."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -33,6 +34,15 @@ def _output(help: str) -> Any:
 def _one(source: list[str]) -> str | list[str]:
     """Several are the files that a shell made of a pattern."""
     return source[0] if len(source) == 1 else source
+
+
+def _source(source: list[str]) -> Any:
+    """What to give `load`. For a Python file, that is the builder in it."""
+    from kerasrec.cli.local_builders import builder_in
+    from kerasrec.config import python_file
+
+    found = python_file(_one(source))
+    return builder_in(*found) if found else _one(source)
 
 
 def _print_version(wanted: bool) -> None:
@@ -89,7 +99,7 @@ def check(source: Source, as_json: AsJson = False, *, options: Options) -> None:
     from kerasrec.viewing import checking
 
     skip_problem_summary()
-    findings = checking.check(_one(source), options)
+    findings = checking.check(_source(source), options)
     if as_json:
         printing.as_json({"ok": findings.is_clean, **dataclasses.asdict(findings)})
     else:
@@ -136,7 +146,7 @@ def report(
     """Write one HTML page of samples, plots, leaks and problems."""
     from kerasrec.viewing.report import write_report
 
-    printing.line(f"Wrote {write_report(_one(source), options, output)}")
+    printing.line(f"Wrote {write_report(_source(source), options, output)}")
 
 
 @app.command()
@@ -209,6 +219,6 @@ def _divided(source: list[str], options: Options) -> tuple[Any, Options]:
     from kerasrec.core.validation import validated
     from kerasrec.loading import builder_and_options
 
-    builder, serving = builder_and_options(_one(source), options)
+    builder, serving = builder_and_options(_source(source), options)
     validated(PipelineOptions, {key: serving[key] for key in serving.keys() - {"split"}})
     return builder, serving

@@ -81,10 +81,10 @@ def _options(flags: dict[str, Any], settings: list[str]) -> dict[str, Any]:
 
 
 def _value(key: str, text: str) -> Any:
-    from kerasrec.core.yaml_files import parse_yaml
+    from kerasrec.core.yaml_options import parse_option
 
     if not _YAML.fullmatch(text):
         return text
     if text == "None":
         return None
-    return parse_yaml(text, f"The value {brief(text)} of {key!r} is not plain YAML")
+    return parse_option(key, text, f"The value {brief(text)} of {key!r} is not plain YAML")

@@ -5,13 +5,14 @@ import faulthandler
 import logging
 import os
 import sys
+import traceback
 import warnings
 from collections.abc import Iterator
 from typing import Any
 
 from kerasrec.core.errors import DataWarning, KerasrecError, printable
 from kerasrec.interop.op_errors import unwrapping
-from kerasrec.interop.tracebacks import is_debugging
+from kerasrec.interop.tracebacks import arose_in_users_code, is_debugging, shorten
 
 PROBLEMS_FOUND, MISTAKE = 1, 2
 
@@ -36,7 +37,7 @@ def hide_native_logs() -> None:
 
 @contextlib.contextmanager
 def plain_messages() -> Iterator[None]:
-    """Prints warnings and errors without Python's file names and tracebacks."""
+    """Prints warnings and errors with no traceback, but for the lines of the user's own code."""
     if is_debugging():
         yield
         return
@@ -44,9 +45,19 @@ def plain_messages() -> Iterator[None]:
         with warnings.catch_warnings(), unwrapping():
             warnings.showwarning = _show_warning
             yield
-    except (KerasrecError, OSError, DataWarning) as error:
-        print(f"Error: {printable(str(error))}", file=sys.stderr)
+    except Exception as error:
+        is_plain = isinstance(error, KerasrecError | OSError | DataWarning)
+        if not (is_plain or arose_in_users_code(error)):
+            raise
+        cause = str(error) if is_plain else "".join(traceback.format_exception_only(error))
+        print(printable("".join([*_users_lines(error), "Error: ", cause.strip()])), file=sys.stderr)
         sys.exit(MISTAKE)
+
+
+def _users_lines(error: Exception) -> list[str]:
+    """Where the error passed through a builder of the user's."""
+    shorten(error)
+    return traceback.format_tb(error.__traceback__)
 
 
 def skip_problem_summary() -> None:

@@ -44,6 +44,8 @@ def overview(facts: "Overview") -> None:
     from kerasrec.preparing.policy import summary
 
     line(facts.headline)
+    for sentence in facts.info.how_read:
+        line(sentence)
     columns = range(1, len(facts.info.splits) + 1)
     _table(facts.split_table(), columns)
     for heading, names, counts in facts.class_tables():

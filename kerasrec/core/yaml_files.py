@@ -1,6 +1,7 @@
 """Reads a YAML file as plain data, within limits."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 import yaml
@@ -13,7 +14,11 @@ DEEPEST_NESTING = 32
 MOST_VALUES = 200_000
 
 _TAG = "tag:yaml.org,2002:"
+TEXT, NULL, MERGE = (_TAG + name for name in ("str", "null", "merge"))
 _PLAIN_TAGS = {"!", *(_TAG + name for name in ("str", "seq", "map"))}
+
+# Looks at the document, and may change it, before its values are made.
+Mend = Callable[[yaml.Node], None]
 
 
 class _Loader(yaml.SafeLoader):
@@ -23,7 +28,7 @@ class _Loader(yaml.SafeLoader):
     """
 
     yaml_implicit_resolvers = {
-        first: [each for each in resolvers if each[0] in (f"{_TAG}null", f"{_TAG}merge")]
+        first: [each for each in resolvers if each[0] in (NULL, MERGE)]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
     _depth = 0
@@ -62,22 +67,24 @@ for _name, _pattern, _firsts in (
     _Loader.add_implicit_resolver(_TAG + _name, re.compile(f"^({_pattern})$"), list(_firsts))
 
 
-def read_yaml(path: str) -> Any:
+def read_yaml(path: str, mend: Mend | None = None) -> Any:
     """The file's one document. Any fault is an `OptionError` with the file and line."""
     try:
         if files.size_and_time(path)[0] > LARGEST_FILE:
             raise OptionError(f"{path} is past the limit of 1 MiB for a YAML file.")
-        return parse_yaml(files.read_bytes(path), path)
+        return parse_yaml(files.read_bytes(path), path, mend)
     except OSError as error:
         raise OptionError(f"{path} cannot be read: {error}.") from None
 
 
-def parse_yaml(text: str | bytes, place: str) -> Any:
+def parse_yaml(text: str | bytes, place: str, mend: Mend | None = None) -> Any:
     """The one document in `text`. Any fault is an `OptionError` that opens with `place`."""
     try:
         loader = _Loader(text)
         root = loader.get_single_node()
         _check_size(place, root)
+        if mend and root is not None:
+            mend(root)
         return None if root is None else loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""

@@ -42,6 +42,12 @@ _SERVING = {
 
 def write_config(source: str | list[str], options: Mapping[str, Any], output: str | None) -> Path:
     """Writes `output`, by default NAME.yaml in the working folder. It never overwrites."""
+    if config.python_file(source):
+        raise OptionError(
+            f"A config runs no code, so it cannot name {source}, and none was written. Give the "
+            "builder a `name`, and write `builder: NAME` in a config that your own script loads "
+            "once it has imported the builder."
+        )
     if isinstance(source, str) and config.is_config(_config_or_path(source)):
         raise OptionError(f"{source} is a config already. Name the data itself.")
     builder = loading.builder_and_options(source, options)[0]
