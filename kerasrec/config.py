@@ -19,7 +19,7 @@ from kerasrec.core.pipeline_options import PipelineOptions, Preset
 from kerasrec.core.splits import split_name
 from kerasrec.core.validation import validated
 from kerasrec.core.yaml_files import read_yaml
-from kerasrec.core.yaml_options import Blank, read_options
+from kerasrec.core.yaml_options import OF_NAMES, Blank, read_options
 from kerasrec.interop.warning_place import once_for, warn
 
 SUFFIXES = (".yaml", ".yml")
@@ -61,7 +61,9 @@ def is_config(path: str) -> bool:
 
 
 def read_config(path: str) -> Config:
-    content = read_options(path)
+    declared = _declared_options(path)
+    # A user's builder may have a `classes` of its own, which means what it likes.
+    content = read_options(path, OF_NAMES - declared.keys())
     with naming(path):
         options = _mapping(content, "A config")
         options |= {key: None for key, value in options.items() if value == "None"}
@@ -92,7 +94,8 @@ def read_config(path: str) -> Config:
         preset = Preset(_pipeline_options(shared), per_split, split)
 
     folder = os.path.dirname(os.path.abspath(path))
-    file_options = {*FILE_OPTIONS, *_path_options(builder)}
+    file_options = {*FILE_OPTIONS} - (OF_NAMES & declared.keys())
+    file_options |= {n for n, hint in declared.items() if Path in (hint, *get_args(hint))}
     for key, value in options.items():
         if key == "path" or (key in file_options and isinstance(value, str)):
             options[key] = _relative_to(folder, value)
@@ -156,11 +159,13 @@ def naming(place: str) -> Iterator[None]:
         raise type(error)(f"{place}: {error}") from None
 
 
-def _path_options(builder: str | None) -> list[str]:
-    """The options that a user's builder declares as a `Path`."""
-    found = registry.find(builder) if builder else None
+def _declared_options(path: str) -> dict[str, Any]:
+    """The type of each option of the builder that a config names."""
+    content = read_yaml(path)
+    name = content.get("builder") if isinstance(content, Mapping) else None
+    found = registry.find(name) if isinstance(name, str) else None
     fields = options_model(found).model_fields if found else {}
-    return [n for n, f in fields.items() if Path in (f.annotation, *get_args(f.annotation))]
+    return {key: field.annotation for key, field in fields.items()}
 
 
 def _mapping(value: Any, what: str) -> dict[str, Any]:

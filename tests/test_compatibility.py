@@ -106,6 +106,11 @@ def surface():
     return {name: " ".join(words) for name, words in found.items()}
 
 
+_STORING = (
+    "--path --validation-split --class-names --classes --class-map --on-error --tokenizer "
+    "--max-length --max-side --data-dir"
+)
+_SERVING = f"{_STORING} --split --batch-size --image-size --augment --extra-fields --seed"
 # The names that came after those of public.json, with their arguments.
 ADDED = {
     "kerasrec.Builder": "options",
@@ -123,6 +128,13 @@ ADDED = {
     "kerasrec.features.Image": "max_side exif",
     "kerasrec.features.Tensor": "shape dtype",
     "kerasrec.features.Text": "tokenizer max_tokens max_length",
+    "command check": f"source --json {_STORING} --set",
+    "command info": f"source --json {_STORING} --set",
+    "command prepare": f"source --json {_STORING} --set",
+    "command init": f"source --output -o {_SERVING} --set",
+    "command report": f"source --output -o {_SERVING} --set",
+    "command profile": f"source --model --json {_SERVING} --set",
+    "command show": f"source --output -o --count -n {_SERVING} --set",
 }
 
 

@@ -9,7 +9,7 @@ from kerasrec.builders import state_of
 from kerasrec.config import read_config
 from kerasrec.core.declared_options import options_model
 from kerasrec.core.pipeline_options import PipelineOptions
-from tests.tiny_sources import reviews
+from tests.tiny_sources import reviews, table
 
 
 @pytest.fixture(autouse=True)
@@ -39,6 +39,7 @@ def test_a_blank_source_option_is_its_default(name):
 def test_a_blank_pipeline_option_is_its_default():
     keys = PipelineOptions.model_fields
     text = f"builder:\npath: r.csv\nsplit:\nlabel_column:\non_error:\n{blank(keys)}"
+    text += blank(["classes", "class_map"])
     text += f"per_split:\n  validation:\n  train:\n{blank(keys, '    ')}"
     with warnings.catch_warnings(action="error", category=DataWarning):
         dataset = kerasrec.load(config(text))
@@ -81,6 +82,8 @@ def test_a_blank_that_means_null_still_does_and_says_so(key):
         ("path: r.csv\nlabel_column: nope", "label_column='nope'"),
         ("path: r.csv\nseparator: '3'", r"(?s:.*)separator"),
         ("path: r.csv\ndata_dir: r.csv/x", "`data_dir=`"),
+        ("builder: yolo\npath: r.csv", "r.csv"),
+        ("path: r.csv\nclasses: [god]", "classes"),
         ("path: r.csv\nsplit: nope", "split: Unknown split"),
         ("path: r.csv\nimage_size: 8", "`image_size` does not apply"),
         ("path: r.csv\nper_split: {train: {image_size: 8}}", "per_split.train.image_size: "),
@@ -117,6 +120,28 @@ def test_the_names_of_classes_arrive_as_they_are_written():
     assert options["classes"] == names
     renamed = {"null": "x", "~": "x", "a": None, "b": "None"}
     assert options["class_map"] == {name: name for name in names} | renamed
+
+
+def test_classes_are_chosen_by_their_written_names():
+    labels = ["1", "007", "1.10", "no", "true", "x"]
+    table("t.csv", [(f"text {n}", labels[n % 6]) for n in range(24)])
+    Path("configs").mkdir()
+    Path("configs/kept.txt").write_text("b\na\n")
+    Path("configs/c.yaml").write_text(
+        "path: ../t.csv\nclasses: kept.txt\nclass_map: {1: a, 007: a, 1.10: b, no: a, true: null}"
+    )
+    counts = kerasrec.builder("c").info.splits["train"].class_counts
+    assert list(counts.items()) == [("b", 4), ("a", 12)]
+
+
+def test_a_builders_own_options_of_those_names_are_plain_yaml():
+    class Digits(kerasrec.TextClassificationBuilder):
+        name = "own_classes"
+        classes: str = "all"
+        class_map: dict = {}
+
+    builder = kerasrec.builder(config("builder: own_classes\nclasses: odd\nclass_map: {1: 2}"))
+    assert (builder.classes, builder.class_map) == ("odd", {1: 2})
 
 
 def test_neither_a_config_nor_load_runs_a_python_file():

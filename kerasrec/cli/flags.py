@@ -22,6 +22,8 @@ STORING: Flags = {
     "path": _flag(str, "PATH", "The files, where SOURCE names a format."),
     "validation_split": _flag(float, "SHARE", "Hold out this share of train."),
     "class_names": _flag(str, "NAMES", "A list such as '[cat, dog]', or a file of names."),
+    "classes": _flag(str, "NAMES", "Keep only these: a list, or a file of names."),
+    "class_map": _flag(str, "MAP", "Rename, merge or drop, as in '{kitten: cat, misc: null}'."),
     "on_error": _flag(str, "warn|raise|skip", "What unusable examples lead to."),
     "tokenizer": _flag(str, "NAME", "word, char, hf:NAME or null."),
     "max_length": _flag(int, "N", "The most tokens of a text."),

@@ -33,17 +33,26 @@ class ConfigOrigin:
         try:
             yield
         except KerasrecError as error:
-            message, values = str(error), self.values
-            if not self.path or message.startswith(self.path):
+            if not self.path or not (message := self._traced(error)):
                 raise
-            keys = _keys_meant(message, {**values, **self.keywords})
-            if own := [key for key in keys if key in values]:
-                unsaid = " or ".join(key for key in own if not _names(message, key))
-                error.args = (": ".join(filter(None, [self.path, unsaid, message])),)
-            elif not keys and isinstance(error, OptionError | DataError):
-                sets = f"\nThe config sets {listed(values, 30)}." if values else ""
-                error.args = (f"{self.path}: {message}{sets}",)
+            error.args = (message,)
+            # Some errors about a file word themselves from their parts.
+            if str(error) != message:
+                raise DataError(message) from None
             raise
+
+    def _traced(self, error: KerasrecError) -> str | None:
+        message = str(error)
+        if message.startswith(self.path):
+            return None
+        keys = _keys_meant(message, {**self.values, **self.keywords})
+        if own := [key for key in keys if key in self.values]:
+            unsaid = " or ".join(key for key in own if not _names(message, key))
+            return ": ".join(filter(None, [self.path, unsaid, message]))
+        if keys or not isinstance(error, OptionError | DataError):
+            return None
+        sets = f"\nThe config sets {listed(self.values, 30)}." if self.values else ""
+        return f"{self.path}: {message}{sets}"
 
 
 def _keys_meant(message: str, values: Mapping[str, Any]) -> list[str]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import yaml
@@ -11,7 +11,7 @@ from kerasrec.core.errors import OptionError
 from kerasrec.core.yaml_files import MERGE, NULL, TEXT, parse_yaml, read_yaml
 
 # In these, `1.10` and `true` are the names of classes.
-_OF_NAMES = ("classes", "class_map")
+OF_NAMES = frozenset({"classes", "class_map"})
 _Keys = tuple[str, ...]
 
 
@@ -22,10 +22,10 @@ class Blank:
     path: str
 
 
-def read_options(path: str) -> Any:
+def read_options(path: str, of_names: Collection[str]) -> Any:
     """A config's content. An option that is left blank is a `Blank`, as is one in `per_split`."""
     blanks: list[_Keys] = []
-    content = read_yaml(path, functools.partial(_mend, path, blanks, ()))
+    content = read_yaml(path, functools.partial(_mend, path, of_names, blanks, ()))
     for *outer, key in blanks:
         if not outer or (outer[0] == "per_split" and len(outer) == 2):
             options = functools.reduce(_inside, outer, content)
@@ -35,7 +35,7 @@ def read_options(path: str) -> Any:
 
 def parse_option(key: str, text: str, place: str) -> Any:
     """The value of one option. Any fault is an `OptionError` that opens with `place`."""
-    return parse_yaml(text, place, functools.partial(_mend, place, [], (key,)))
+    return parse_yaml(text, place, functools.partial(_mend, place, OF_NAMES, [], (key,)))
 
 
 def _inside(value: Any, key: str) -> Any:
@@ -43,7 +43,9 @@ def _inside(value: Any, key: str) -> Any:
     return found if isinstance(found, Mapping) else {}
 
 
-def _mend(place: str, blanks: list[_Keys], keys: _Keys, node: yaml.Node) -> None:
+def _mend(
+    place: str, of_names: Collection[str], blanks: list[_Keys], keys: _Keys, node: yaml.Node
+) -> None:
     """Marks names as text, notes the blank values, and refuses those that can mean nothing."""
 
     def fault(at: yaml.Node, cause: str) -> OptionError:
@@ -57,18 +59,18 @@ def _mend(place: str, blanks: list[_Keys], keys: _Keys, node: yaml.Node) -> None
                 raise fault(key, "a value has no key. Write the key before the colon.")
             if key.tag == MERGE:
                 continue
-            if option in _OF_NAMES and isinstance(key, yaml.ScalarNode):
+            if option in of_names and isinstance(key, yaml.ScalarNode):
                 key.tag = TEXT
-            _mend(place, blanks, (*keys, str(key.value)), value)
+            _mend(place, of_names, blanks, (*keys, str(key.value)), value)
     elif isinstance(node, yaml.SequenceNode):
         for item in node.value:
             if keys and _is_blank(item):
                 raise fault(item, "an item of the list is blank. Fill it in, or remove its dash.")
-            if option in _OF_NAMES and isinstance(item, yaml.ScalarNode):
+            if option in of_names and isinstance(item, yaml.ScalarNode):
                 item.tag = TEXT
             elif keys:
-                _mend(place, [], keys, item)
-    elif option == "class_map" and len(keys) > 1:
+                _mend(place, of_names, [], keys, item)
+    elif option == "class_map" and option in of_names and len(keys) > 1:
         if _is_blank(node) or (node.value == "None" and not getattr(node, "style", None)):
             raise fault(node, "write null to drop this class, or its new name in quotes.")
         node.tag = NULL if node.tag == NULL else TEXT

@@ -161,6 +161,6 @@ def _flow(value: Any) -> str:
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(_flow, value))}]"
     is_plain = not isinstance(value, str) or re.fullmatch(r"(\.\./|[^\W\d]|/)[\w./-]*", value)
-    style = None if is_plain else '"'
+    style = None if is_plain and value != "None" else '"'
     line = yaml.safe_dump(value, default_style=style, allow_unicode=True, width=1 << 20)
     return line.splitlines()[0]

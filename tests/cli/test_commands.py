@@ -179,3 +179,29 @@ def test_inspect_fails_on_a_cut_file_and_keeps_the_count(command):
     assert result.status == 1
     assert "4 Example records" in result.out
     assert "record 4: the file is cut short" in result.out
+
+
+def test_classes_are_chosen_and_mapped_by_flags(command):
+    table("t.csv", [(f"text {n}", ["1.10", "true", "x", "y"][n % 4]) for n in range(16)])
+    flags = "--class-map", "{1.10: a, x: a, y: null}", "--classes", "[true, a]"
+    counts = command("info", "t.csv", *flags, "--json").json["splits"]["train"]["class_counts"]
+    assert list(counts.items()) == [("true", 4), ("a", 8)]
+    assert command("init", "t.csv", *flags).status == 0
+    assert command("info", "t.yaml", "--json").json["splits"]["train"]["class_counts"] == counts
+
+
+def test_info_says_how_the_source_was_read(command, monkeypatch):
+    monkeypatch.setattr("kerasrec.preparing.source.Source.how_read", lambda _: ["One.", "Two."])
+    printed = command("info", reviews("r.csv")).out.splitlines()
+    sentences = kerasrec.builder("r.csv").info.how_read
+    assert printed[1 : 1 + len(sentences)] == sentences != []
+
+
+@pytest.mark.parametrize("name", ["info", "check"])
+def test_problems_are_printed_once(command, name, monkeypatch):
+    reviews("r.csv", more=[("", "good")])
+    for _ in range(2):
+        monkeypatch.setattr("kerasrec.interop.warning_place._given_by_subject", {})
+        result = command(name, "r.csv")
+        assert result.out.count("the text is empty") == 1
+        assert "Warning" not in result.err
