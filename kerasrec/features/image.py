@@ -17,7 +17,7 @@ from kerasrec.core.pipeline_options import PipelineOptions
 from kerasrec.core.problems import Problem, Unusable
 from kerasrec.core.signatures import is_jpeg
 from kerasrec.core.source_options import ImageOptions
-from kerasrec.features import image_checks
+from kerasrec.features import image_checks, image_levels
 from kerasrec.features.feature import (
     Arrays,
     Batcher,
@@ -32,7 +32,8 @@ from kerasrec.features.feature import (
     strings,
 )
 from kerasrec.features.image_checks import InFile
-from kerasrec.features.image_storage import LARGEST_RAW_IMAGE, Link, Stored
+from kerasrec.features.image_levels import USUAL_BITS, Levels
+from kerasrec.features.image_storage import LARGEST_RAW_IMAGE, Link, Stored, Unscaled
 from kerasrec.features.labels import Labels
 from kerasrec.features.lazy_jpeg import LazyJpeg
 from kerasrec.features.sample import Histogram, Sample, SizeScatter
@@ -49,6 +50,8 @@ class _Checked(NamedTuple):
     digest: int
     # The EXIF orientation that was not obeyed for the sake of its boxes, or 1.
     unturned: int
+    levels: Levels
+    deep: np.ndarray | None
 
 
 class _Facts(NamedTuple):
@@ -57,6 +60,9 @@ class _Facts(NamedTuple):
     encodings: set[str]
     has_jpegs: bool
     linked_files: set[str]
+    # These stay linked only on the usual scale.
+    unscaled_files: set[str]
+    levels: np.ndarray
 
 
 class FittedImage(Fitted):
@@ -87,9 +93,13 @@ class FittedImage(Fitted):
         largest = max(each["heights"][1] * each["widths"][1] for each in self.statistics.values())
         return min(largest, 4 * self.mean_pixels)
 
-    def to_records(self, content: list[Stored], labels: Labels | None) -> dict[str, pa.Array]:
+    def to_records(
+        self, content: list[Stored | Unscaled], labels: Labels | None
+    ) -> dict[str, pa.Array]:
         layout, prefix = self.layout, self.prefix
-        images = [image.recoded(layout["encoding"], layout["channels"]) for image in content]
+        bits = layout.get("bits", USUAL_BITS)
+        scaled = (each.scaled(bits) if isinstance(each, Unscaled) else each for each in content)
+        images = [image.recoded(layout["encoding"], layout["channels"]) for image in scaled]
         inline = [b"" if isinstance(image.data, Link) else image.data for image in images]
         columns = {
             self.name: pa.array(inline, pa.large_binary()),
@@ -273,6 +283,7 @@ class Image(ImageOptions, Feature):
 
     def check(self, example: Example, values: Example, problems: list[Problem]) -> _Checked:
         picture = image_checks.open_picture(example[self.name])
+        levels = picture.levels()
         if picture.repair:
             kind = "irregular JPEG" if picture.was_jpeg else "irregular PNG"
             problems.append(Problem(self.place_of(example), kind, picture.repair, "repaired"))
@@ -287,7 +298,7 @@ class Image(ImageOptions, Feature):
         for feature in self._annotations:
             feature.rescale(values[feature.name], picture)
         unturned = picture.orientation if self._annotations else 1
-        return _Checked(Stored.of(picture), picture.digest, unturned)
+        return _Checked(Stored.of(picture), picture.digest, unturned, levels, picture.deep)
 
     def place_of(self, example: Example) -> str:
         image = example.get(self.name)
@@ -311,14 +322,25 @@ class Image(ImageOptions, Feature):
         shapes = np.array([(*image.shape, 0, 0)[:3] for image in images], np.int32).reshape(-1, 3)
         encoded = [image.data for image in images if image.encoding == "encoded"]
         has_jpegs = any(isinstance(data, Link) or is_jpeg(data) for data in encoded)
-        linked = {image.data.path for image in images if isinstance(image.data, Link)}
+        links = [(v.image.data.path, v.deep) for v in values if isinstance(v.image.data, Link)]
+        linked = {path for path, deep in links if deep is None}
+        unscaled = {path for path, deep in links if deep is not None}
         encodings = {image.encoding for image in images}
-        return Column(images, _Facts(shapes, encodings, has_jpegs, linked))
+        levels = image_levels.table_of([each.levels for each in values])
+        content = [v.image if v.deep is None else Unscaled(v.image, v.deep) for v in values]
+        return Column(content, _Facts(shapes, encodings, has_jpegs, linked, unscaled, levels))
+
+    def doubts(self, facts: list[Any]) -> list[tuple[str, str]]:
+        count = sum(len(each.shapes) for each in facts)
+        return image_levels.doubts(np.concatenate([each.levels for each in facts]), count)
 
     def fit(self, facts: list[Any], train_sizes: np.ndarray, tallies: Iterable[Any]) -> Layout:
         shapes = np.unique(np.concatenate([each.shapes for each in facts]), axis=0)
         encodings = set().union(*(each.encodings for each in facts))
         linked = set().union(*(each.linked_files for each in facts))
+        bits = image_levels.bits_of(np.concatenate([each.levels for each in facts]))
+        if bits == USUAL_BITS:
+            linked.update(*(each.unscaled_files for each in facts))
         is_flat = bool((shapes[:, 1] == 0).any())
         if is_flat and len(shapes) > 1:
             found = [tuple(side for side in shape if side) for shape in shapes[:4].tolist()]
@@ -340,6 +362,8 @@ class Image(ImageOptions, Feature):
             "channels": channels,
             "shape": [height] if is_flat else [height, width, channels] if is_uniform else None,
             "linked": bool(linked),
+            # A checkpoint knows its data by the layout, so the usual scale goes unsaid.
+            **({} if bits == USUAL_BITS else {"bits": bits}),
         }
         return Layout(description, {}, {path: os.path.getsize(path) for path in sorted(linked)})
 

@@ -3,6 +3,7 @@
 import dataclasses
 import io
 import os
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import cv2
@@ -15,7 +16,8 @@ from kerasrec.core import files
 from kerasrec.core.errors import brief
 from kerasrec.core.problems import Unusable
 from kerasrec.core.signatures import is_jpeg
-from kerasrec.features import png_chunks
+from kerasrec.features import image_levels, png_chunks
+from kerasrec.features.image_levels import FULL_RANGE_FROM, ORDINARY, Levels
 from kerasrec.features.lazy_jpeg import is_lossless
 
 MOST_PIXELS = 100_000_000
@@ -25,6 +27,8 @@ LARGEST_FILE = 1 << 30
 # Pillow reads more, but some of its other readers start programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF", "JPEG2000")
 _ORIENTATION_TAG = 0x0112
+_BITS_TAG = 0x0102
+_PNG_BITS_AT = 24
 _JPEG_END = b"\xff\xd9"
 
 # By default Pillow warns from 89 million pixels. It has no limit for one call, and warnings cannot
@@ -56,27 +60,44 @@ class Picture:
     # The file and offset of `data`, for as long as it is unchanged.
     place: tuple[str, int] | None = None
     repair: str = ""
+    # What checking the file has shown, where that spares decoding it again.
+    is_ordinary: bool = False
+    is_drawing: bool = False
+    # The largest 16-bit value, and all of them if the dataset may yet put them on another scale.
+    top: int = 0
+    deep: np.ndarray | None = None
 
     def pixels(self) -> np.ndarray:
         return self.data if isinstance(self.data, np.ndarray) else decode(self.data, self.shape[2])
 
-    def replace(self, pixels: np.ndarray) -> None:
-        self.data, self.shape, self.place = np.ascontiguousarray(pixels), pixels.shape, None
+    def levels(self) -> Levels:
+        is_plain = self.is_ordinary or len(self.shape) == 1
+        seen = ORDINARY if is_plain else image_levels.levels_of(self.pixels())
+        is_usual = not (self.top or self.is_drawing)
+        return seen if is_usual else seen._replace(top=self.top, is_drawing=self.is_drawing)
+
+    def note_16_bits(self, values: np.ndarray) -> None:
+        self.top = int(values.max())
+        self.deep = values if 0 < self.top < FULL_RANGE_FROM else None
+
+    def change(self, moved: Callable[[np.ndarray], np.ndarray]) -> None:
+        pixels = np.ascontiguousarray(moved(self.pixels()))
+        self.data, self.shape, self.place = pixels, pixels.shape, None
+        self.deep = None if self.deep is None else np.ascontiguousarray(moved(self.deep))
 
     def turn_upright(self) -> None:
         if self.orientation != 1:
-            pixels = self.pixels().swapaxes(0, 1) if self.orientation >= 5 else self.pixels()
+            axes = (1, 0, 2) if self.orientation >= 5 else (0, 1, 2)
             rows = -1 if self.orientation in (3, 4, 7, 8) else 1
             columns = -1 if self.orientation in (2, 3, 6, 7) else 1
-            self.replace(pixels[::rows, ::columns])
+            self.change(lambda pixels: pixels.transpose(axes)[::rows, ::columns])
             self.orientation = 1
 
     def shrink(self, max_side: int | None) -> None:
         if max_side and len(self.shape) == 3 and max(self.shape[:2]) > max_side:
             scale = max_side / max(self.shape[:2])
-            height, width = (max(1, round(side * scale)) for side in self.shape[:2])
-            pixels = cv2.resize(self.pixels(), (width, height), interpolation=cv2.INTER_AREA)
-            self.replace(pixels.reshape(height, width, -1))
+            size = [max(1, round(side * scale)) for side in self.shape[1::-1]]
+            self.change(lambda p: np.atleast_3d(cv2.resize(p, size, interpolation=cv2.INTER_AREA)))
 
     def encoded(self) -> bytes:
         """The image as a file. A photo that had to be changed stays a JPEG; the rest are exact."""
@@ -106,20 +127,21 @@ def open_picture(image: Any) -> Picture:
         image, place = image.image, (image.path, image.offset)
     if isinstance(image, str | os.PathLike):
         return _open_file(os.fspath(image))
-    if isinstance(image, Image.Image):
-        image = _pixels_of(image)
-    elif hasattr(image, "__array__"):
+    if hasattr(image, "__array__"):
         image = np.asarray(image)
         image = image.item() if image.dtype == object and image.size == 1 else image
     if isinstance(image, bytes):
         picture = _open_bytes(image)
         picture.digest = xxhash.xxh3_64_intdigest(image)
         is_unchanged = picture.data is image
-    elif isinstance(image, np.ndarray):
-        pixels = np.ascontiguousarray(_checked_array(image))
-        digest = xxhash.xxh3_64_intdigest(pixels.data, seed=len(pixels))
-        picture = Picture(pixels, pixels.shape, digest)
-        is_unchanged = (pixels.dtype, pixels.size) == (image.dtype, image.size)
+    elif isinstance(image, Image.Image | np.ndarray):
+        picture = _open_array(image) if isinstance(image, np.ndarray) else _converted(image)
+        pixels = picture.data = np.ascontiguousarray(picture.data)
+        # On the usual scale, images of such small values would all pass for copies of each other.
+        telling = pixels if picture.deep is None or picture.top >= 1024 else picture.deep.copy()
+        picture.digest = xxhash.xxh3_64_intdigest(telling.data, seed=len(pixels))
+        is_same_size = isinstance(image, np.ndarray) and pixels.size == image.size
+        is_unchanged = is_same_size and pixels.dtype == np.asarray(image).dtype
     else:
         raise Unusable(
             "bad image", f"the image is {brief(image)}. Give a path, a file's bytes or an array."
@@ -157,12 +179,11 @@ def _open_bytes(data: bytes) -> Picture:
             if is_jpeg(data) and not is_lossless(data):
                 picture = _open_jpeg(data, image)
             elif image.format == "TIFF":
-                return _open_tiff(image)
+                return _open_tiff(data, image)
             elif image.format == "PNG":
                 picture = _open_png(data, image)
             else:
-                pixels = _pixels_of(image)
-                picture = Picture(pixels, pixels.shape)
+                picture = _converted(image)
             picture.orientation = _orientation(image)
             return picture
     except Unusable:
@@ -185,8 +206,8 @@ def _readable_formats() -> list[str]:
 def _open_jpeg(data: bytes, image: Image.Image) -> Picture:
     shape = (image.height, image.width, 1 if image.mode == "L" else 3)
     repair = ""
-    fault = _jpeg_fault(data, image.mode)
-    if "Premature end of JPEG" in fault and not _jpeg_fault(data + _JPEG_END, image.mode):
+    fault, is_ordinary = _try_jpeg(data, image.mode)
+    if "Premature end of JPEG" in fault and not _try_jpeg(data + _JPEG_END, image.mode)[0]:
         data, fault, repair = data + _JPEG_END, "", "the JPEG lacks only its end marker."
     # These leave part of the picture grey or garbled, though lenient decoders pass them.
     if any(sign in fault.lower() for sign in ("premature end", "bad huffman", "instead of rst")):
@@ -194,53 +215,76 @@ def _open_jpeg(data: bytes, image: Image.Image) -> Picture:
     if fault or image.mode == "CMYK":
         repair = f"the JPEG is irregular, so it was saved again ({fault})." if fault else repair
         with Image.open(io.BytesIO(data), formats=["JPEG"]) as whole:
-            return Picture(_pixels_of(whole), shape, was_jpeg=True, repair=repair)
-    return Picture(data, shape, was_jpeg=True, repair=repair)
+            return Picture(_converted(whole).data, shape, was_jpeg=True, repair=repair)
+    return Picture(data, shape, was_jpeg=True, repair=repair, is_ordinary=is_ordinary)
 
 
 def _open_png(data: bytes, image: Image.Image) -> Picture:
     """The file is kept only if the decoder that will serve it reads it. Else it is saved again."""
     kinds, stream, fault = png_chunks.read(data)
     # OpenCV's reader of animations can crash, and does not give the frame that others give.
-    if not fault and image.mode in ("L", "RGB") and b"acTL" not in kinds:
+    is_plain = not fault and b"acTL" not in kinds
+    is_cut = is_plain and data[_PNG_BITS_AT] == 16 and image.mode.startswith("RGB")
+    if is_plain and image.mode in ("L", "RGB"):
         shape = (image.height, image.width, len(image.mode))
-        if _decodes_to(data, shape):
+        if (pixels := _strictly_decoded(data, shape)) is not None:
             if b"eXIf" in kinds:
                 image.load()  # The tags may follow the pixels.
-            return Picture(data, shape)
+            picture = Picture(data, shape, is_ordinary=image_levels.levels_of(pixels) is ORDINARY)
+            if is_cut:
+                _note_low_bytes(picture, pixels, data)
+            return picture
         fault = "a strict decoder refuses it"
     if fault and not png_chunks.is_whole(stream, most_bytes=8 * image.height * (image.width + 2)):
         raise ValueError(fault)
-    pixels = _pixels_of(image)
-    repair = fault and f"the PNG is irregular, so it was saved again ({fault})."
-    return Picture(pixels, pixels.shape, repair=repair)
+    picture = _converted(image)
+    picture.repair = fault and f"the PNG is irregular, so it was saved again ({fault})."
+    if is_cut:
+        _note_low_bytes(picture, picture.pixels(), data)
+    return picture
 
 
-def _decodes_to(data: bytes, shape: tuple[int, int, int]) -> bool:
+def _strictly_decoded(data: bytes, shape: tuple[int, int, int]) -> np.ndarray | None:
     try:
-        return decode(data, shape[2]).shape == shape
+        pixels = decode(data, shape[2])
     except (ValueError, cv2.error):
-        return False
+        return None
+    return pixels if pixels.shape == shape else None
 
 
-def _open_tiff(image: Image.Image) -> Picture:
+def _note_low_bytes(picture: Picture, high_bytes: np.ndarray, data: bytes) -> None:
+    """Pillow keeps only the high byte of 16-bit colour, so OpenCV reads a dim file again."""
+    if picture.is_drawing:
+        return
+    picture.top = int(high_bytes.max()) << 8
+    if picture.top < FULL_RANGE_FROM:
+        values = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+        if values is not None and values.ndim == 3 and values.shape[:2] == picture.shape[:2]:
+            picture.note_16_bits(values[..., 2::-1])
+
+
+def _open_tiff(data: bytes, image: Image.Image) -> Picture:
     """Pillow turns a TIFF as it decodes it. That is undone, so that `exif` decides."""
     orientation = _orientation(image)
-    pixels = _pixels_of(image)
-    picture = Picture(pixels, pixels.shape, orientation={6: 8, 8: 6}.get(orientation, orientation))
+    is_cut = image.mode.startswith("RGB") and np.max(image.getexif().get(_BITS_TAG, 8)) == 16
+    picture = _converted(image)
+    if is_cut:
+        _note_low_bytes(picture, picture.pixels(), data)
+    picture.orientation = {6: 8, 8: 6}.get(orientation, orientation)
     picture.turn_upright()
     picture.orientation = orientation
     return picture
 
 
-def _jpeg_fault(data: bytes, mode: str) -> str:
+def _try_jpeg(data: bytes, mode: str) -> tuple[str, bool]:
+    """Returns the fault, if there is one, and whether the picture is neither dark nor flat."""
     # At an eighth of the size every bit is still read, but few pixels are computed.
     try:
         colours = "CMYK" if mode == "CMYK" else "GRAY"
-        simplejpeg.decode_jpeg(data, colours, min_height=1, min_width=1, strict=True)
+        small = simplejpeg.decode_jpeg(data, colours, min_height=1, min_width=1, strict=True)
     except ValueError as error:
-        return str(error)
-    return ""
+        return str(error), False
+    return "", image_levels.levels_of(small) is ORDINARY
 
 
 def _orientation(image: Image.Image) -> int:
@@ -252,21 +296,37 @@ def _orientation(image: Image.Image) -> int:
     return int(tag) if tag in range(1, 9) else 1
 
 
-def _pixels_of(image: Image.Image) -> np.ndarray:
-    """The first frame as 8-bit grey or RGB. Alpha is dropped, as TensorFlow and Keras drop it."""
+def _converted(image: Image.Image) -> Picture:
+    """The first frame as 8-bit grey or RGB. Alpha is dropped, unless it holds the whole picture."""
     if image.mode[0] in "IF":
-        values = np.asarray(image)
+        values = np.asarray(image)[..., None]
         top = 1 if image.mode == "F" else 65535
         if not 0 <= values.min() <= values.max() <= top:
             message = f"its values go outside 0 to {top}, so no one scale fits. Save it as 8-bit."
             raise Unusable("bad image", message)
-        return np.rint(values * (255 / top)).astype(np.uint8)[..., None]
-    if image.mode == "P":
+        return _open_array(np.rint(values * 255).astype("u1") if top == 1 else values.astype("u2"))
+    if image.mode in ("P", "PA"):
         image = image.convert("RGBA")
-    return np.atleast_3d(np.asarray(image.convert("L" if image.mode in "1 LA" else "RGB")))
+    if image.mode in ("RGBA", "LA"):
+        # One row rules out nearly every photo, and Pillow drops alpha faster than NumPy does.
+        row = image.crop((0, image.height // 2, image.width, image.height // 2 + 1))
+        if np.ptp(np.asarray(row)[..., 0]) <= 255 * image_levels.INK_SLACK:
+            return _open_array(np.asarray(image))
+    return _open_array(np.asarray(image.convert("L" if image.mode in "1 LA" else "RGB")))
 
 
-def _checked_array(array: np.ndarray) -> np.ndarray:
+def _open_array(array: np.ndarray) -> Picture:
+    array, is_drawing = _checked_shape(array), False
+    if array.ndim == 3 and array.shape[2] in (2, 4):
+        is_drawing = image_levels.is_drawing(array)
+        array = image_levels.on_contrasting_ground(array) if is_drawing else array[..., :-1]
+    picture = Picture(_checked_values(array), array.shape, is_drawing=is_drawing)
+    if array.dtype == np.uint16 and array.ndim > 1:
+        picture.note_16_bits(array)
+    return picture
+
+
+def _checked_shape(array: np.ndarray) -> np.ndarray:
     if array.dtype.kind not in "buif" or not array.size or not 1 <= array.ndim <= 3:
         raise Unusable(
             "bad image",
@@ -282,13 +342,16 @@ def _checked_array(array: np.ndarray) -> np.ndarray:
                 f"the image has shape {array.shape}, so {array.shape[2]} channels. Give 1 to 4, "
                 "with the channels last.",
             )
-        array = array[..., : 1 if array.shape[2] < 3 else 3]
+    return array
+
+
+def _checked_values(array: np.ndarray) -> np.ndarray:
     if array.dtype == np.uint8:
-        return array
+        return np.ascontiguousarray(array)
     if array.dtype == bool:
         return array * np.uint8(255)
     if array.dtype == np.uint16 and array.ndim > 1:
-        return np.rint(array / 257).astype(np.uint8)
+        return image_levels.as_bytes(array)
     if array.dtype.kind != "f" and 0 <= array.min() <= array.max() <= 255:
         return array.astype(np.uint8)
     if not np.isfinite(array).all():

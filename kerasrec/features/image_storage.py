@@ -1,12 +1,13 @@
 """The bytes that stand for an image in a record: a file's, raw values, or a link to either."""
 
+import math
 from typing import NamedTuple
 
 import cv2
 import google_crc32c
 import numpy as np
 
-from kerasrec.features import image_checks
+from kerasrec.features import image_checks, image_levels
 from kerasrec.features.image_checks import Picture
 from kerasrec.records.store import changed_link, unreadable_link
 
@@ -44,7 +45,7 @@ class Stored(NamedTuple):
     @classmethod
     def of(cls, picture: Picture) -> "Stored":
         value = picture.data
-        is_large = np.prod(picture.shape[:2]) > LARGEST_RAW_IMAGE and len(picture.shape) == 3
+        is_large = math.prod(picture.shape[:2]) > LARGEST_RAW_IMAGE and len(picture.shape) == 3
         if isinstance(value, bytes) or (
             value.dtype == np.uint8 and not picture.place and (is_large or picture.was_jpeg)
         ):
@@ -76,3 +77,16 @@ class Stored(NamedTuple):
             return self
         pixels = self.pixels(channels).astype(encoding)
         return Stored(pixels.tobytes(), pixels.shape, encoding)
+
+
+class Unscaled(NamedTuple):
+    """A dim 16-bit image. It waits in both forms until the dataset's largest value is known."""
+
+    usual: Stored
+    values: np.ndarray
+
+    def scaled(self, bits: int) -> Stored:
+        if bits == image_levels.USUAL_BITS:
+            return self.usual
+        pixels = image_levels.as_bytes(self.values, bits)
+        return Stored(pixels.tobytes(), pixels.shape, "uint8")
