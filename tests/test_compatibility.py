@@ -113,6 +113,10 @@ _STORING = (
 _SERVING = f"{_STORING} --split --batch-size --image-size --augment --extra-fields --seed"
 # The names that came after those of public.json, with their arguments.
 ADDED = {
+    "builder text_folder": "path class_names validation_split on_error data_dir tokenizer "
+    "max_tokens max_length encoding labels_from split_lists",
+    "builder image_folder": "path class_names validation_split on_error data_dir max_side exif "
+    "labels_from split_lists",
     "kerasrec.Builder": "options",
     "builder text_table": "path class_names validation_split on_error data_dir tokenizer "
     "max_tokens max_length label_column encoding separator header quoting text_column task",

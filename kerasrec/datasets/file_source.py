@@ -25,7 +25,7 @@ class FileSource(Source[Part]):
         self._passed_over: dict[str, str] = {}
 
     @classmethod
-    def recognise(cls, listing: Listing) -> int:
+    def recognise(cls, listing: Listing) -> float:
         """How sure this format is of a bare path: 0 no, 1 for want of better, 2 likely, 3 sure."""
         return 0
 

@@ -1,28 +1,138 @@
 """Which images are the segmentation masks of others."""
 
+import functools
+import io
+import math
+import os
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 
-from kerasrec.core.paths import Listing, stem
-from kerasrec.datasets.image_matching import holds_images
+import numpy as np
+from PIL import Image
 
-_MASK_FOLDER = re.compile(r"masks?|labels?|gt|ground_?truths?|annotations?|seg\w*|trimaps?", re.I)
-_MASK_SUFFIX = re.compile(r"[_.-](mask|seg\w*|gt|label)(_[0-9]+)?$", re.I)
+from kerasrec.core import files
+from kerasrec.core.paths import Listing, common_folder, steps
+
+_MASK = (
+    r"masks?|labels?|gts?|gtfine|gtcoarse|ground[ _-]?truths?|ann|annos?|annots?|annotations?|"
+    r"segs?|segm|segmaps?|segmentations?|trimaps?|mattes?|manual|labelids"
+)
+_PHOTO = r"(?:jpe?g|png)?[ _-]?(?:images?|imgs?)|leftimg8bit"
+_MASK_FOLDER = re.compile(rf"{_MASK}|segmentation(class|object)\w*")
+_PHOTO_FOLDER = re.compile(_PHOTO)
+# As in "train_masks", "trainannot" or "1st_manual".
+_MENTIONS_MASKS = re.compile(rf"({_MASK})(?![a-z])|segmentation|mask")
+_MASK_TAG = re.compile(rf"(?:[ _.-](?:{_MASK}))+(?:[_-]?[0-9]{{1,2}})?$|^(?:{_MASK})[_-]")
+_PHOTO_TAG = re.compile(rf"[_-](?:{_PHOTO}|sat|rgb|training|test)$|^(?:{_PHOTO})[_-]?")
+_MOST_OPENED = 5
+
+# The word that marks a folder of masks, the tag in their names, and their suffix.
+_Style = tuple[str, str, str]
 
 
 def masks_among(listing: Listing, images: Sequence[str]) -> list[str]:
-    """Returns those of these names of images that are the masks of others among them."""
-    masks = [name for name in images if _in_mask_folder(name) or _MASK_SUFFIX.search(stem(name))]
-    others = set(images) - set(masks) if masks else set()
-    stems = {stem(name) for name in others if any(map(holds_images, name.split("/")[:-1]))}
-    beside = {name.rpartition(".")[0] for name in others}
-    return [
-        name
-        for name in masks
-        if _MASK_SUFFIX.sub("", stem(name)) in stems
-        or _MASK_SUFFIX.sub("", name.rpartition(".")[0]) in beside
+    """Returns those of these names of images that are the masks of others among them.
+
+    Images that are named as masks in the same way are judged together, by a few of them.
+    """
+    styles = _by_style(images)
+    if not styles:
+        return []
+    suspects = {name for names in styles.values() for name in names}
+    by_key, by_folder = defaultdict(list), {}
+    for name in images:
+        folder, bare, _ = _divided(name)
+        if _PHOTO_FOLDER.fullmatch(folder.rpartition("/")[2]):
+            by_folder[os.path.dirname(folder)] = name
+        elif name in suspects:
+            continue
+        by_key[_PHOTO_TAG.sub("", bare)].append(name)
+    masks: set[str] = set()
+    for style, names in styles.items():
+        sample = names[:: math.ceil(len(names) / (4 * _MOST_OPENED))]
+        pairs = {name: photo for name in sample if (photo := _photo_of(name, style, by_key))}
+        is_paired = 2 * len(pairs) >= len(sample)
+        if not is_paired and _MASK_FOLDER.fullmatch(style[0]):
+            # A folder of masks beside a folder of images may name its files in any way.
+            above = {name: os.path.dirname(_divided(name)[0]) for name in sample}
+            pairs = {name: by_folder[at] for name, at in above.items() if at in by_folder}
+        if 2 * len(pairs) >= len(sample) and (
+            (is_paired and _names_settle(style, pairs)) or _pixels_settle(listing, style, pairs)
+        ):
+            masks.update(names)
+    return [name for name in images if name in masks]
+
+
+def mentions_masks(folder: str) -> bool:
+    return bool(_MENTIONS_MASKS.search(folder.lower()))
+
+
+def _divided(name: str) -> tuple[str, str, str]:
+    """Returns the folder, the stem and the suffix, in lower case."""
+    folder, _, file = name.lower().rpartition("/")
+    bare, _, suffix = file.rpartition(".")
+    return folder, bare or suffix, suffix
+
+
+def _by_style(images: Sequence[str]) -> dict[_Style, list[str]]:
+    # A folder around all of them, such as "face_masks", says nothing of any one.
+    around = len(steps(common_folder(images)))
+
+    @functools.cache
+    def mark_of(folder: str) -> str:
+        return next(filter(mentions_masks, folder.split("/")[around:][::-1]), "")
+
+    styles = defaultdict(list)
+    for name in images:
+        folder, bare, suffix = _divided(name)
+        mark, tag = mark_of(folder), _MASK_TAG.search(bare)
+        if mark or tag:
+            styles[mark, tag[0].strip("0123456789 _.-") if tag else "", suffix].append(name)
+    return styles
+
+
+def _photo_of(mask: str, style: _Style, by_key: dict[str, list[str]]) -> str | None:
+    folder, bare, _ = _divided(mask)
+    key = _PHOTO_TAG.sub("", _MASK_TAG.sub("", bare))
+    found = [name for name in by_key.get(key, ()) if name != mask]
+    if not style[0]:
+        return next((name for name in found if _divided(name)[0] == folder), None)
+    own = set(folder.split("/"))
+    others = [name for name in found if style[0] not in _divided(name)[0].split("/")]
+    return min(others, key=lambda name: len(own ^ {*_divided(name)[0].split("/")}), default=None)
+
+
+def _names_settle(style: _Style, pairs: dict[str, str]) -> bool:
+    """Whether they are like images/1.jpg with masks/1.png, or 1.jpg with 1_mask.png."""
+    mark, _, suffix = style
+    photos = [*map(_divided, pairs.values())]
+    if not mark:
+        return suffix == "png" and all(own in ("jpg", "jpeg") for _, _, own in photos)
+    return bool(_MASK_FOLDER.fullmatch(mark)) and all(
+        any(map(_PHOTO_FOLDER.fullmatch, folder.split("/"))) for folder, _, _ in photos
+    )
+
+
+def _pixels_settle(listing: Listing, style: _Style, pairs: dict[str, str]) -> bool:
+    some = [*pairs.items()][:: math.ceil(len(pairs) / _MOST_OPENED)]
+    # Among drawings every image is flat, and "mask" may be one of their classes.
+    votes = [
+        _is_flat(listing.full(mask)) and not (style[0] and _is_flat(listing.full(photo)))
+        for mask, photo in some
     ]
+    return 2 * sum(votes) > len(votes)
 
 
-def _in_mask_folder(name: str) -> bool:
-    return any(map(_MASK_FOLDER.fullmatch, name.split("/")[:-1]))
+def _is_flat(path: str) -> bool:
+    """Whether nearly all of an image has one of a few colours."""
+    try:
+        with Image.open(io.BytesIO(files.read_bytes(path))) as image:
+            is_jpeg = image.format == "JPEG"
+            pixels = np.asarray(image.resize((48, 48), Image.Resampling.NEAREST)).reshape(48**2, -1)
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+        return False
+    counts = np.sort(np.unique(pixels, axis=0, return_counts=True)[1])
+    # JPEG blurs the edges of a mask, but leaves it near black and white.
+    is_two_tone = is_jpeg and ((pixels < 24) | (pixels > 231)).mean() > 0.95
+    return bool(is_two_tone or counts[-16:].sum() > 0.9 * len(pixels))

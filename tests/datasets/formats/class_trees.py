@@ -1,6 +1,8 @@
 """Small trees of class folders, and what a builder made of them."""
 
 import io
+import itertools
+import re
 
 import numpy as np
 import pytest
@@ -48,3 +50,31 @@ def kinds(builder):
 
 def labels(builder, split="train"):
     return [example["label"] for example in builder.examples(split)]
+
+
+def expanded(patterns):
+    """Expands braces as a shell does. `~` stands for a space within a name."""
+    names = []
+    for pattern in patterns.split():
+        pieces = re.split(r"[{}]", pattern.replace("~", " "))
+        choices = [piece.split(",") if n % 2 else [piece] for n, piece in enumerate(pieces)]
+        names += map("".join, itertools.product(*choices))
+    return names
+
+
+def photo_tree(root, patterns, masks=""):
+    """Writes images of noise, each unlike the others, and masks of one white square."""
+    square = np.pad(np.full((8, 8), 255, np.uint8), 8)
+    contents = {n: encoded(square, "JPEG" if ".jpg" in n else "PNG") for n in expanded(masks)}
+    for name in expanded(patterns):
+        noise = np.random.default_rng([*name.encode()]).integers(0, 256, (24, 24, 3), np.uint8)
+        contents[name] = encoded(noise, "PNG" if name.endswith(".png") else "JPEG")
+    return write(root, contents)
+
+
+def offered(source, **options):
+    """The builder of each line that the error about a source offers."""
+    with pytest.raises(kerasrec.OptionError) as caught:
+        kerasrec.builder(source, **options).prepare()
+    lines = re.findall(r"kerasrec\.load(\(.*\))$", str(caught.value), re.MULTILINE)
+    return [eval(f"kerasrec.builder{line}") for line in lines]

@@ -1,6 +1,5 @@
 """The sources that read class folders: what they share, then images and texts."""
 
-import bisect
 import functools
 import math
 import os
@@ -9,20 +8,26 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
-from kerasrec.core import files, signatures, text_files
-from kerasrec.core.errors import DataError, OptionError, listed, suggestion
+from kerasrec.core import files, paths, signatures, text_files
+from kerasrec.core.errors import DataError, OptionError, ambiguous, listed, suggestion
 from kerasrec.core.paths import Listing, common_folder, is_documentation, is_hidden, stem
 from kerasrec.core.problems import Unusable
 from kerasrec.core.source_options import ImageOptions, TextOptions
 from kerasrec.core.splits import usual_split
 from kerasrec.core.validation import Encoding
 from kerasrec.datasets.file_source import FileSource
-from kerasrec.datasets.formats.class_folders.layout import (
-    CONTAINER_NAMES,
-    UNLABELLED_NAMES,
-    FolderLayout,
-    layout_of,
+from kerasrec.datasets.formats.class_folders import file_names
+from kerasrec.datasets.formats.class_folders.layout import LabelsFrom
+from kerasrec.datasets.formats.class_folders.names import CONTAINER_NAMES, UNLABELLED_NAMES
+from kerasrec.datasets.formats.class_folders.reading import (
+    Choices,
+    Doubt,
+    Reading,
+    about_unread,
+    names_under,
 )
+from kerasrec.datasets.formats.class_folders.side_files import BOXES_OF_A_CLASS
+from kerasrec.datasets.mask_pairs import masks_among, mentions_masks
 from kerasrec.features.labels import LabelRule
 from kerasrec.features.text import LONGEST_TEXT
 
@@ -32,21 +37,27 @@ _LARGEST_FILE = 4 * LONGEST_TEXT
 _MOST_OPENED = 20
 
 
+# Scores that lie between those of the other formats.
+_IF_NO_OTHER_FITS, _ABOVE_TABLES = 0.5, 2.5
+
+
 class ClassFolder(NamedTuple):
+    """The files of one folder that are in one split, with the label of each."""
+
     listing: Listing
     prefix: str
-    label: str
-
-    @property
-    def names(self) -> list[str]:
-        return _names_under(self.listing, self.prefix)
+    labels: dict[str, str]
 
 
 class ClassFolderSource(FileSource[ClassFolder]):
     """Finds the class folders and their splits, and reports whatever lies outside them."""
 
+    version = 2
     # What the examples are called in messages.
     _things: ClassVar[str]
+
+    labels_from: LabelsFrom = "auto"
+    split_lists: paths.PathOption | None = None
 
     @classmethod
     def _examples_in(cls, listing: Listing) -> list[str]:
@@ -66,43 +77,87 @@ class ClassFolderSource(FileSource[ClassFolder]):
             message = "it lies in no class folder, so it has no label. Move it into one."
             self.report(path, "file outside the classes", message)
 
-    @staticmethod
-    def _labels_among(examples: Iterable[str]) -> set[str] | None:
-        """Returns the class names, or None for class folders that need the user's choice."""
+    @classmethod
+    def _masks_among(cls, listing: Listing, examples: list[str]) -> list[str]:
+        return []
+
+    @classmethod
+    def _score(cls, listing: Listing, examples: list[str]) -> float:
         try:
-            return layout_of(examples).labels
+            masks = cls._masks_among(listing, examples)
+            reading = Reading(listing, examples, masks, Choices(), only_heads=True)
         except OptionError:
-            return None
+            # These are class folders that need the user's choice.
+            return 1
+        if reading.outranks_tables:
+            return _ABOVE_TABLES
+        return cls._score_of(reading)
+
+    @classmethod
+    def _score_of(cls, reading: Reading) -> float:
+        raise NotImplementedError
 
     @functools.cached_property
-    def _layouts(self) -> dict[str, FolderLayout]:
-        layouts, known = {}, set(self.class_names or ())
+    def _readings(self) -> dict[str, Reading]:
+        readings, known = {}, set(self.named_classes)
+        given = {} if self.split_lists is None else paths.by_split(self.split_lists)
+        lists = {path: split for split, group in given.items() for path in group}
         for listing in self.listings():
-            layouts[listing.path] = layout_of(self._examples_in(listing), known)
+            examples = self._examples_in(listing)
+            masks = self._masks_among(listing, examples)
+            masks = [name for name in masks if not _is_class_of_masks(name, self.named_classes)]
+            choices = Choices(set(known), self.labels_from, lists or None)
+            readings[listing.path] = reading = Reading(listing, examples, masks, choices)
             # So that a later path's only class is not taken for a wrapping folder.
-            known |= layouts[listing.path].labels
-        return layouts
+            known |= reading.labels
+        return readings
 
     def find(self, listing: Listing) -> Mapping[str, Sequence[ClassFolder]]:
-        layout = self._layouts[listing.path]
-        if not layout.classes:
-            loose = len(layout.strays) + sum(folder.size for folder in layout.unlabelled)
-            raise DataError(
-                f"{listing.path} has {loose:,} {self._things}, and none in a class folder. Point "
-                f"at a folder that holds one folder of {self._things} for each class."
-            )
+        reading = self._readings[listing.path]
+        if not reading.groups:
+            raise DataError(self._about_no_labels(reading))
+        for doubt in reading.doubts:
+            if doubt.asks and self.was_recognised:
+                raise self._question(f"{listing.path} {doubt.seen}", doubt)
+        for reason, some in reading.passed_over.items():
+            self.pass_over(reason, map(listing.full, some))
+        for folder in reading.layout.unlabelled:
+            self.pass_over("that have no label", map(listing.full, folder.all_files()))
         found: dict[str, list[ClassFolder]] = {}
-        for prefix, (split, label) in layout.classes.items():
+        for prefix, split, labels in reading.groups:
             chosen = found.setdefault(split, [])
-            if self._class_of(label) is not None:
-                chosen.append(ClassFolder(listing, prefix, label))
+            if unwanted := set(filter(self._is_left_out, set(labels.values()))):
+                others = [name for name, label in labels.items() if label in unwanted]
+                self.pass_over("of classes that were not chosen", map(listing.full, others))
+                labels = {name: label for name, label in labels.items() if label not in unwanted}
+            if labels:
+                chosen.append(ClassFolder(listing, prefix, labels))
         return found
+
+    def _about_no_labels(self, reading: Reading) -> str:
+        layout = reading.layout
+        loose = len(layout.strays) + sum(folder.size for folder in layout.unlabelled)
+        seen = f"{reading.listing.path} has {loose:,} {self._things}, and none in a class folder."
+        if reading.masks:
+            return (
+                f"{seen} They have masks, so this seems to be segmentation, which is not supported."
+            )
+        if reading.unread_labels:
+            return f"{seen} {about_unread(reading.unread_labels)}"
+        return (
+            f"{seen} No list labels them, and neither do their file names. Point at a folder that "
+            f"holds one folder of {self._things} for each class."
+        )
+
+    def _question(self, seen: str, doubt: Doubt) -> OptionError:
+        return ambiguous(seen, {why: self.load_line(**how) for why, how in doubt.readings.items()})
 
     def examples(self, split: str) -> Iterator[dict[str, Any]]:
         if split == self.split_names()[0]:
             self._check_class_names()
-            for path, layout in self._layouts.items():
-                self._report_layout(self.listing(path), layout)
+            for reading in self._readings.values():
+                self._report_reading(reading)
+                self._report_layout(reading)
         yield from super().examples(split)
 
     def read(self, part: ClassFolder) -> Iterator[dict[str, Any]]:
@@ -112,26 +167,33 @@ class ClassFolderSource(FileSource[ClassFolder]):
         above = (
             part.listing.full("").removeprefix(common_folder(f"{p}/" for p in group)).lstrip("/")
         )
-        for name in part.names:
+        for name, label in part.labels.items():
             path = part.listing.full(name)
             if self._is_example(path):
-                if example := self._example(path, part.label):
-                    yield {"id": above + name, "label": part.label, "_where": path, **example}
-            elif not is_documentation(name):
+                if example := self._example(path, label):
+                    yield {"id": above + name, "label": label, "_where": path, **example}
+            elif not is_documentation(name) and not name.endswith(label + BOXES_OF_A_CLASS):
                 others.append(name.removeprefix(part.prefix))
         if others:
             message = f"these are not {self._things}, and were not read: {listed(others, 3)}."
             self.report(part.listing.full(part.prefix), "other files", message, "kept")
 
     def watched_files(self) -> Iterable[str]:
-        for parts in self.parts.values():
-            for part in parts:
-                yield from map(part.listing.full, part.names)
-        for path, layout in self._layouts.items():
-            yield from map(self.listing(path).full, layout.strays)
+        for part in self.all_parts:
+            yield from map(part.listing.full, part.labels)
+        for reading in self._readings.values():
+            yield from map(reading.listing.full, [*reading.layout.strays, *reading.followed])
 
     def count_hint(self, split: str) -> int:
-        return sum(len(part.names) for part in self.parts[split])
+        return sum(len(part.labels) for part in self.parts[split])
+
+    def how_read(self) -> list[str]:
+        own = (sentence for each in self._readings.values() for sentence in each.sentences)
+        return [*dict.fromkeys(own), *super().how_read()]
+
+    @functools.cached_property
+    def _labels(self) -> set[str]:
+        return {label for reading in self._readings.values() for label in reading.labels}
 
     @functools.cached_property
     def _rule(self) -> LabelRule:
@@ -145,12 +207,15 @@ class ClassFolderSource(FileSource[ClassFolder]):
             # Any other fault is the task's to report.
             return None if fault.kind == "unknown label" else label
 
+    def _is_left_out(self, label: str) -> bool:
+        return label not in self.named_classes and self._class_of(label) is None
+
     def _check_class_names(self) -> None:
         """A name without a folder beside a folder without a name is a typing slip."""
-        labels = {label for layout in self._layouts.values() for label in layout.labels}
-        left_out = sorted(label for label in labels if self._class_of(label) is None)
-        for path, layout in self._layouts.items() if left_out else ():
-            labels.update(map(os.path.basename, _empty_folders(self.listing(path), layout)))
+        labels = set(self._labels)
+        left_out = sorted(filter(self._is_left_out, labels))
+        for reading in self._readings.values() if left_out else ():
+            labels.update(map(os.path.basename, _empty_folders(reading)))
         found = set(map(self._class_of, labels))
         for number, name in enumerate(self.class_names or ()):
             if left_out and number not in found:
@@ -160,7 +225,27 @@ class ClassFolderSource(FileSource[ClassFolder]):
                     f"{listed(left_out)}."
                 )
 
-    def _report_layout(self, listing: Listing, layout: FolderLayout) -> None:
+    def _report_reading(self, reading: Reading) -> None:
+        listing = reading.listing
+        for name, kind, message, action in reading.notices:
+            self.report(listing.full(name), kind, message, action)
+        for doubt in reading.doubts:
+            self.report(
+                listing.path, doubt.kind, str(self._question(f"it {doubt.seen}", doubt)), "kept"
+            )
+        classes = reading.labels
+        for group in reading.groups if self.labels_from == "auto" else ():
+            if group.prefix in reading.layout.classes and (
+                odd := file_names.misfiled(group.labels, classes)
+            ):
+                message = (
+                    f"these are named for another class, and were labelled by their folder: "
+                    f'{listed(odd, 3)}. Move them, or pass labels_from="file_names" or "folders".'
+                )
+                self.report(listing.full(group.prefix), "named for another class", message, "kept")
+
+    def _report_layout(self, reading: Reading) -> None:
+        listing, layout = reading.listing, reading.layout
         self._report_strays([listing.full(name) for name in layout.strays])
         for folder in layout.unlabelled:
             if not (self.class_names and folder.name.lower() in UNLABELLED_NAMES):
@@ -171,8 +256,8 @@ class ClassFolderSource(FileSource[ClassFolder]):
                 self.report(listing.full(folder.prefix), "unlabelled folder", message, "kept")
         if self.class_names:
             return
-        labels = {label for each in self._layouts.values() for label in each.labels}
-        for empty in _empty_folders(listing, layout):
+        labels = self._labels
+        for empty in _empty_folders(reading):
             if os.path.basename(empty) not in labels:
                 message = (
                     f"it holds no {self._things}, so it is not a class. To give it an id all the "
@@ -182,13 +267,6 @@ class ClassFolderSource(FileSource[ClassFolder]):
         if len(labels) == 1:
             message = f"the only class is {listed(labels)}. Is this the dataset's own folder?"
             self.report(listing.path, "one class", message, "kept")
-        if layout.shared:
-            message = (
-                f"the classes are taken to be {listed(sorted(labels), 4)}, but each holds the "
-                f"folders {listed(layout.shared, 4)}. If those are the classes, give the outer "
-                'folders as path={"train": ..., "test": ...}; if not, confirm with `class_names`.'
-            )
-            self.report(listing.path, "same folders in every class", message, "kept")
 
 
 class ImageFolder(ClassFolderSource, ImageOptions):
@@ -209,14 +287,25 @@ class ImageFolder(ClassFolderSource, ImageOptions):
         return {"image": path}
 
     @classmethod
-    def recognise(cls, listing: Listing) -> int:
-        labels = cls._labels_among(_images_in(listing)) if listing.is_folder else set()
-        if labels is None:
+    def _masks_among(cls, listing: Listing, examples: list[str]) -> list[str]:
+        return masks_among(listing, examples)
+
+    @classmethod
+    def recognise(cls, listing: Listing) -> float:
+        images = _images_in(listing) if listing.is_folder else []
+        return cls._score(listing, images) if images else 0
+
+    @classmethod
+    def _score_of(cls, reading: Reading) -> float:
+        labels = reading.labels
+        if labels - reading.layout.labels and not reading.layout.parents:
+            return _IF_NO_OTHER_FITS
+        # A folder called "images" has its labels elsewhere.
+        if labels and (len(labels) > 3 or not CONTAINER_NAMES & {*map(str.lower, labels)}):
             return 1
-        # A folder called "images" has its labels elsewhere, as in "images" beside "masks".
-        return int(
-            bool(labels) and (len(labels) > 3 or not CONTAINER_NAMES & {*map(str.lower, labels)})
-        )
+        # There are no labels to read, but this format can say best what is missing.
+        can_explain = not reading.masks and (reading.unread_labels or reading.layout.flat_splits)
+        return _IF_NO_OTHER_FITS if can_explain and len(labels) < 2 else 0
 
 
 class TextFolder(ClassFolderSource, TextOptions):
@@ -257,18 +346,28 @@ class TextFolder(ClassFolderSource, TextOptions):
             self.report(os.path.dirname(strays[0]), "file outside the classes", message, "kept")
 
     @classmethod
-    def recognise(cls, listing: Listing) -> int:
+    def recognise(cls, listing: Listing) -> float:
         texts = cls._examples_in(listing) if listing.is_folder else []
         # Files named for splits are tables.
         if 2 * sum(not usual_split(stem(name)) for name in texts) <= len(texts):
             return 0
         if 2 * len(texts) < len(listing.names) or len(_images_in(listing)) >= len(texts):
             return 0
-        labels = cls._labels_among(texts)
+        return cls._score(listing, texts)
+
+    @classmethod
+    def _score_of(cls, reading: Reading) -> float:
+        if reading.labels - reading.layout.labels and not reading.layout.parents:
+            return _IF_NO_OTHER_FITS
         # "data" with one file holds a table; with several, it is a topic like any other.
-        is_topic = sum(os.path.basename(os.path.dirname(name)) == "data" for name in texts) > 1
-        containers = CONTAINER_NAMES - {"data"} if is_topic else CONTAINER_NAMES
-        return int(labels is None or len(labels - containers) > 1)
+        sizes = (len(group.labels) for group in reading.groups if "data" in group.labels.values())
+        containers = CONTAINER_NAMES - {"data"} if sum(sizes) > 1 else CONTAINER_NAMES
+        return int(len(reading.labels - containers) > 1)
+
+
+def _is_class_of_masks(name: str, classes: list[str]) -> bool:
+    """Whether a mask lies in a class folder that is itself named for masks, as the user says."""
+    return any(step in classes and mentions_masks(step) for step in name.split("/")[:-1])
 
 
 def _is_text(name: str) -> bool:
@@ -301,15 +400,10 @@ def _images_in(listing: Listing) -> list[str]:
     return images
 
 
-def _names_under(listing: Listing, prefix: str) -> list[str]:
-    # "0" is the character after "/".
-    start, stop = (bisect.bisect_left(listing.names, each) for each in (prefix, prefix[:-1] + "0"))
-    return listing.names[start:stop]
-
-
-def _empty_folders(listing: Listing, layout: FolderLayout) -> Iterator[str]:
+def _empty_folders(reading: Reading) -> Iterator[str]:
     """Yields the folders beside the class folders that hold no example."""
-    used = [*layout.classes, *(folder.prefix for folder in layout.unlabelled)]
+    listing, layout = reading.listing, reading.layout
+    used = [*layout.classes, *(folder.prefix for folder in layout.unlabelled), *reading.set_aside]
     for parent in layout.parents:
         taken = {
             each.removeprefix(parent).split("/")[0] for each in used if each.startswith(parent)
@@ -319,7 +413,7 @@ def _empty_folders(listing: Listing, layout: FolderLayout) -> Iterator[str]:
             if name in taken or is_hidden(name) or not files.is_folder(path):
                 continue
             # A folder of stores has content, none of which is listed.
-            if _names_under(listing, f"{parent}{name}/") or all(
+            if names_under(listing, f"{parent}{name}/") or all(
                 map(is_hidden, files.children(path))
             ):
                 yield path

@@ -2,7 +2,15 @@ import pytest
 
 import kerasrec
 from kerasrec.testing import check_builder
-from tests.datasets.formats.class_trees import counts, image_tree, kinds, labels, warned, write
+from tests.datasets.formats.class_trees import (
+    counts,
+    image_tree,
+    kinds,
+    labels,
+    photo_tree,
+    warned,
+    write,
+)
 
 pytestmark = pytest.mark.filterwarnings("error::kerasrec.DataWarning")
 
@@ -118,7 +126,7 @@ def test_images_beside_masks_are_not_two_classes(tmp_path):
 def test_a_new_image_rebuilds_and_a_saved_model_does_not(tmp_path):
     first = kerasrec.builder(image_tree(tmp_path, "a/1.png b/2.png")).info.path
     assert kerasrec.builder(write(tmp_path, {"model.keras": "PK"})).info.path == first
-    assert labels(kerasrec.builder(image_tree(tmp_path, "b/3.png"))) == [0, 1, 1]
+    assert labels(kerasrec.builder(photo_tree(tmp_path, "b/3.png"))) == [0, 1, 1]
 
 
 def test_flowers(real_data):
