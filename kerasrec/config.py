@@ -97,7 +97,7 @@ def read_config(path: str) -> Config:
     file_options = {*FILE_OPTIONS} - (OF_NAMES & declared.keys())
     file_options |= {n for n, hint in declared.items() if Path in (hint, *get_args(hint))}
     for key, value in options.items():
-        if key == "path" or (key in file_options and isinstance(value, str)):
+        if key in ("path", "split_lists") or (key in file_options and isinstance(value, str)):
             options[key] = _relative_to(folder, value)
     local_tokenizer = os.path.join(folder, str(options.get("tokenizer")).removeprefix("hf:"))
     if str(options.get("tokenizer")).startswith("hf:") and os.path.exists(local_tokenizer):
