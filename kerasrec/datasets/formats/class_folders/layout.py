@@ -187,10 +187,7 @@ class _Walk:
         if not inside:
             return set()
         counts = Counter(name for own in inside.values() for name in own)
-        # A folder beside the classes that holds those classes again.
-        again = {
-            n for n, own in inside.items() if len(own & outer.keys() - {n}) > max(1, len(own) / 2)
-        }
+        again = {name for name in inside if _holds_its_siblings(name, inside, outer)}
         again |= {name for name in inside if outer[name].prefix in self.batches}
         if again:
             if labels_from == "subfolders" or all(
@@ -211,7 +208,7 @@ class _Walk:
         level = names.class_level(outer, counts)
         if level == "inner" and (is_shared or all(map(names.is_batch, inside))):
             return set(outer)
-        if 2 * sum(map(names.is_occasion, outer)) > len(outer) and level != "either":
+        if 2 * sum(map(names.is_occasion, outer)) > len(outer):
             # Years above months above the classes.
             deeper = [f for each in outer.values() for f in each.folders.values()]
             if all(f.is_nested and names.is_occasion(f.name) for f in deeper):
@@ -246,6 +243,14 @@ def _are_splits(top: Folder, named: list[Folder]) -> bool:
     if len({names.without_split(each.name) for each in named}) == 1 and len(named) > 1:
         plain = [*{*plain, *(each.name for each in named)}]
     return 2 * len(plain) > len(top.folders) and len(set(map(split_of, plain))) > 1
+
+
+def _holds_its_siblings(name: str, inside: dict[str, set[str]], outer: Collection[str]) -> bool:
+    """Whether a folder beside the classes holds those classes again."""
+    repeated = {each for each in inside[name] if each in outer and each != name}
+    # The classes 0, 1 and 2 may each hold the sessions 1 and 2.
+    are_plain = all(inside.get(each, set()).isdisjoint(repeated) for each in repeated)
+    return len(repeated) > max(1, len(inside[name]) / 2) and are_plain
 
 
 def _inner_names(folder: Folder) -> set[str]:

@@ -55,7 +55,7 @@ _CAMERA_WORDS = _words(
 _COMMON_CLASSES = _words(
     "cat dog bird horse fish fox owl cow car truck bus apple banana rose tulip daisy pos neg "
     "positive negative neutral good bad ok ng yes no normal abnormal defect defective healthy "
-    "diseased benign malignant tumor pneumonia spam ham real fake happy sad angry male female"
+    "diseased benign malignant tumor pneumonia spam ham real fake happy sad angry"
 )
 _DATE = re.compile(
     r"(?<!\d)((19|20)\d\d[-_. ](0?[1-9]|1[0-2])([-_. ]\d\d?)?|20\d\d(0[1-9]|1[0-2])[0-3]\d|"
@@ -129,7 +129,10 @@ def class_level(outer: Collection[str], inner: Collection[str]) -> Level:
         return 2 * sum(map(test, names)) > len(names)
 
     if most(is_setting, inner):
-        return "outer"
+        # A machine has parts, but batches and dates are not classes whatever they hold.
+        return (
+            "either" if most(lambda n: is_batch(n) and "part" not in n.lower(), outer) else "outer"
+        )
     if most(is_occasion, outer):
         # day1/embryo_3 may be either, while part1/0 and day1/cat can not.
         is_plain = most(is_batch, outer) or most(str.isdigit, inner) or not most(_is_serial, inner)

@@ -1,8 +1,7 @@
 """What the rows of a side file give their examples: a label, a split, or nothing new."""
 
 import re
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 
 from kerasrec.core.paths import stem
 from kerasrec.core.splits import TRAIN, split_of, usual_split
@@ -76,34 +75,11 @@ def splits_in(file: SideFile) -> dict[str, str]:
     return dict.fromkeys(file.examples, file.split) if file.split else {}
 
 
-def divisions(files: Sequence[SideFile], train: Collection[str]) -> list[list[SideFile]]:
-    """Returns each set of lists that takes some of these examples out of train."""
-    splits = {file.name: splits_in(file) for file in files}
-    lists = [file for file in files if any(name in train for name in splits[file.name])]
-    if any(not _is_of_both(file) and file.split == TRAIN for file in lists):
-        lists = [file for file in lists if not _is_of_both(file)]
-    families = defaultdict(list)
-    for file in lists:
-        families[re.sub(r"(?i)train(ing)?|test(ing)?|val(id(ation)?)?|dev", "", file.name)].append(
-            file
-        )
-
-    def pairs(some: Iterable[SideFile]) -> set[tuple[str, str]]:
-        return {pair for file in some for pair in splits[file.name].items()}
-
-    whole = [some for some in families.values() if len({split for _, split in pairs(some)}) > 1]
-    # A lone list counts only under a plain name, and not as "hard_test_cases.txt".
-    plain = [file for file in lists if names.is_split(stem(file.name)) or _is_of_both(file)]
-    joined = [f for f in lists if f in plain or any(f in some for some in whole)]
-    found = [joined] if len(dict(every := pairs(joined))) == len(every) else whole or [joined]
-    return [some for some in found if any(split != TRAIN for _, split in pairs(some))]
-
-
 def adds_nothing(file: SideFile, labels: Mapping[str, str], splits: Mapping[str, str]) -> bool:
     """Whether a file only repeats these labels and splits, or only gives credits and sizes."""
     if _CREDITS.search(stem(file.name)) and not any(map(_LABEL_TITLE.search, file.header)):
         return True
-    said = {} if _is_of_both(file) else splits_in(file)
+    said = {} if file.is_of_both else splits_in(file)
     if any(splits.get(name, split) != split for name, split in said.items()):
         return False
     # Another list may be missing, which would have said what the rest are.
@@ -122,10 +98,6 @@ def adds_nothing(file: SideFile, labels: Mapping[str, str], splits: Mapping[str,
             return False
         measures += all(re.fullmatch(r"[-\d.]+", value) for value in values)
     return measures < 4
-
-
-def _is_of_both(file: SideFile) -> bool:
-    return bool(re.search(r"train[ _-]?val", stem(file.name), re.IGNORECASE))
 
 
 def _are_splits(values: Collection[str]) -> bool:

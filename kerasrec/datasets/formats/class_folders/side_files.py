@@ -14,6 +14,7 @@ from kerasrec.core import files, text_files
 from kerasrec.core.paths import Listing, shared_start, stem, steps
 from kerasrec.core.signatures import has_image_suffix
 from kerasrec.core.splits import TEST, TRAIN, split_of, usual_split
+from kerasrec.datasets.formats.class_folders import names
 from kerasrec.datasets.image_matching import bare_name, best, folded
 
 # Tiny ImageNet keeps such a file in each class folder.
@@ -22,10 +23,12 @@ BOXES_OF_A_CLASS = "_boxes.txt"
 _SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list")
 _SEPARATORS = ("\t", ",", ";", "|", " ")
 _OF_LABELS = re.compile(r"label|annot|solution|truth|answer|split|class|meta|list", re.IGNORECASE)
+_OF_BOTH = re.compile(r"train[ _-]?val", re.IGNORECASE)
 _MOST_OPENED = 48
 _MOST_NAMESAKES = 32
 _HEAD_BYTES = 16_384
-_HEAD_ROWS = 24
+_HEAD_ROWS, _SPREAD_ROWS = 24, 500
+_MOST_COLUMNS = 12
 
 
 class Row(NamedTuple):
@@ -67,6 +70,11 @@ class SideFile:
     def examples(self) -> set[str]:
         return {row.example for row in self.rows if row.example}
 
+    @property
+    def is_of_both(self) -> bool:
+        """Whether it lists train and validation together."""
+        return bool(_OF_BOTH.search(stem(self.name)))
+
     def title(self, position: int) -> str:
         return "".join(self.header[position : position + 1])
 
@@ -74,7 +82,7 @@ class SideFile:
 def split_of_list(name: str) -> str | None:
     """Reads the split from names such as TrainImages.txt, testlist01.txt or val/labels.csv."""
     spaced = re.sub(r"(?<=[a-z])(?=list|set|images|files)", " ", stem(name))
-    if re.search(r"train[ _-]?val", spaced, re.IGNORECASE):
+    if _OF_BOTH.search(spaced):
         return TRAIN
     return split_of(spaced) or split_of(*name.split("/")[-2::-1], whole=True)
 
@@ -118,25 +126,15 @@ class SideFileReader:
     def read(self, name: str, split: str | None = None) -> SideFile | None:
         """Returns None for a file whose rows are not of these examples."""
         split = split or split_of_list(name)
-        head = list(itertools.islice(_lines(self._head(name)), _HEAD_ROWS))
-        # Bare numbers name examples only in a file that is named for its job.
-        takes_numbers = bool(split or _OF_LABELS.search(stem(name)))
-        shapes = {}
-        for separator in [s for s in _SEPARATORS if any(s in line for _, line in head)] + ["\n"]:
-            rows = [_cells(line, separator) for _, line in head]
-            for position in range(min(max(map(len, rows), default=0), 12)):
-                names = [row[position] for row in rows if len(row) > position]
-                found = [n for n in names if self._find(n, name, split)]
-                if takes_numbers or not all(map(str.isdigit, found)):
-                    # The number of a row or of a class may equal the stem of an example.
-                    is_named = not all(map(str.isdigit, found))
-                    shapes[separator, position] = (is_named, len(set(found)), len(found))
-        shapes = {
-            shape: own for shape, own in shapes.items() if 2 * own[2] >= max(1, len(head) - 1)
-        }
-        if not shapes:
+        head = [line for _, line in itertools.islice(_lines(self._head(name)), _HEAD_ROWS)]
+        shape = self._shape(head, name, split, share=0.5)
+        if not shape and head and names.is_split(stem(name)) and "/" in head[-1].split()[0]:
+            # The list may begin with classes that were removed.
+            lines = [line for _, line in _lines(self._text(name)[0])]
+            shape = self._shape(lines[:: len(lines) // _SPREAD_ROWS + 1], name, split, share=0)
+        if not shape:
             return None
-        separator, position = max(shapes, key=shapes.__getitem__)
+        separator, position = shape
         text, fault = self._text(name)
         found_rows = []
         for number, line in _lines(text):
@@ -148,9 +146,9 @@ class SideFileReader:
         header = [cell.lower() for row in titles[-1:] for cell in row.cells]
         return SideFile(name, split, header, [r for r in found_rows if r not in titles], fault)
 
-    def read_by_ids(self, names: SideFile, name: str) -> SideFile:
+    def read_by_ids(self, ids: SideFile, name: str) -> SideFile:
         """Reads CUB's train_test_split.txt, whose rows have the ids that images.txt gives."""
-        by_id = {row.cells[0]: row for row in names.rows if row.cells}
+        by_id = {row.cells[0]: row for row in ids.rows if row.cells}
         text, fault = self._text(name)
         rows = []
         for number, line in _lines(text):
@@ -159,6 +157,24 @@ class SideFileReader:
                 flags = [{"1": TRAIN, "0": TEST}.get(cell) or usual_split(cell) for cell in cells]
                 rows.append(Row(number, row.given, row.example, [*filter(None, flags)]))
         return SideFile(name, None, ["split"], rows, fault)
+
+    def _shape(
+        self, lines: list[str], name: str, split: str | None, share: float
+    ) -> tuple[str, int] | None:
+        """Returns the separator and the column by which this share of the lines name examples."""
+        # Bare numbers name examples only in a file that is named for its job.
+        takes_numbers = bool(split or _OF_LABELS.search(stem(name)))
+        shapes = {}
+        for separator in [*(s for s in _SEPARATORS if any(s in line for line in lines)), "\n"]:
+            rows = [_cells(line, separator) for line in lines]
+            for position in range(min(max(map(len, rows), default=0), _MOST_COLUMNS)):
+                cells = [row[position] for row in rows if len(row) > position]
+                found = [cell for cell in cells if self._find(cell, name, split)]
+                # The number of a row or of a class may equal the stem of an example.
+                is_named = not all(map(str.isdigit, found))
+                if found and len(found) >= share * (len(lines) - 1) and (is_named or takes_numbers):
+                    shapes[separator, position] = (is_named, len(set(found)))
+        return max(shapes, key=shapes.__getitem__, default=None)
 
     def _head(self, name: str) -> str:
         if not files.can_open(path := self._listing.full(name)):
@@ -212,7 +228,7 @@ class SideFileReader:
 
 def _lines(text: str) -> Iterator[tuple[int, str]]:
     for number, line in enumerate(text.splitlines(), 1):
-        if line.strip(" \t,;") and not line.startswith("#"):
+        if line.strip().strip(",;") and not line.startswith("#"):
             yield number, line
 
 

@@ -17,15 +17,11 @@ from kerasrec.core.splits import usual_split
 from kerasrec.core.validation import Encoding
 from kerasrec.datasets.file_source import FileSource
 from kerasrec.datasets.formats.class_folders import file_names
+from kerasrec.datasets.formats.class_folders.doubts import about_unread, unread_labels
+from kerasrec.datasets.formats.class_folders.findings import Choices, Doubt
 from kerasrec.datasets.formats.class_folders.layout import LabelsFrom
 from kerasrec.datasets.formats.class_folders.names import CONTAINER_NAMES, UNLABELLED_NAMES
-from kerasrec.datasets.formats.class_folders.reading import (
-    Choices,
-    Doubt,
-    Reading,
-    about_unread,
-    names_under,
-)
+from kerasrec.datasets.formats.class_folders.reading import Reading, names_under
 from kerasrec.datasets.formats.class_folders.side_files import BOXES_OF_A_CLASS
 from kerasrec.datasets.mask_pairs import masks_among, mentions_masks
 from kerasrec.features.labels import LabelRule
@@ -106,7 +102,7 @@ class ClassFolderSource(FileSource[ClassFolder]):
             examples = self._examples_in(listing)
             masks = self._masks_among(listing, examples)
             masks = [name for name in masks if not _is_class_of_masks(name, self.named_classes)]
-            choices = Choices(set(known), self.labels_from, lists or None)
+            choices = Choices(set(known), self.class_names or (), self.labels_from, lists or None)
             readings[listing.path] = reading = Reading(listing, examples, masks, choices)
             # So that a later path's only class is not taken for a wrapping folder.
             known |= reading.labels
@@ -116,10 +112,10 @@ class ClassFolderSource(FileSource[ClassFolder]):
         reading = self._readings[listing.path]
         if not reading.groups:
             raise DataError(self._about_no_labels(reading))
-        for doubt in reading.doubts:
+        for doubt in reading.findings.doubts:
             if doubt.asks and self.was_recognised:
                 raise self._question(f"{listing.path} {doubt.seen}", doubt)
-        for reason, some in reading.passed_over.items():
+        for reason, some in reading.findings.passed_over.items():
             self.pass_over(reason, map(listing.full, some))
         for folder in reading.layout.unlabelled:
             self.pass_over("that have no label", map(listing.full, folder.all_files()))
@@ -142,8 +138,8 @@ class ClassFolderSource(FileSource[ClassFolder]):
             return (
                 f"{seen} They have masks, so this seems to be segmentation, which is not supported."
             )
-        if reading.unread_labels:
-            return f"{seen} {about_unread(reading.unread_labels)}"
+        if unread := unread_labels(reading.listing):
+            return f"{seen} {about_unread(unread)}"
         return (
             f"{seen} No list labels them, and neither do their file names. Point at a folder that "
             f"holds one folder of {self._things} for each class."
@@ -182,13 +178,18 @@ class ClassFolderSource(FileSource[ClassFolder]):
         for part in self.all_parts:
             yield from map(part.listing.full, part.labels)
         for reading in self._readings.values():
-            yield from map(reading.listing.full, [*reading.layout.strays, *reading.followed])
+            findings = reading.findings
+            # What a store reports depends on the files that raise a doubt.
+            doubted = [name for doubt in findings.doubts for name in doubt.files]
+            yield from map(
+                reading.listing.full, [*reading.layout.strays, *findings.followed, *doubted]
+            )
 
     def count_hint(self, split: str) -> int:
         return sum(len(part.labels) for part in self.parts[split])
 
     def how_read(self) -> list[str]:
-        own = (sentence for each in self._readings.values() for sentence in each.sentences)
+        own = (sentence for each in self._readings.values() for sentence in each.findings.sentences)
         return [*dict.fromkeys(own), *super().how_read()]
 
     @functools.cached_property
@@ -227,9 +228,9 @@ class ClassFolderSource(FileSource[ClassFolder]):
 
     def _report_reading(self, reading: Reading) -> None:
         listing = reading.listing
-        for name, kind, message, action in reading.notices:
+        for name, kind, message, action in reading.findings.notices:
             self.report(listing.full(name), kind, message, action)
-        for doubt in reading.doubts:
+        for doubt in reading.findings.doubts:
             self.report(
                 listing.path, doubt.kind, str(self._question(f"it {doubt.seen}", doubt)), "kept"
             )
@@ -304,7 +305,9 @@ class ImageFolder(ClassFolderSource, ImageOptions):
         if labels and (len(labels) > 3 or not CONTAINER_NAMES & {*map(str.lower, labels)}):
             return 1
         # There are no labels to read, but this format can say best what is missing.
-        can_explain = not reading.masks and (reading.unread_labels or reading.layout.flat_splits)
+        can_explain = not reading.masks and (
+            unread_labels(reading.listing) or reading.layout.flat_splits
+        )
         return _IF_NO_OTHER_FITS if can_explain and len(labels) < 2 else 0
 
 

@@ -90,3 +90,8 @@ def test_a_file_in_the_wrong_folder(tmp_path):
     assert (problem.kind, "'dog/cat.3.jpg'" in problem.message) == ("named for another class", True)
     builder = kerasrec.builder(tmp_path, labels_from="file_names")
     assert (counts(builder), kinds(builder)) == ({"train": {"cat": 3, "dog": 2}}, [])
+
+
+def test_labels_in_a_train_folder_that_passes_for_a_class(tmp_path):
+    builder = kerasrec.builder(photo_tree(tmp_path, "train/{cat,dog}.{1,2}.jpg other/{1,2}.jpg"))
+    assert kinds(builder) == ["labels in file names"]

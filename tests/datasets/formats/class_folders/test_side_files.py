@@ -186,3 +186,24 @@ def test_lists_that_agree_with_split_folders(tmp_path):
     listed = {f"{s}.txt": "\n".join(expanded(s + "/{cat,dog}/1.jpg")) for s in ("train", "val")}
     builder = kerasrec.builder(write(tmp_path, listed))
     assert (counts(builder), kinds(builder)) == ({"train": ONE, "validation": ONE}, [])
+
+
+def test_numbers_for_named_classes_are_not_guessed(tmp_path):
+    photo_tree(tmp_path, "train/{cat,dog}/1.jpg val/v{1,2}.jpg")
+    counted, without = offered(write(tmp_path, {"val.csv": "file,label\nv1.jpg,1\nv2.jpg,0\n"}))
+    assert labelled(counted, "validation") == {"val/v1.jpg": "dog", "val/v2.jpg": "cat"}
+    assert counts(without) == {"train": ONE}
+
+
+def test_lists_of_a_larger_dataset(tmp_path):
+    gone = [f"ant/{n}" for n in range(10, 50)]
+    contents = {"train.txt": lines("{}", gone + TRAIN), "test.txt": lines("{}", gone + TEST)}
+    builder = kerasrec.builder(write(photo_tree(tmp_path, PETS), contents))
+    assert counts(builder) == {"train": TWO, "test": ONE}
+    assert set(kinds(builder)) == {"listed folder missing"}
+
+
+def test_other_labels_in_a_list(tmp_path):
+    table = lines("{}.jpg young", TRAIN) + lines("{}.jpg old", TEST)
+    (builder,) = offered(write(photo_tree(tmp_path, PETS), {"labels.txt": table}))
+    assert kinds(builder) == ["labels not read"]
