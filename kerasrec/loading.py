@@ -166,7 +166,7 @@ def _from_path(path: paths.PathOption, options: dict[str, Any]) -> Builder:
         if is_store(folder):
             return StoredBuilder(paths.absolute(folder), **options)
     listing = paths.Listing(found[0])
-    found_format = recognise(listing)
+    found_format = recognise(listing, path)
     # An OD pipeline config is itself the source, and there `path` means its records.
     own_option = found_format.path_option(listing)
     if own_option in options:

@@ -39,7 +39,7 @@ class AnnotationSource(FileSource[Part], ImageOptions):
 
     def _note_unread(self, paths: Sequence[str], kind: str, cause: str, remedy: str) -> None:
         if paths:
-            self.pass_over(f"that were not read, {cause}", paths)
+            self.pass_over(f"that were not read, {cause}", paths, is_reported=True)
             names = listed(map(os.path.basename, paths), 3)
             message = f"not read, {cause}: {names}. {remedy}"
             self._notices.append((common_folder(paths), kind, message))

@@ -2,12 +2,14 @@
 
 import functools
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar
 
-from kerasrec.core.errors import DataError, KerasrecError, OptionError
-from kerasrec.core.paths import Listing
+from kerasrec.core.errors import DataError, KerasrecError, OptionError, ambiguous, listed, load_line
+from kerasrec.core.paths import Listing, common_folder, steps
+from kerasrec.core.signatures import has_image_suffix
 from kerasrec.core.splits import TEST, TRAIN, VALIDATION, split_of
+from kerasrec.datasets.accounting import Account, Clue
 from kerasrec.preparing.source import Part, Plan, Source
 
 
@@ -16,13 +18,25 @@ class FileSource(Source[Part]):
 
     A format finds its parts (a table, an image, an annotation file) under one path, and reads one
     part. Finding may run at each load, so it reads as little as it can.
+
+    Every file of a given folder is accounted for. One that is neither in `watched_files` nor passed
+    over, and that looks like labels, is reported. If the format was only recognised and the file
+    would change the reading, it is an error.
+
+    Attributes:
+        guesses_labels: Whether the labels are read from the names of folders or files, so that any
+            file which labels the same images is a rival.
     """
 
     bounding_box_format = "xyxy"
+    guesses_labels: ClassVar[bool] = False
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         super().__init__(options)
         self._passed_over: dict[str, str] = {}
+        self._reported_files: set[str] = set()
+        # For each image file that gave an example, whether anything said what it shows.
+        self._is_annotated: dict[str, bool] = {}
 
     @classmethod
     def recognise(cls, listing: Listing) -> float:
@@ -43,12 +57,20 @@ class FileSource(Source[Part]):
         """The parts at one path by split; "train" for a lone file or an unsplit folder."""
         raise NotImplementedError
 
-    def pass_over(self, reason: str, paths: Iterable[str]) -> None:
+    def pass_over(self, reason: str, paths: Iterable[str], is_reported: bool = False) -> None:
         """Explains files that will not be read. A path that ends in "/" stands for a folder.
 
         `reason` follows a count of files, as in "3 files that belong to COCO's other tasks".
+        Files that a problem names are watched, so that the problem comes and goes with them.
         """
-        self._passed_over.update(dict.fromkeys(paths, reason))
+        reasons = dict.fromkeys(paths, reason)
+        self._passed_over |= reasons
+        if is_reported:
+            self._reported_files |= {p for p in reasons if p[-1] != "/" and not has_image_suffix(p)}
+
+    def accounted_listings(self) -> list[Listing]:
+        """The given folders in which every file is this dataset's."""
+        return self.listings()
 
     def task_name(self) -> str:
         return self.tasks[0]
@@ -70,6 +92,8 @@ class FileSource(Source[Part]):
             if not self.class_names:
                 raise
             names = None
+        # Most questions show now, and need not wait until the data has been read.
+        self._ask_about(self._accounts, splits, self._watched)
         hints = [*map(self.count_hint, splits)]
         count = None if None in hints else sum(filter(None, hints))
         return Plan(task, splits, names, self.bounding_box_format, count)
@@ -78,9 +102,77 @@ class FileSource(Source[Part]):
         if list(self.parts) == [TRAIN]:
             self._report_merged_splits()
         try:
-            yield from super().examples(split)
+            examples = super().examples(split)
+            yield from map(self._noting_image, examples) if self._holds_image_files else examples
         except OSError as error:
             raise DataError(f"A source file cannot be read: {error}") from error
+
+    def files_in_key(self) -> Iterable[str]:
+        clues = (clue for account in self._accounts for clue in account.clues)
+        return [*self._watched, *self._reported_files, *(p for c in clues for p in c.files)]
+
+    @property
+    def may_ask(self) -> bool:
+        return self.was_recognised and any(account.clues for account in self._accounts)
+
+    def finish(self) -> None:
+        if self._is_annotated:
+            # An image is watched if it may be meant, and only reading shows which ones are.
+            used = {*self._is_annotated, *(p for p in self._watched if not has_image_suffix(p))}
+            self._accounts = self._accounts_given(used)
+            annotated = {path for path, is_annotated in self._is_annotated.items() if is_annotated}
+            self._ask_about(self._accounts, self.plan.splits, annotated)
+        for clue in (clue for account in self._accounts for clue in account.clues):
+            remedy = (
+                f"{load_line(clue.reading[0], path=clue.reading[1])} reads them."
+                if clue.reading
+                else "Check that the reading is the one you meant."
+            )
+            message = f"{_described(clue, common_folder(clue.files))} {remedy}"
+            self.report(common_folder(clue.files), "unexplained files", message, "kept")
+
+    def how_read(self) -> list[str]:
+        return [account.summary() for account in self._accounts]
+
+    @functools.cached_property
+    def _watched(self) -> set[str]:
+        return set(self.watched_files())
+
+    @functools.cached_property
+    def _holds_image_files(self) -> bool:
+        return bool(self._accounts) and any(map(has_image_suffix, self._watched))
+
+    def _noting_image(self, example: dict[str, Any]) -> dict[str, Any]:
+        if isinstance(image := example.get("image"), str):
+            # Its place is the image itself only where no annotation file names it.
+            self._is_annotated[image] = "label" in example or example.get("_where") != image
+        return example
+
+    @functools.cached_property
+    def _accounts(self) -> list[Account]:
+        return self._accounts_given(self._watched)
+
+    def _accounts_given(self, used: Collection[str]) -> list[Account]:
+        folders = {each.path: each for each in self.accounted_listings() if each.is_folder}
+        return [Account(each, used, self._passed_over) for each in folders.values()]
+
+    def _ask_about(
+        self, accounts: list[Account], splits: Collection[str], annotated: Collection[str]
+    ) -> None:
+        """Raises for the first clue that shows labels or a split which this reading would lose."""
+        for account in accounts if self.was_recognised else ():
+            for clue in (each for each in account.clues if each.is_certain):
+                names = (path[len(account.listing.folder) :] for path in clue.files)
+                lost = {split_of(*reversed(steps(name))) for name in names} - {None, *splits}
+                named = account.images_named_by(clue) if self._holds_image_files else []
+                bare = sum(not any(image in annotated for image in each) for each in named)
+                is_rival = self.guesses_labels and bare < len(named)
+                if (lost and None in self.paths_by_split) or is_rival or 10 * bare > len(named):
+                    readings = {"To go on without them": self.load_line()}
+                    if clue.reading:
+                        readings["To read them"] = load_line(clue.reading[0], path=clue.reading[1])
+                    seen = f"{account.listing.path} fits the format {self.name}, but not all of it"
+                    raise ambiguous(f"{seen}: {_described(clue, account.listing.folder)}", readings)
 
     def _report_merged_splits(self) -> None:
         """A glob such as "*.csv" also catches the test set."""
@@ -118,3 +210,8 @@ class FileSource(Source[Part]):
                 for split, some in found.items():
                     parts.setdefault(given_split or split, []).extend(some)
         return parts
+
+
+def _described(clue: Clue, folder: str) -> str:
+    names = listed((path[len(folder) :].lstrip("/") for path in clue.files), 3)
+    return f"these files {clue.what}, and are not read: {names}."

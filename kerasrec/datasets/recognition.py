@@ -3,27 +3,64 @@
 import os
 from collections import Counter
 
-from kerasrec.core.errors import OptionError, listed
-from kerasrec.core.paths import Listing
+from kerasrec.core.errors import OptionError, ambiguous, listed, load_line
+from kerasrec.core.paths import Listing, PathOption, is_documentation
+from kerasrec.core.signatures import IMAGE_SUFFIXES, has_image_suffix
+from kerasrec.datasets import unsupported
 from kerasrec.datasets.catalogue import built_in_sources
 from kerasrec.datasets.file_source import FileSource
+from kerasrec.datasets.mask_pairs import masks_among
+
+_SAMPLE = 16
 
 
-def recognise(listing: Listing) -> type[FileSource]:
-    """The one format that is surest of this path."""
+def recognise(listing: Listing, given: PathOption) -> type[FileSource]:
+    """The one format that is surest of this listing, which is the first that `given` names."""
     formats = {n: each for n, each in built_in_sources().items() if issubclass(each, FileSource)}
     scores = {name: each.recognise(listing) for name, each in formats.items()}
-    best = [name for name, score in scores.items() if score and score == max(scores.values())]
+    highest = max(scores.values())
+    best = [name for name, score in scores.items() if score and score == highest]
+    readings = {f"To read it as {name}": load_line(name, path=given) for name in best}
+    # A format that fits only for want of better must not hide what the data really is.
+    if highest < 2 and (seems := _other_annotations(listing) or _masks(listing)):
+        others = {k: line for k, line in readings.items() if "folder" in k}
+        raise ambiguous(f"{listing.path} {seems}", others)
     if len(best) == 1:
         return formats[best[0]]
     if best:
-        raise OptionError(
-            f"{listing.path} fits several layouts: {listed(best)}. {_seen(listing)} Name the one "
-            f"you mean, as in load({best[0]!r}, path={listing.path!r})."
-        )
+        seen = f"{listing.path} fits several layouts: {listed(best)}. {_seen(listing)}"
+        raise ambiguous(seen, readings)
     raise OptionError(
         f"{listing.path} fits no known layout. {_seen(listing)} Point at the dataset's own file or "
         f"folder, or name its builder, as in load(NAME, path=...), from: {', '.join(formats)}."
+    )
+
+
+def _other_annotations(listing: Listing) -> str | None:
+    """Says so if most of what is not an image is from a tool that no format reads."""
+    names = listing.with_suffix(*unsupported.SUFFIXES)
+    sample = names[:: len(names) // _SAMPLE + 1]
+    tools = {name: tool for name in sample if (tool := unsupported.tool_of(listing.full(name)))}
+    if not tools:
+        return None
+    count = sum(not (has_image_suffix(n) or is_documentation(n)) for n in listing.names)
+    if 3 * len(names) * len(tools) / len(sample) < count:
+        return None
+    tool = Counter(tools.values()).most_common(1)[0][0]
+    return (
+        f"seems to hold annotations from {tool}, such as {listed(tools, 2)}. {unsupported.REMEDY}"
+    )
+
+
+def _masks(listing: Listing) -> str | None:
+    images = listing.with_suffix(*IMAGE_SUFFIXES)
+    masks = masks_among(listing, images)
+    if not masks or 4 * len(masks) < len(images):
+        return None
+    return (
+        f"seems to be data for segmentation: {len(masks):,} of its {len(images):,} images are "
+        f"masks of the others, such as {listed(masks[:2])}. kerasrec does not read masks as "
+        "targets yet."
     )
 
 

@@ -67,8 +67,9 @@ class Snapshot:
             source = source.look_again()
             self._source_files = _source_statuses(source, self._source_files)
         self.source = source
+        version = (source.version, "may ask") if source.may_ask else source.version
         self.key = fingerprint.digest(
-            FORMAT_VERSION, self.identity, source.version, _digest(self._source_files)
+            FORMAT_VERSION, self.identity, version, _digest(self._source_files)
         )
         self._inputs = inputs_of(source.users_builder)
         self._first = {
@@ -226,7 +227,7 @@ def _statuses(paths: Iterable[str]) -> Statuses:
 
 def _source_statuses(source: Source, known: Statuses) -> Statuses:
     tokenizer = local_definition(str(source.options.get("tokenizer")).partition("hf:")[2])
-    paths = [*source.watched_files(), *filter(None, [tokenizer])]
+    paths = [*source.files_in_key(), *filter(None, [tokenizer])]
     return {path: known.get(path) or files.status(path) for path in paths}
 
 

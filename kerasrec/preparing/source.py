@@ -101,6 +101,15 @@ class Source(SourceOptions, abc.ABC, Generic[Part]):
         for listing in self.listings():
             yield from map(listing.full, listing.names)
 
+    def files_in_key(self) -> Iterable[str]:
+        """The watched files, and those that are not read but give a problem or a question."""
+        return self.watched_files()
+
+    @property
+    def may_ask(self) -> bool:
+        """Whether reading may end in a question, which a store of the named format would skip."""
+        return False
+
     def finish(self) -> None:
         """Reports, or raises for, what shows only once every split has been read."""
 
