@@ -41,6 +41,9 @@ _NAME_AND_VALUE = re.compile(
 )
 
 
+_LISTS_A_SPLIT = "list some of the images, and seem to give a split"
+
+
 class Clue(NamedTuple):
     """Unexplained files that look like labels, annotations, masks or a split.
 
@@ -114,6 +117,14 @@ class Account:
         sample = clue.files[:: len(clue.files) // 50 + 1]
         return [each for path in sample for each in self._images_named_in(path)]
 
+    def repeats_splits(self, clue: Clue, splits: Mapping[str, str | None]) -> bool:
+        """Whether the clue's files only list images that were read into the splits they name."""
+        return clue.what == _LISTS_A_SPLIT and all(
+            split_of(stem(path)) in map(splits.get, each)
+            for path in clue.files
+            for each in self._images_named_in(path)
+        )
+
     def _samples(self) -> Iterator[tuple[list[str], list[str]]]:
         """Yields a few files of each suffix in each folder, with all that they stand for."""
         groups = defaultdict(list)
@@ -138,17 +149,20 @@ class Account:
         path, lower = self.listing.full(name), name.lower()
         if tool := unsupported.tool_of(path):
             return f"seem to be annotations from {tool}", None, True
+        is_for_split = bool(split_of(stem(name)))
+        is_named_so = is_for_split or bool(_LABEL_WORD.search(name))
+        names_images = lower.endswith(_TEXTS) and self._images_named_in(path, by_own_name=False)
+        text = preview(path) if names_images else ""
+        values = _NAME_AND_VALUE.findall(text)
+        if names_images and is_for_split and not re.search(r"[,;\t{<]|\.\w{3,4} ", text):
+            return _LISTS_A_SPLIT, None, True
         for builder in built_in_sources().values():
             if _holds_labels(builder, path):
                 return f"seem to hold labels in the format {builder.name}", builder.name, True
-        is_for_split = bool(split_of(stem(name)))
-        is_named_so = is_for_split or bool(_LABEL_WORD.search(name))
-        if lower.endswith(_TEXTS) and self._images_named_in(path, by_own_name=False):
-            values = _NAME_AND_VALUE.findall(preview(path))
-            has_values = values and len(set(values)) <= max(0.7 * len(values), 3)
-            if is_named_so or has_values:
-                what = "a split" if is_for_split and not has_values else "labels"
-                return f"name the images, and seem to give {what}", None, True
+        if names_images and (
+            is_named_so or (values and len(set(values)) <= max(0.7 * len(values), 3))
+        ):
+            return "name the images, and seem to give labels or splits", None, True
         is_closed = lower.endswith(_WORKBOOKS) or (lower.endswith(_BINARIES) and is_named_so)
         if is_closed or (lower.endswith(_TEXTS) and split_of(stem(name), whole=True)):
             return "may hold labels or a split", None, False
@@ -220,3 +234,7 @@ def _nearest(namesakes: list[str], path: str) -> list[str]:
     """val/1.txt means val/1.jpg, and not train/1.jpg."""
     shared = {each: len(common_folder([each, path])) for each in namesakes[:100]}
     return [each for each, length in shared.items() if length == max(shared.values())]
+
+
+def names_image_files(path: str) -> bool:
+    return bool(_IMAGE_NAME.search(preview(path)))

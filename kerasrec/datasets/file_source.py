@@ -9,7 +9,7 @@ from kerasrec.core.errors import DataError, KerasrecError, OptionError, ambiguou
 from kerasrec.core.paths import Listing, common_folder, steps
 from kerasrec.core.signatures import has_image_suffix
 from kerasrec.core.splits import TEST, TRAIN, VALIDATION, split_of
-from kerasrec.datasets.accounting import Account, Clue
+from kerasrec.datasets.accounting import Account, Clue, names_image_files
 from kerasrec.preparing.source import Part, Plan, Source
 
 
@@ -35,8 +35,9 @@ class FileSource(Source[Part]):
         super().__init__(options)
         self._passed_over: dict[str, str] = {}
         self._reported_files: set[str] = set()
-        # For each image file that gave an example, whether anything said what it shows.
-        self._is_annotated: dict[str, bool] = {}
+        # The split of each image file that gave an example, and those that nothing annotates.
+        self._image_splits: dict[str, str] = {}
+        self._backgrounds: set[str] = set()
 
     @classmethod
     def recognise(cls, listing: Listing) -> float:
@@ -103,7 +104,7 @@ class FileSource(Source[Part]):
             self._report_merged_splits()
         try:
             examples = super().examples(split)
-            yield from map(self._noting_image, examples) if self._holds_image_files else examples
+            yield from self._noting_images(examples, split) if self._holds_image_files else examples
         except OSError as error:
             raise DataError(f"A source file cannot be read: {error}") from error
 
@@ -116,20 +117,19 @@ class FileSource(Source[Part]):
         return self.was_recognised and any(account.clues for account in self._accounts)
 
     def finish(self) -> None:
-        if self._is_annotated:
+        if self._image_splits:
             # An image is watched if it may be meant, and only reading shows which ones are.
-            used = {*self._is_annotated, *(p for p in self._watched if not has_image_suffix(p))}
+            used = {*self._image_splits, *(p for p in self._watched if not has_image_suffix(p))}
             self._accounts = self._accounts_given(used)
-            annotated = {path for path, is_annotated in self._is_annotated.items() if is_annotated}
+            annotated = self._image_splits.keys() - self._backgrounds
             self._ask_about(self._accounts, self.plan.splits, annotated)
-        for clue in (clue for account in self._accounts for clue in account.clues):
-            remedy = (
-                f"{load_line(clue.reading[0], path=clue.reading[1])} reads them."
-                if clue.reading
-                else "Check that the reading is the one you meant."
-            )
-            message = f"{_described(clue, common_folder(clue.files))} {remedy}"
-            self.report(common_folder(clue.files), "unexplained files", message, "kept")
+        for account in self._accounts:
+            for clue in account.clues:
+                if not account.repeats_splits(clue, self._image_splits):
+                    folder, line = common_folder(clue.files), _line_for(clue)
+                    remedy = f"{line} reads them." if line else "Check that they are not needed."
+                    message = f"{_described(clue, folder)} {remedy}"
+                    self.report(folder, "unexplained files", message, "kept")
 
     def how_read(self) -> list[str]:
         return [account.summary() for account in self._accounts]
@@ -142,11 +142,14 @@ class FileSource(Source[Part]):
     def _holds_image_files(self) -> bool:
         return bool(self._accounts) and any(map(has_image_suffix, self._watched))
 
-    def _noting_image(self, example: dict[str, Any]) -> dict[str, Any]:
-        if isinstance(image := example.get("image"), str):
-            # Its place is the image itself only where no annotation file names it.
-            self._is_annotated[image] = "label" in example or example.get("_where") != image
-        return example
+    def _noting_images(self, examples: Iterable[Any], split: str) -> Iterator[dict[str, Any]]:
+        for example in examples:
+            if isinstance(image := example.get("image"), str):
+                self._image_splits[image] = split
+                # Its place is the image itself only where no annotation file names it.
+                if "label" not in example and example.get("_where") == image:
+                    self._backgrounds.add(image)
+            yield example
 
     @functools.cached_property
     def _accounts(self) -> list[Account]:
@@ -161,18 +164,27 @@ class FileSource(Source[Part]):
     ) -> None:
         """Raises for the first clue that shows labels or a split which this reading would lose."""
         for account in accounts if self.was_recognised else ():
-            for clue in (each for each in account.clues if each.is_certain):
-                names = (path[len(account.listing.folder) :] for path in clue.files)
-                lost = {split_of(*reversed(steps(name))) for name in names} - {None, *splits}
-                named = account.images_named_by(clue) if self._holds_image_files else []
-                bare = sum(not any(image in annotated for image in each) for each in named)
-                is_rival = self.guesses_labels and bare < len(named)
-                if (lost and None in self.paths_by_split) or is_rival or 10 * bare > len(named):
+            for clue in account.clues:
+                if clue.is_certain and self._would_lose(account, clue, splits, annotated):
                     readings = {"To go on without them": self.load_line()}
-                    if clue.reading:
-                        readings["To read them"] = load_line(clue.reading[0], path=clue.reading[1])
+                    readings |= {"To read them": line} if (line := _line_for(clue)) else {}
                     seen = f"{account.listing.path} fits the format {self.name}, but not all of it"
                     raise ambiguous(f"{seen}: {_described(clue, account.listing.folder)}", readings)
+
+    def _would_lose(
+        self, account: Account, clue: Clue, splits: Collection[str], annotated: Collection[str]
+    ) -> bool:
+        names = (path[len(account.listing.folder) :] for path in clue.files)
+        named_splits = {split_of(*reversed(steps(name))) for name in names}
+        # A mapping is the user's own choice of splits.
+        lacks_split = None in self.paths_by_split and bool(named_splits - {None, *splits})
+        if not self._holds_image_files:
+            # Records are often kept with the annotations that they were made from.
+            return lacks_split and bool(clue.reading) and not names_image_files(clue.files[0])
+        named = account.images_named_by(clue)
+        bare = sum(not any(image in annotated for image in each) for each in named)
+        is_rival = self.guesses_labels and bare < len(named)
+        return (lacks_split and bool(named)) or is_rival or 10 * bare > len(named)
 
     def _report_merged_splits(self) -> None:
         """A glob such as "*.csv" also catches the test set."""
@@ -215,3 +227,7 @@ class FileSource(Source[Part]):
 def _described(clue: Clue, folder: str) -> str:
     names = listed((path[len(folder) :].lstrip("/") for path in clue.files), 3)
     return f"these files {clue.what}, and are not read: {names}."
+
+
+def _line_for(clue: Clue) -> str | None:
+    return load_line(clue.reading[0], path=clue.reading[1]) if clue.reading else None

@@ -24,7 +24,7 @@ def recognise(listing: Listing, given: PathOption) -> type[FileSource]:
     # A format that fits only for want of better must not hide what the data really is.
     if highest < 2 and (seems := _other_annotations(listing) or _masks(listing)):
         others = {k: line for k, line in readings.items() if "folder" in k}
-        raise ambiguous(f"{listing.path} {seems}", others)
+        raise ambiguous(f"{listing.path} fits no known layout. It {seems}", others)
     if len(best) == 1:
         return formats[best[0]]
     if best:
