@@ -82,7 +82,8 @@ class Account:
         top = listing.full("")
         for name in (name for name in listing.names if top + name not in used):
             reason = passed_over.get(top + name) or reason_for_folder(os.path.dirname(name))
-            if reason or is_documentation(name):
+            # labels.txt usually lists the classes, and sometimes the label of each image.
+            if reason or (is_documentation(name) and not _labels_images(top + name)):
                 self._reasons[reason or "that describe the dataset"] += 1
             else:
                 self._unexplained.append(name)
@@ -164,7 +165,10 @@ class Account:
         ):
             return "name the images, and seem to give labels or splits", None, True
         is_closed = lower.endswith(_WORKBOOKS) or (lower.endswith(_BINARIES) and is_named_so)
-        if is_closed or (lower.endswith(_TEXTS) and split_of(stem(name), whole=True)):
+        is_list = lower.endswith(_TEXTS) and (
+            split_of(stem(name), whole=True) or _labels_images(path)
+        )
+        if is_closed or is_list:
             return "may hold labels or a split", None, False
         return None
 
@@ -238,3 +242,7 @@ def _nearest(namesakes: list[str], path: str) -> list[str]:
 
 def names_image_files(path: str) -> bool:
     return bool(_IMAGE_NAME.search(preview(path)))
+
+
+def _labels_images(path: str) -> bool:
+    return bool(_LABEL_WORD.search(stem(path))) and names_image_files(path)

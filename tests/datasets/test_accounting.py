@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kerasrec
@@ -54,7 +54,7 @@ PLACES = [".", "extra", "val", "test", "meta/2024", "cat", "train", "images", "a
 STEMS = ["more", "labels", "valid", "batch_2", "train_extra"]
 
 
-@settings(max_examples=150, derandomize=True, deadline=None, suppress_health_check=[*HealthCheck])
+@settings(max_examples=150, derandomize=True, deadline=None, database=None)
 @given(*map(st.sampled_from, (list(LAYOUTS), LABELLED_FILES, PLACES, STEMS)))
 def test_added_labelled_data_is_never_silent(tmp_path_factory, layout, add, place, stem):
     assert not is_silent(tmp_path_factory.mktemp("set"), layout, add, place, stem, are_new=True)

@@ -49,6 +49,7 @@ class ClassFolderSource(FileSource[ClassFolder]):
     """Finds the class folders and their splits, and reports whatever lies outside them."""
 
     version = 2
+    guesses_labels = True
     # What the examples are called in messages.
     _things: ClassVar[str]
 

@@ -116,7 +116,7 @@ class TableSource(FileSource[TableFile]):
 
     def scan(self) -> Plan[TableFile]:
         self.pass_over("without labels", (part.path for part in self._unlabelled))
-        self.pass_over("not named for a split", self._unread_tables)
+        self.pass_over("not named for a split", self._unread_tables, is_reported=True)
         for listing in filter(lambda each: each.is_folder, self.listings()):
             notes = map(listing.full, filter(is_not_data, listing.with_suffix(*TABLE_SUFFIXES)))
             harmless = [path for path in notes if not self.holds_labels(path)]
