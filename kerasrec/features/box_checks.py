@@ -1,7 +1,7 @@
 """Puts one image and its boxes in the same frame, and checks each box against it."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,13 @@ MOST_BOXES = 100_000
 Report = Callable[[str, str, Action, int | None], None]
 # Width and height, as annotation files give them.
 Size = tuple[float, float]
+
+
+class Judgement(NamedTuple):
+    """The frame that one rotated photo's boxes seem to be drawn in, and what speaks for it."""
+
+    frame: Literal["upright", "stored"]
+    evidence: Literal["size", "boxes", "none"]
 
 
 def as_boxes(value: Any) -> np.ndarray:
@@ -59,6 +66,9 @@ def align(
             or in_pixels is None
             or _was_upright(picture, in_pixels, declared, report)
         ):
+            # Label Studio shows a photo upright, and declares the size of its stored pixels.
+            if exif == "upright" and declared == picture.shape[1::-1]:
+                declared = None
             picture.turn_upright()
 
     height, width, _ = picture.shape
@@ -122,26 +132,37 @@ def repair(boxes: np.ndarray, size: tuple[int, ...], report: Report) -> np.ndarr
     return np.asarray(is_usable)
 
 
+def judge_frame(
+    orientation: int, stored: Size, boxes: np.ndarray, declared: Size | None
+) -> Judgement:
+    """Annotation tools differ on whether they obey the EXIF tag, so weigh the evidence."""
+    upright = stored[::-1] if orientation >= 5 else stored
+    if _fits(boxes, stored) and not _fits(boxes, upright):
+        return Judgement("stored", "boxes")
+    if upright != stored and declared == upright:
+        return Judgement("upright", "size")
+    if _fits(boxes, upright) and not _fits(boxes, stored):
+        return Judgement("upright", "boxes")
+    # Even this is not proof: some tools show the upright image and export the stored size.
+    return Judgement("stored" if upright != stored and declared == stored else "upright", "none")
+
+
 def _was_upright(
     picture: Picture, boxes: np.ndarray, declared: Size | None, report: Report
 ) -> bool:
-    """Annotation tools differ on whether they obey the EXIF tag, so weigh the evidence."""
-    stored = (picture.shape[1], picture.shape[0])
-    upright = stored[::-1] if picture.orientation >= 5 else stored
-    if _fits(boxes, upright) != _fits(boxes, stored):
-        return _fits(boxes, upright)
-    if not len(boxes) or (upright != stored and declared == upright):
+    if not len(boxes):
         return True
-    # Even this is not proof: some tools show the upright image and export the stored size.
-    is_upright = upright == stored or declared != stored
-    taken, other = ("upright", "stored") if is_upright else ("stored", "upright")
-    message = (
-        f"the image has EXIF orientation {picture.orientation}, and its boxes fit either way. They "
-        f'were taken as drawn on the {taken} pixels; pass exif="{other}" if not, or '
-        f'exif="{taken}" to confirm.'
-    )
-    report("EXIF rotation", message, "kept", None)
-    return is_upright
+    stored = (picture.shape[1], picture.shape[0])
+    taken, evidence = judge_frame(picture.orientation, stored, boxes, declared)
+    if evidence == "none":
+        other = "stored" if taken == "upright" else "upright"
+        message = (
+            f"the image has EXIF orientation {picture.orientation}, and its boxes fit either way. "
+            f'They were taken as drawn on the {taken} pixels; pass exif="{other}" if not, or '
+            f'exif="{taken}" to confirm.'
+        )
+        report("EXIF rotation", message, "kept", None)
+    return taken == "upright"
 
 
 def _rounding(size: Size) -> np.ndarray:

@@ -61,6 +61,7 @@ class _Annotation:
     report: box_checks.Report
     # By each box's position in `given`, until the unusable boxes are dropped.
     labels: dict[int, Label]
+    exif: str | None = None
     image_size: tuple[int, ...] = ()
     drawn_size: tuple[float, ...] = ()
     fields: _Fields = dataclasses.field(default_factory=dict)
@@ -268,7 +269,7 @@ class Boxes(Feature):
         return value
 
     def check(self, example: Example, values: Example, problems: list[Problem]) -> _Annotation:
-        """A source may add "_size" (the declared width and height) and "_box_where" (places)."""
+        """A source may add "_size" (as declared), "_box_where" (places) and "_exif" (the frame)."""
         given = self._given(example)
         boxes = box_checks.as_boxes(given["boxes"])
         given = {**given, "labels": _per_object("labels", given["labels"], len(boxes))}
@@ -284,9 +285,10 @@ class Boxes(Feature):
                 label = labels.get(box) if self.entry.leads else None
             problems.append(Problem(where, kind, message, action, label=label))
 
-        return _Annotation(given, boxes, example.get("_size"), report, labels)
+        return _Annotation(given, boxes, example.get("_size"), report, labels, example.get("_exif"))
 
     def align(self, value: _Annotation, picture: Picture, exif: str) -> None:
+        exif = value.exif or exif
         value.boxes, value.drawn_size = box_checks.align(
             picture, value.boxes, self.box_format, value.declared_size, exif, value.report
         )
