@@ -3,7 +3,7 @@
 import functools
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from kerasrec.core import files, paths
@@ -12,11 +12,14 @@ from kerasrec.core.paths import common_folder, is_hidden, steps
 from kerasrec.core.signatures import IMAGE_SUFFIXES, has_image_suffix
 from kerasrec.core.source_options import ImageOptions
 from kerasrec.core.splits import TRAIN, split_of
+from kerasrec.datasets import exif_frames
 from kerasrec.datasets.file_source import FileSource
 from kerasrec.datasets.image_matching import holds_images, is_word_of
 from kerasrec.preparing.source import Part
 
 _ANNOTATION_FOLDER = re.compile(r"ann(o\w*|s)?|labels?|xmls?|jsons?", re.I)
+# How many images are sampled for a rotation tag.
+_HEADERS, _REMOTE_HEADERS = 1000, 16
 
 
 class AnnotationSource(FileSource[Part], ImageOptions):
@@ -27,6 +30,7 @@ class AnnotationSource(FileSource[Part], ImageOptions):
     def examples(self, split: str) -> Iterator[dict[str, Any]]:
         self._report_notices()
         yield from super().examples(split)
+        self._report_notices()
 
     def _report_notices(self) -> None:
         while self._notices:
@@ -43,6 +47,13 @@ class AnnotationSource(FileSource[Part], ImageOptions):
             names = listed(map(os.path.basename, paths), 3)
             message = f"not read, {cause}: {names}. {remedy}"
             self._notices.append((common_folder(paths), kind, message))
+
+    def _note_outside(self, rows: Sequence[tuple[str, str]], outcome: str) -> None:
+        """Tells once of the rows, each a place and a path, that lead out of the dataset."""
+        if rows:
+            more = f" and {len(rows) - 1:,} more" if len(rows) > 1 else ""
+            message = f"it points outside the dataset, to {rows[0][1]}{more}. {outcome}"
+            self._notices.append((rows[0][0], "outside the dataset", message))
 
     def _by_folder(self, paths: Sequence[str], root: str) -> dict[str, list[str]]:
         """Divides the files under `root` by the split folders that they lie in."""
@@ -95,6 +106,68 @@ class AnnotationSource(FileSource[Part], ImageOptions):
     def _root(self) -> str:
         given = [os.path.join(listing.folder, "") for listing in self.listings()]
         return common_folder([*given, *filter(has_image_suffix, self.watched_files())])
+
+
+class PixelAnnotationSource(AnnotationSource[Part]):
+    """A format with boxes in pixels, which tell how its tool treated rotated photos."""
+
+    def examples(self, split: str) -> Iterator[dict[str, Any]]:
+        frames = self._frames
+        for example in super().examples(split):
+            if example["image"] in frames:
+                example["_exif"] = frames[example["image"]]
+            yield example
+
+    def _annotation_file(self, part: Part) -> str:
+        raise NotImplementedError
+
+    def _may_be_rotated(self) -> Iterable[str]:
+        """The images whose headers say whether the dataset has rotated photos."""
+        images = sorted(filter(has_image_suffix, self.watched_files()))
+        most = _REMOTE_HEADERS if files.is_remote(self._root) else _HEADERS
+        return images[:: len(images) // most + 1]
+
+    @functools.cached_property
+    def _frames(self) -> dict[str, str]:
+        if self.exif != "auto" or not any(map(exif_frames.rotation_of, self._may_be_rotated())):
+            return {}
+        # Another look, so that what is wrong is not reported twice.
+        other = self.look_again()
+        other.known_listings = self.known_listings
+        frames: dict[str, str] = {}
+        for parts in other._exports():
+            examples = (example for part in parts for example in other.read(part))
+            verdict = exif_frames.decide(examples, self.bounding_box_format)
+            frames |= verdict.frames
+            if verdict.message:
+                where = common_folder(map(self._annotation_file, parts))
+                self._notices.append((where, "EXIF rotation", verdict.message))
+        return frames
+
+    def _exports(self) -> Iterable[list[Part]]:
+        """Paths by split are one export. Those of a list may each come from another tool."""
+        if all(len(group) == 1 for group in self.paths_by_split.values()):
+            return [self.all_parts]
+        folders = sorted({os.path.join(each.folder, "") for each in self.listings()}, reverse=True)
+        exports: dict[str, list[Part]] = {}
+        for part in self.all_parts:
+            own = next(filter(self._annotation_file(part).startswith, folders), "")
+            exports.setdefault(own, []).append(part)
+        return exports.values()
+
+    def _outside(self, name: str, file: str) -> str | None:
+        """The file that `name` in `file` leads to, if there is one and it is not the dataset's."""
+        if files.is_remote(file) or not (name.startswith("/") or ".." in name):
+            return None
+        path = os.path.normpath(os.path.join(os.path.dirname(file), name.replace("\\", "/")))
+        is_outside = not path.startswith(os.path.join(self._root, ""))
+        return path if is_outside and os.path.isfile(path) else None
+
+    def _report_missing(self, where: str, cause: str, outside: str | None) -> None:
+        remedy = "Add the image, or give its folder as images=."
+        if outside:
+            cause = f"it points outside the dataset, to {outside}, which was not read."
+        self.report(where, "missing image", f"{cause} {remedy}")
 
 
 def holds_annotations(folder: str) -> bool:

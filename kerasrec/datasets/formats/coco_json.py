@@ -11,23 +11,28 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from kerasrec.core.errors import DataError, OptionError, brief, listed
+from kerasrec.core import files
+from kerasrec.core.errors import DataError, OptionError, ambiguous, brief, listed
 from kerasrec.core.paths import Listing, common_folder, stem, steps
+from kerasrec.core.signatures import IMAGE_SUFFIXES
 from kerasrec.core.splits import TRAIN, split_of, usual_split
 from kerasrec.datasets.annotation_files import Unreadable, as_flag, as_number, preview, read_within
 from kerasrec.datasets.annotation_source import (
-    AnnotationSource,
+    PixelAnnotationSource,
     holds_annotations,
     split_of_folder,
     without_test_dev,
 )
-from kerasrec.datasets.image_matching import Candidate, ImageMatcher
+from kerasrec.datasets.formats.coco_boxes import Boxes
+from kerasrec.datasets.image_matching import Candidate, ImageMatcher, holds_images
 
 _LARGEST_JSON = 2 << 30
 _MOST_FILES_RECOGNISED = 200
 _DEEPEST_FILE = 4
 _MOST_FILES_TRIED = 64
 _USUAL_NAME = re.compile(r"coco$|annotations|instances|^(train|val|valid|test)$", re.I)
+_OWN_NAME = re.compile(r"^instances(_[a-z]+[0-9]*)?$|[._]coco$", re.I)
+_EMPTY = re.compile(r"(\{\s*\}|\[\s*\]|null)?\s*")
 # The official download keeps the annotations of its other tasks in the same folder.
 _OTHER_TASKS = ("captions_", "image_info_", "person_keypoints_", "panoptic_", "stuff_")
 _OF_OTHER_TASK = re.compile(f"(^|/)({'|'.join(_OTHER_TASKS)})")
@@ -43,7 +48,7 @@ _CLUES = (
 _Entry = dict[str, Any]
 
 
-class CocoJson(AnnotationSource[str]):
+class CocoJson(PixelAnnotationSource[str]):
     """COCO JSON files, in the official layout or as Roboflow and CVAT export them.
 
     Attributes:
@@ -52,6 +57,7 @@ class CocoJson(AnnotationSource[str]):
     """
 
     name = "coco_json"
+    version = 2
     bounding_box_format = "xywh"
 
     images: str | os.PathLike[str] | None = None
@@ -60,7 +66,10 @@ class CocoJson(AnnotationSource[str]):
     @classmethod
     def recognise(cls, listing: Listing) -> int:
         tried = itertools.islice(_json_files(listing), _MOST_FILES_RECOGNISED)
-        return 3 if any(map(_is_coco, tried)) else 0
+        if any(map(_is_coco, tried)):
+            return 3
+        # Else train2017 and val2017 would pass for classes. Any sound annotations come first.
+        return 2 if _is_coco_without_content(listing) else 0
 
     @classmethod
     def holds_labels(cls, path: str) -> bool:
@@ -93,16 +102,20 @@ class CocoJson(AnnotationSource[str]):
     def read(self, part: str) -> Iterator[dict[str, Any]]:
         names = self._categories[part]
         content = self._parsed.pop(part, None) or _parse(part)
+        self._check_content(part, content)
         by_image = self._annotations_by_image(part, content)
+        boxes = Boxes(content)
         file_names = [_file_name(entry) for entry in content["images"]]
         split = _named_split(part) or split_of(*steps(part)[-2:-4:-1], whole=True)
         images = ImageMatcher(self._images(part), split, None, file_names, "required", _CLUES)
         found = [images.find(name, part) for name in file_names]
         if file_names and not any(found):
+            place = ", which lies outside the dataset" if self._outside(file_names[0], part) else ""
             raise DataError(
-                f"{part}: none of its images was found, such as {brief(file_names[0], 200)}. "
-                "Give their folder as images=."
+                f"{part}: none of its images was found, such as {brief(file_names[0], 200)}"
+                f"{place}. Give their folder as images=."
             )
+        self._note_other_images(part, file_names, found)
         uses = Counter(_key(entry.get("id")) for entry in content["images"])
         for position, entry in enumerate(content["images"]):
             where, key = f"{part}, images[{position}]", _key(entry.get("id"))
@@ -114,8 +127,8 @@ class CocoJson(AnnotationSource[str]):
                 message = f"{name} may be any of {', '.join(found[position][:3])}."
                 self.report(where, "ambiguous image", f"{message} Choose a folder with images=.")
             elif not found[position]:
-                message = f"the image {name} was not found. Add it, or give its folder as images=."
-                self.report(where, "missing image", message)
+                outside = self._outside(file_names[position], part)
+                self._report_missing(where, f"the image {name} was not found.", outside)
             else:
                 image, size = found[position][0], [entry.get("width"), entry.get("height")]
                 yield {
@@ -123,8 +136,51 @@ class CocoJson(AnnotationSource[str]):
                     "image": image,
                     "_where": where,
                     "_size": None if None in size else tuple(map(as_number, size)),
-                    **self._objects(part, by_image[key], names),
+                    **self._objects(part, by_image[key], names, boxes),
                 }
+
+    def _check_content(self, path: str, content: _Entry) -> None:
+        """A file with nothing in it is more often a failed export than a set of backgrounds."""
+        split = next(split for split, group in self.parts.items() if path in group)
+        if not content["images"]:
+            folders = set(map(os.path.dirname, self._images(path)))
+            if self.parts.get(TRAIN) == [path] or split in {
+                split_of(*steps(folder)[:-3:-1], whole=True) for folder in folders
+            }:
+                raise Unreadable(path, "its list `images` is empty. Export it again.")
+        elif not content["annotations"] and (self.was_recognised or not self.class_names):
+            if self.was_recognised and self.parts.get(TRAIN) == [path]:
+                seen = f"{path} has no annotations at all. If it should, export it again."
+                raise ambiguous(seen, {"To read its images as background": self.load_line()})
+            message = "it has no annotations, so all its images were taken as background."
+            self.report(path, "split without annotations", message, "kept")
+        if scores := sum(as_number(each.get("score", 1)) < 1 for each in content["annotations"]):
+            message = (
+                f"{scores:,} of its annotations have a `score` (a confidence), so they may be a "
+                "model's predictions. All were read as labels: remove those that you do not trust."
+            )
+            self.report(path, "predictions", message, "kept")
+
+    def _note_other_images(self, path: str, names: list[str], found: list[list[str]]) -> None:
+        """A path to the original of a copied dataset is harmless, but not one to another image."""
+        others = [
+            (f"{path}, images[{position}]", outside)
+            for position, (name, own) in enumerate(zip(names, found, strict=True))
+            if len(own) == 1
+            and (outside := self._outside(name, path))
+            and files.size_and_time(outside)[0] != files.size_and_time(own[0])[0]
+        ]
+        outcome = "The dataset's own image of that name differs, and was read in its place."
+        self._note_outside(others, f"{outcome} To read the other, give its folder as images=.")
+
+    def _annotation_file(self, part: str) -> str:
+        return part
+
+    def _may_be_rotated(self) -> Iterable[str]:
+        yield from super()._may_be_rotated()
+        for path, content in self._parsed.items():
+            if names := _names_of_overhung(content):
+                yield from (each for each in self._images(path) if os.path.basename(each) in names)
 
     def _annotations_by_image(self, path: str, content: _Entry) -> dict[str, list[Any]]:
         image_ids = {_key(entry.get("id")) for entry in content["images"]}
@@ -157,27 +213,31 @@ class CocoJson(AnnotationSource[str]):
         return by_image
 
     def _objects(
-        self, path: str, annotations: list[tuple[int, _Entry]], names: dict[str, str]
+        self, path: str, annotations: list[tuple[int, _Entry]], names: dict[str, str], boxes: Boxes
     ) -> dict[str, Any]:
         keys = ("boxes", "labels", "area", "is_crowd", "masks", "_box_where")
         columns: dict[str, list[Any]] = {key: [] for key in keys}
         for position, entry in annotations:
             where, category = _place(path, position), _key(entry.get("category_id"))
             label = names.get(category) if names or entry.get("category_id") is None else category
-            box = _box(entry)
             if label is None:
                 message = f"its category_id, {category}, is not in `categories`. Correct it."
                 self.report(where, "unknown category", message, "box left out")
-            elif box is None:
-                message = f"its bbox is {brief(entry.get('bbox'))}. Write [x, y, width, height]."
+                continue
+            try:
+                box, repair = boxes.of(entry)
+            except ValueError as remedy:
+                message = f"its bbox is {brief(entry.get('bbox'))}. {remedy}"
                 self.report(where, "bad box", message, "box left out", label)
-            else:
-                area = as_number(entry.get("area"))
-                area = area if 0 < area < math.inf else abs(box[2] * box[3])
-                mask = _mask(entry.get("segmentation")) if self.masks else None
-                values = (box, label, area, as_flag(entry.get("iscrowd")), mask, where)
-                for key, value in zip(keys, values, strict=True):
-                    columns[key].append(value)
+                continue
+            if repair:
+                self.report(where, "rotated box", repair, "repaired")
+            area = as_number(entry.get("area"))
+            area = area if 0 < area < math.inf else abs(box[2] * box[3])
+            mask = _mask(entry.get("segmentation")) if self.masks else None
+            values = (box, label, area, as_flag(entry.get("iscrowd")), mask, where)
+            for key, value in zip(keys, values, strict=True):
+                columns[key].append(value)
         if not any(columns["masks"]):
             del columns["masks"]
         return columns
@@ -194,7 +254,16 @@ class CocoJson(AnnotationSource[str]):
     @functools.cached_property
     def _categories(self) -> dict[str, dict[str, str]]:
         """Maps the category ids of each file to class names."""
-        return {path: self._names_by_id(path, self._parsed[path]) for path in self._files}
+        found = {path: self._names_by_id(path, self._parsed[path]) for path in self._files}
+        # A file that lists none means those of the others, and not their positions.
+        shared: dict[str, str] = {}
+        agree = all(
+            shared.setdefault(k, n) == n for each in found.values() for k, n in each.items()
+        )
+        for path in self._files:
+            if not found[path] and not agree and self._parsed[path]["annotations"]:
+                raise Unreadable(path, "it has no `categories`, and the others' differ. Add them.")
+        return {path: names or shared for path, names in found.items()}
 
     def _names_by_id(self, path: str, content: _Entry) -> dict[str, str]:
         categories = content["categories"]
@@ -240,6 +309,11 @@ class CocoJson(AnnotationSource[str]):
         names = self.final_class_names
         return {"category_ids": [self._category_ids.get(name) for name in names]}
 
+    def how_read(self) -> list[str]:
+        root = common_folder(self._files)
+        names = listed((path[len(root) :].lstrip("/") for path in self._files), 6)
+        return [f"The boxes and the classes come from {names}.", *super().how_read()]
+
     def count_hint(self, split: str) -> int:
         return sum(len(self._parsed.get(path, {}).get("images", ())) for path in self.parts[split])
 
@@ -271,7 +345,27 @@ def _coco_files(listing: Listing) -> list[str]:
     # A damaged val.json beside a sound train.json must be an error, not a missing split.
     patterns = {_without_split(path[len(listing.folder) :]) for path in found}
     found = [path for path in jsons if _without_split(path[len(listing.folder) :]) in patterns]
-    return [p for p in found if not os.path.basename(p).startswith(_OTHER_TASKS)] or found
+    instances = [p for p in found if not os.path.basename(p).startswith(_OTHER_TASKS)]
+    sound = {None, *map(_named_split, instances)} if instances else set()
+    instances += [p for p in jsons if _named_split(p) not in sound and _is_failed_export(p)]
+    return instances or found
+
+
+def _is_failed_export(path: str) -> bool:
+    """Whether a file has the name of COCO's annotations, and not their content."""
+    if _OWN_NAME.search(stem(path)):
+        return not re.match(r"\[\s*\{", preview(path)) and not _is_coco(path)
+    is_usual = _USUAL_NAME.search(stem(path)) or holds_annotations(os.path.dirname(path))
+    return bool(is_usual and _EMPTY.fullmatch(preview(path)))
+
+
+def _is_coco_without_content(listing: Listing) -> bool:
+    failed = [*filter(_is_failed_export, itertools.islice(_json_files(listing), _MOST_FILES_TRIED))]
+    if not failed or not listing.is_folder:
+        return any(_OWN_NAME.search(stem(path)) for path in failed)
+    folders = {os.path.basename(os.path.dirname(n)) for n in listing.with_suffix(*IMAGE_SUFFIXES)}
+    classes = [n for n in folders - {"", "default"} if not (split_of(n) or holds_images(n))]
+    return bool(folders) and not classes and not listing.with_suffix(".csv", ".tsv", ".jsonl")
 
 
 def _by_split(found: list[str], listing: Listing) -> dict[str, list[str]]:
@@ -355,9 +449,18 @@ def _file_name(entry: _Entry) -> str:
     return str(entry.get("file_name") or entry.get("coco_url") or "").strip()
 
 
-def _box(entry: _Entry) -> list[float] | None:
-    box = entry.get("bbox")
-    return [*map(as_number, box)] if isinstance(box, list) and len(box) == 4 else None
+def _names_of_overhung(content: _Entry) -> set[str]:
+    """The images with a box that passes their declared size, as it may if they are rotated."""
+    images = {str(entry.get("id")): entry for entry in content["images"]}
+    names = set()
+    for entry in content["annotations"]:
+        try:
+            image, box = images[str(entry["image_id"])], entry["bbox"]
+            if box[0] + box[2] > image["width"] + 2 or box[1] + box[3] > image["height"] + 2:
+                names.update(steps(_file_name(image))[-1:])
+        except (LookupError, TypeError, OverflowError):
+            continue
+    return names
 
 
 def _is_point(part: Any) -> bool:

@@ -258,3 +258,69 @@ def test_a_polygon_of_points_fills_as_a_flat_one_does(tmp_path, depth):
     points = np.reshape(RING, (1,) * depth + (4, 2)).tolist()
     [example] = prepared(one_image(tmp_path, [coco_annotation(segmentation=points)])).examples()
     np.testing.assert_array_equal(example["masks"], [white(example["image"])])
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["", "{}", "[]", '{"info": {', "<html>404</html>", coco_json([]), coco_json(["1.jpg"], [])],
+    ids=range(7),
+)
+@pytest.mark.parametrize("has_others", [False, True])
+def test_an_empty_file_beside_its_images_is_named(tmp_path, text, has_others):
+    for split in ("train", "val"):
+        paint(tmp_path / f"{split}2017/1.jpg")
+    if has_others:
+        write(tmp_path / "annotations/person_keypoints_train2017.json", coco_json(["1.jpg"]))
+    write(tmp_path / "annotations/instances_train2017.json", text)
+    with pytest.raises(kerasrec.KerasrecError, match=r"instances_train2017\.json"):
+        prepared(tmp_path)
+
+
+def test_a_file_without_annotations_is_read_once_the_format_is_named(tmp_path):
+    with pytest.raises(kerasrec.KerasrecError, match="no annotations") as caught:
+        prepared(one_image(tmp_path, [], boxes=[]))
+    builder = eval(str(caught.value).splitlines()[-1].replace("kerasrec.load", "prepared"))
+    assert ids(builder) == {"train": ["a.png"]}
+    assert kinds(builder) == [("split without annotations", "kept")]
+
+
+def test_an_empty_split_is_an_error_only_beside_images(tmp_path):
+    one_image(tmp_path / "train")
+    write(tmp_path / "test/a.json", coco_json([]))
+    assert kinds(prepared(tmp_path)) == [("empty split", "kept")]
+    paint(tmp_path / "test/b.png")
+    with pytest.raises(kerasrec.KerasrecError, match=r"test/a\.json: its list `images` is empty"):
+        prepared(tmp_path)
+
+
+def test_an_empty_json_file_does_not_spoil_class_folders(tmp_path):
+    for name in ("cat/1.jpg", "dog/1.jpg"):
+        paint(tmp_path / name)
+    write(tmp_path / "annotations.json", "{}")
+    assert prepared(tmp_path).info.class_names == ["cat", "dog"]
+
+
+@pytest.mark.parametrize(("score", "count"), [(0.9, 1), (1, 0), (None, 0)])
+def test_scores_are_reported_once(tmp_path, score, count):
+    annotations = [coco_annotation(box=box, score=score) for box in (BOX, OTHER_BOX)]
+    assert kinds(prepared(one_image(tmp_path, annotations))) == [("predictions", "kept")] * count
+
+
+def test_names_that_point_outside_the_dataset(tmp_path):
+    for name in ("set/images/a.jpg", "set/images/b.jpg", "private/b.jpg", "private/c.jpg"):
+        paint(tmp_path / name)
+    write(tmp_path / "original/d.jpg", (tmp_path / "set/images/a.jpg").read_bytes())
+    write(tmp_path / "set/images/d.jpg", (tmp_path / "set/images/a.jpg").read_bytes())
+    names = ["../images/a.jpg", "../../private/b.jpg", f"{tmp_path}/private/c.jpg"]
+    write(tmp_path / "set/annotations/x.json", coco_json([*names, f"{tmp_path}/original/d.jpg"]))
+    builder = prepared(tmp_path / "set")
+    assert ids(builder) == {"train": ["images/a.jpg", "images/b.jpg", "images/d.jpg"]}
+    told = [each.where[-2] for each in builder.info.problems if "outside" in each.message]
+    assert sorted(told) == ["1", "2"]
+
+
+def test_a_file_without_categories_takes_those_of_the_others(tmp_path):
+    one_image(tmp_path / "train", categories=[{"id": 1, "name": "cat"}, {"id": 2, "name": "dog"}])
+    path = one_image(tmp_path / "val")
+    write(path, json.dumps(json.loads(path.read_text()) | {"categories": []}))
+    assert prepared(tmp_path).info.splits["validation"].class_counts == {"cat": 1, "dog": 0}

@@ -191,7 +191,9 @@ def test_ways_to_save_xml(tmp_path, saved):
         ("", "not well-formed"),
         ('<!DOCTYPE a [<!ENTITY b "c">]>' + voc_xml(voc_object(name="&b;")), "entities"),
         ("<annotations><image/></annotations>", "Export it as Pascal VOC"),
-        (voc_xml(voc_object(("8,5", 16, 40, 32))), "object 1: <bndbox><xmin> is '8,5'"),
+        (voc_xml(voc_object(("8px", 16, 40, 32))), "object 1: <bndbox><xmin> is '8px'"),
+        (voc_xml(voc_object(("1,234", 16, 40, 32)), size=(2000, 64)), "Write 1234 or 1.234"),
+        ('<?xml version="1.0" encoding="klingon"?>' + voc_xml(), "cannot be read as klingon"),
         (voc_xml("<object><name>cat</name></object>"), "<xmin> is missing"),
     ],
 )
@@ -226,11 +228,26 @@ def test_a_box_under_another_tag_does_not_make_its_image_background(tmp_path, ta
 
 
 @pytest.mark.parametrize(
-    ("encoding", "name"), [("GB2312", "猫"), ("Shift_JIS", "ねこ"), ("windows-1252", "bœuf")]
+    ("declared", "written", "name"),
+    [
+        ("GB2312", "gb2312", "猫"),
+        ("gb2312", "gbk", "貓镕"),
+        ("Shift_JIS", "cp932", "ねこ①"),
+        ("EUC-KR", "cp949", "똠"),
+        ("Big5", "big5", "貓"),
+        ("windows-1252", "cp1252", "bœuf"),
+        ("utf_8", "utf-8", "猫"),
+        ("latin_1", "latin-1", "café"),
+        ("UTF-16", "utf-16", "猫"),
+        ("UTF-16BE", "utf-16-be", "猫"),
+        ("utf-16", "utf-8", "猫"),
+        ("utf-8", "utf-16", "猫"),
+        ("gb2312", "utf-8-sig", "猫"),
+    ],
 )
-def test_xml_is_read_in_the_encoding_that_it_declares(tmp_path, encoding, name):
-    xml = f'<?xml version="1.0" encoding="{encoding}"?>{voc_xml(voc_object(name=name))}'
-    beside(tmp_path, xml=xml.encode(encoding))
+def test_xml_is_read_in_the_encoding_that_it_declares(tmp_path, declared, written, name):
+    xml = f'<?xml version="1.0" encoding="{declared}"?>{voc_xml(voc_object(name=name))}'
+    beside(tmp_path, xml=xml.encode(written))
     assert prepared(tmp_path).info.class_names == [name]
 
 
@@ -248,3 +265,38 @@ def test_no_entity_is_taken_from_another_file(tmp_path, doctype):
     builder = prepared(tmp_path / "data")
     assert builder.info.class_names == ["cat"]
     assert kinds(builder) == [("bad XML", "example left out")]
+
+
+def test_decimal_commas(tmp_path):
+    beside(tmp_path, xml=voc_xml(voc_object(("8,5", "16,125", "40,0", 32)), size=("96,0", 64)))
+    builder = prepared(tmp_path)
+    assert next(builder.examples())["boxes"].tolist() == [[8.5, 16.125, 40, 32]]
+    assert kinds(builder) == []
+
+
+def test_a_path_outside_the_dataset_is_never_followed(tmp_path):
+    paint(tmp_path / "private/b.jpg", [])
+    xml = voc_xml().replace("<size>", f"<path>{tmp_path}/private/b.jpg</path><size>")
+    write(beside(tmp_path / "set", xml=xml).with_name("b.xml"), xml)
+    builder = prepared(tmp_path / "set")
+    [problem] = builder.info.problems
+    assert ids(builder) == {"train": ["a.jpg"]}
+    assert (problem.where[-5:], "outside the dataset" in problem.message) == ("b.xml", True)
+
+
+def test_label_maps_in_other_orders_are_joined_by_name(tmp_path):
+    for folder, names in (("a", ["dog", "cat"]), ("b", ["owl", "cat", "dog"])):
+        lines = "".join(f"{name}:1,2,3::\n" for name in names)
+        write(devkit(tmp_path / folder, "a") / "labelmap.txt", f"# label:color_rgb:parts\n{lines}")
+    info = prepared([tmp_path / "a", tmp_path / "b"]).info
+    assert list(info.splits["train"].class_counts.items()) == [("dog", 0), ("cat", 2), ("owl", 0)]
+
+
+def test_the_devkit_s_other_tasks_are_passed_over(tmp_path):
+    devkit(tmp_path, train="ab", val="c", cat_train=["a 1", "b -1"])
+    for task in ("Segmentation", "Layout", "Action"):
+        write(tmp_path / "ImageSets" / task / "train.txt", "a 1\nb 1")
+    for folder in ("SegmentationClass", "SegmentationObject"):
+        paint(tmp_path / folder / "a.png")
+    builder = prepared(tmp_path)
+    assert (letters(builder), kinds(builder)) == ({"train": "ab", "validation": "c"}, [])

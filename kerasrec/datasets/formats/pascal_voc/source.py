@@ -6,21 +6,18 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from lxml import etree
-
-from kerasrec.core.errors import DataError, brief
+from kerasrec.core.errors import DataError, brief, listed
 from kerasrec.core.paths import Listing, common_folder
 from kerasrec.core.splits import TRAIN
 from kerasrec.datasets.annotation_files import (
-    SMALL_FILE,
     Unreadable,
     as_flag,
     as_number,
     numbered_lines,
     preview,
-    read_within,
 )
-from kerasrec.datasets.annotation_source import AnnotationSource
+from kerasrec.datasets.annotation_source import PixelAnnotationSource
+from kerasrec.datasets.formats.pascal_voc import xml_files
 from kerasrec.datasets.formats.pascal_voc.layout import (
     Entry,
     ImagePairs,
@@ -28,15 +25,15 @@ from kerasrec.datasets.formats.pascal_voc.layout import (
     divide,
     root_of_list,
 )
+from kerasrec.datasets.formats.pascal_voc.xml_files import text
 
-_CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _FLAGS = ("difficult", "truncated")
 _ANNOTATION = re.compile(r"(?s)<(\w+:)?annotation[\s>].*<(\w+:)?(filename|size|(ro)?bndbox)\b")
 _LIST_FOLDER = re.compile(r"(^|/)ImageSets/")
 _MASK_FOLDER = re.compile(r"[\\/](Segmentation(Class|Object)\w*|masks?)[\\/]", re.I)
 
 
-class PascalVoc(AnnotationSource[Entry]):
+class PascalVoc(PixelAnnotationSource[Entry]):
     """Pascal VOC XML files, in the devkit's layout or beside their images.
 
     Attributes:
@@ -45,6 +42,7 @@ class PascalVoc(AnnotationSource[Entry]):
     """
 
     name = "pascal_voc"
+    version = 2
 
     images: str | os.PathLike[str] | None = None
     one_based: bool = False
@@ -90,9 +88,9 @@ class PascalVoc(AnnotationSource[Entry]):
                 found[split] = [*map(Entry, some)]
             for split, entries in found.items():
                 splits.setdefault(split, []).extend(entries)
-        lists = filter(_LIST_FOLDER.search, listing.with_suffix(".txt"))
-        self.pass_over("that list images for one class or another task", map(listing.full, lists))
-        masks = (name for name in listing.names if _MASK_FOLDER.search(f"/{name}"))
+        others = filter(_LIST_FOLDER.search, listing.with_suffix(".txt"))
+        self.pass_over("that list images for one class or another task", map(listing.full, others))
+        masks = (n for n in listing.with_suffix(".png", ".npy") if _MASK_FOLDER.search(f"/{n}"))
         self.pass_over("that are segmentation masks", map(listing.full, masks))
         return splits
 
@@ -136,11 +134,11 @@ class PascalVoc(AnnotationSource[Entry]):
             self.report(part.where, "missing annotation", message)
             return
         try:
-            root = _parse(part.xml)
+            root = xml_files.parse(part.xml)
         except Unreadable as fault:
             self.report(fault.where, "bad XML", fault.cause)
             return
-        filename = _text(root, "filename")
+        filename = text(root, "filename")
         images = self._pairs.images_of(part.xml, filename)
         if len(images) == 1:
             yield {"id": self._id(images[0]), "image": images[0], **self._objects(root, part.xml)}
@@ -148,43 +146,44 @@ class PascalVoc(AnnotationSource[Entry]):
             message = f"it may mean any of {', '.join(images[:3])}. Choose a folder with images=."
             self.report(part.xml, "ambiguous image", message)
         else:
-            message = (
-                f"no image is named like this file, or {brief(filename)}. Add the image, or give "
-                "its folder as images=."
-            )
-            self.report(part.xml, "missing image", message)
+            cause = f"no image is named like this file, or {brief(filename)}."
+            outside = (self._outside(name, part.xml) for name in (filename, text(root, "path")))
+            self._report_missing(part.xml, cause, next(filter(None, outside), None))
+
+    def _annotation_file(self, part: Entry) -> str:
+        return part.where or part.xml
 
     def _objects(self, root: Any, xml: str) -> dict[str, Any]:
         example: dict[str, Any] = {key: [] for key in ("boxes", "labels", "_box_where", *_FLAGS)}
+        size = [text(root, f"size/{{*}}{side}").replace(",", ".") for side in ("width", "height")]
+        declared = tuple(map(as_number, size)) if all(size) else None
+        longest_side, may_rotate = max(declared or [0]), xml_files.may_rotate(root)
         for position, element in enumerate(root.iterfind(".//{*}object"), 1):
-            where, label = f"{xml}, object {position}", _text(element, "name")
-            # Direct children only: a part, such as a hand, has a name and a box of its own.
-            for box in element.findall("{*}bndbox") or [etree.Element("bndbox")]:
+            where, label = f"{xml}, object {position}", text(element, "name")
+            for box in xml_files.boxes_of(element):
                 try:
-                    example["boxes"].append(self._corners(box))
+                    corners = xml_files.corners_of(box, longest_side)
                 except ValueError as fault:
                     self.report(where, "bad box", str(fault), "box left out", label or None)
                     continue
+                if may_rotate and (angle := xml_files.angle_of(element, box, corners)).turns:
+                    corners = angle.enclose(corners)
+                    self.report(where, "rotated box", str(angle), "repaired")
+                if self.one_based:
+                    for axis in (0, 1):
+                        corners[axis if corners[axis] <= corners[axis + 2] else axis + 2] -= 1
+                example["boxes"].append(corners)
                 example["labels"].append(label)
                 example["_box_where"].append(where)
                 for name in _FLAGS:
-                    example[name].append(as_flag(_text(element, name)))
-        size = [_text(root, f"size/{{*}}{side}") for side in ("width", "height")]
-        declared = tuple(map(as_number, size)) if all(size) else None
+                    example[name].append(as_flag(text(element, name)))
         return {**example, "_size": declared, "_where": xml}
 
-    def _corners(self, box: Any) -> list[float]:
-        corners = []
-        for name in _CORNERS:
-            try:
-                corners.append(float(_text(box, name)))
-            except ValueError:
-                found = brief(_text(box, name)) if _text(box, name) else "missing"
-                raise ValueError(f"<bndbox><{name}> is {found}. Write a number: 12.5.") from None
-        if self.one_based:
-            for axis in (0, 1):
-                corners[axis if corners[axis] <= corners[axis + 2] else axis + 2] -= 1
-        return corners
+    def how_read(self) -> list[str]:
+        lists = listed(dict.fromkeys(map(os.path.basename, self._lists)), 6)
+        splits = [f"The splits come from the lists {lists}."] if lists else []
+        classes = ["The order of the classes is that of labelmap.txt."] if self._label_maps else []
+        return [*splits, *classes, *super().how_read()]
 
     def declared_classes(self) -> list[str] | None:
         lines = (line for path in self._label_maps for _, line in numbered_lines(path))
@@ -210,31 +209,3 @@ class PascalVoc(AnnotationSource[Entry]):
         found = [os.path.join(each.folder, "labelmap.txt") for each in self.listings()]
         are_cvat = all(preview(path).startswith("# label:color_rgb") for path in found)
         return found if are_cvat else []
-
-
-def _parse(path: str) -> Any:
-    """Returns the root element. The file's own declaration names its encoding."""
-    parser = etree.XMLParser(
-        resolve_entities=False, no_network=True, remove_comments=True, remove_pis=True
-    )
-    try:
-        root = etree.fromstring(read_within(path, SMALL_FILE).lstrip(), parser)
-    except etree.XMLSyntaxError as error:
-        cause = f"it is not well-formed XML ({error.msg}). Mend it, and save it as UTF-8."
-        raise Unreadable(path, cause) from None
-    # An entity that is not resolved would silently cut a name short.
-    doctype: Any = root.getroottree().docinfo.internalDTD
-    if doctype is not None and ([*doctype.iterentities(), *root.iter(etree.Entity)]):
-        raise Unreadable(path, "it declares entities, which are not read. Remove them.")
-    if root.tag.rpartition("}")[2] != "annotation":
-        cause = f"its root is {brief(root.tag)}, not 'annotation'. Export it as Pascal VOC."
-        raise Unreadable(path, cause)
-    # Passing over them would teach the model that the objects are background.
-    inside = {box for each in root.iterfind(".//{*}object") for box in each.iter()}
-    if any(e.tag.rpartition("}")[2].lower() == "bndbox" and e not in inside for e in root.iter()):
-        raise Unreadable(path, "a <bndbox> lies in no <object>. Put each box in one.")
-    return root
-
-
-def _text(element: Any, name: str) -> str:
-    return (element.findtext(f"{{*}}{name}") or "").strip()
