@@ -43,6 +43,7 @@ nav:
   - Guides:
       - options.md
       - checks.md
+      - classes.md
       - augmentation.md
       - builders.md
       - features.md

@@ -22,7 +22,8 @@ def recognise(listing: Listing, given: PathOption) -> type[FileSource]:
     best = [name for name, score in scores.items() if score and score == highest]
     readings = {f"To read it as {name}": load_line(name, path=given) for name in best}
     # A format that fits only for want of better must not hide what the data really is.
-    if highest < 2 and (seems := _other_annotations(listing) or _masks(listing)):
+    seems = _other_annotations(listing, alone=highest >= 2) if highest < 3 else None
+    if seems := seems or (_masks(listing) if highest < 2 else None):
         others = {k: line for k, line in readings.items() if "folder" in k}
         raise ambiguous(f"{listing.path} fits no known layout. It {seems}", others)
     if len(best) == 1:
@@ -36,8 +37,11 @@ def recognise(listing: Listing, given: PathOption) -> type[FileSource]:
     )
 
 
-def _other_annotations(listing: Listing) -> str | None:
-    """Says so if most of what is not an image is from a tool that no format reads."""
+def _other_annotations(listing: Listing, alone: bool) -> str | None:
+    """Says so if much of what is no image is from a tool that no format reads.
+
+    With `alone`, there must be no other file that a table could be.
+    """
     names = listing.with_suffix(*unsupported.SUFFIXES)
     sample = names[:: len(names) // _SAMPLE + 1]
     tools = {name: tool for name in sample if (tool := unsupported.tool_of(listing.full(name)))}
@@ -45,6 +49,10 @@ def _other_annotations(listing: Listing) -> str | None:
         return None
     count = sum(not (has_image_suffix(n) or is_documentation(n)) for n in listing.names)
     if 3 * len(names) * len(tools) / len(sample) < count:
+        return None
+    if alone and (
+        len(names) < count or any(n not in tools and n.endswith(".json") for n in sample)
+    ):
         return None
     tool = Counter(tools.values()).most_common(1)[0][0]
     return (
