@@ -25,6 +25,8 @@ _PHOTO_FOLDER = re.compile(_PHOTO)
 _MENTIONS_MASKS = re.compile(rf"({_MASK})(?![a-z])|segmentation|mask")
 _MASK_TAG = re.compile(rf"(?:[ _.-](?:{_MASK}))+(?:[_-]?[0-9]{{1,2}})?$|^(?:{_MASK})[_-]")
 _PHOTO_TAG = re.compile(rf"[_-](?:{_PHOTO}|sat|rgb|training|test)$|^(?:{_PHOTO})[_-]?")
+# Each of those words has one of these in it, and most datasets have none.
+_TRACES = ("mask", "label", "gt", "truth", "ann", "seg", "trimap", "matte", "manual")
 _MOST_OPENED = 5
 
 # The word that marks a folder of masks, the tag in their names, and their suffix.
@@ -36,8 +38,8 @@ def masks_among(listing: Listing, images: Sequence[str]) -> list[str]:
 
     Images that are named as masks in the same way are judged together, by a few of them.
     """
-    styles = _by_style(images)
-    if not styles:
+    text = "\n".join(images).lower()
+    if not any(trace in text for trace in _TRACES) or not (styles := _by_style(images)):
         return []
     suspects = {name for names in styles.values() for name in names}
     by_key, by_folder = defaultdict(list), {}
