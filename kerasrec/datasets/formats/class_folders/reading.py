@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from kerasrec.core.errors import DataError, listed
-from kerasrec.core.paths import Listing, is_documentation
+from kerasrec.core.paths import Listing
 from kerasrec.core.signatures import has_image_suffix
 from kerasrec.core.splits import TRAIN
 from kerasrec.datasets.formats.class_folders import (
@@ -310,10 +310,8 @@ class Reading:
                 self.findings.passed_over["that add no labels or splits"].append(file.name)
             elif self._choices.split_lists is not None and file.split:
                 self.findings.passed_over["of other splits"].append(file.name)
-            elif file.columns and (
-                is_documentation(file.name) or not has_image_suffix(min(file.examples))
-            ):
-                # Elsewhere labels.txt lists the classes, and only the names of images are sought.
+            elif file.columns and not has_image_suffix(min(file.examples)):
+                # The accounting of files notices labels for images, but not those for texts.
                 seen = (
                     f"has labels in {file.name!r} that differ from those of the folders. To use "
                     "them, sort the files into folders by them."

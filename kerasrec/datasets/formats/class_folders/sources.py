@@ -15,6 +15,7 @@ from kerasrec.core.problems import Unusable
 from kerasrec.core.source_options import ImageOptions, TextOptions
 from kerasrec.core.splits import usual_split
 from kerasrec.core.validation import Encoding
+from kerasrec.datasets import unsupported
 from kerasrec.datasets.file_source import FileSource
 from kerasrec.datasets.formats.class_folders import file_names
 from kerasrec.datasets.formats.class_folders.doubts import about_unread, unread_labels
@@ -300,16 +301,20 @@ class ImageFolder(ClassFolderSource, ImageOptions):
     @classmethod
     def _score_of(cls, reading: Reading) -> float:
         labels = reading.labels
+        if reading.masks and len(labels) < 2:
+            return 0
         if labels - reading.layout.labels and not reading.layout.parents:
             return _IF_NO_OTHER_FITS
         # A folder called "images" has its labels elsewhere.
         if labels and (len(labels) > 3 or not CONTAINER_NAMES & {*map(str.lower, labels)}):
             return 1
         # There are no labels to read, but this format can say best what is missing.
-        can_explain = not reading.masks and (
-            unread_labels(reading.listing) or reading.layout.flat_splits
-        )
-        return _IF_NO_OTHER_FITS if can_explain and len(labels) < 2 else 0
+        listing = reading.listing
+        can_explain = len(labels) < 2 and (unread_labels(listing) or reading.layout.flat_splits)
+        others = map(listing.full, listing.with_suffix(*unsupported.SUFFIXES)[:_MOST_OPENED])
+        if can_explain and not any(map(unsupported.tool_of, others)):
+            return _IF_NO_OTHER_FITS
+        return 0
 
 
 class TextFolder(ClassFolderSource, TextOptions):

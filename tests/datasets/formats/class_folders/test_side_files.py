@@ -203,7 +203,8 @@ def test_lists_of_a_larger_dataset(tmp_path):
     assert set(kinds(builder)) == {"listed folder missing"}
 
 
-def test_other_labels_in_a_list(tmp_path):
-    table = lines("{}.jpg young", TRAIN) + lines("{}.jpg old", TEST)
-    (builder,) = offered(write(photo_tree(tmp_path, PETS), {"labels.txt": table}))
+def test_other_labels_for_texts_in_a_list(tmp_path):
+    write(tmp_path, {f"{name}.txt": f"A text on {name}" for name in TRAIN + TEST})
+    table = lines("{}.txt young", TRAIN) + lines("{}.txt old", TEST)
+    (builder,) = offered(write(tmp_path, {"labels.txt": table}))
     assert kinds(builder) == ["labels not read"]
