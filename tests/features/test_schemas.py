@@ -261,11 +261,12 @@ def test_a_bad_value_is_a_named_problem(spoilt, kind, words):
     ],
 )
 @pytest.mark.parametrize("step", [None, lambda example, rng: example])
+@pytest.mark.filterwarnings("ignore::kerasrec.DataWarning")
 def test_a_dtype_holds_its_values_exactly_or_says_so(dtype, good, bad, step):
     rows = [{"x": [[good]]}, {"x": [[bad]]}]
     builder = builder_of({"x": features.Tensor((1, 1), dtype)}, None, rows)
-    with pytest.warns(DataWarning, match="bad value"):
-        x = joined(builder.as_dataset(augment=step))
+    x = joined(builder.as_dataset(augment=step))
+    assert [each.kind for each in builder.info.problems] == ["bad value"]
     assert (x.dtype, x.tolist()) == (dtype, [[[good]]])
 
 
