@@ -117,6 +117,8 @@ ADDED = {
     "max_tokens max_length encoding labels_from split_lists",
     "builder image_folder": "path class_names validation_split on_error data_dir max_side exif "
     "labels_from split_lists",
+    "builder yolo": "path class_names validation_split on_error data_dir max_side exif "
+    "kpt_shape row_format",
     "kerasrec.Builder": "options",
     "builder text_table": "path class_names validation_split on_error data_dir tokenizer "
     "max_tokens max_length label_column encoding separator header quoting text_column task",

@@ -41,21 +41,28 @@ class AnnotationSource(FileSource[Part], ImageOptions):
         """Holds the place, kind and message of what is seen before any split is read."""
         return []
 
-    def _note_unread(self, paths: Sequence[str], kind: str, cause: str, remedy: str) -> None:
+    def note(self, where: str, kind: str, message: str) -> None:
+        """Keeps a notice until a split is read."""
+        self._notices.append((where, kind, message))
+
+    def is_passed_over(self, path: str) -> bool:
+        return path in self._passed_over
+
+    def note_unread(self, paths: Sequence[str], kind: str, cause: str, remedy: str) -> None:
         if paths:
             self.pass_over(f"that were not read, {cause}", paths, is_reported=True)
             names = listed(map(os.path.basename, paths), 3)
             message = f"not read, {cause}: {names}. {remedy}"
-            self._notices.append((common_folder(paths), kind, message))
+            self.note(common_folder(paths), kind, message)
 
-    def _note_outside(self, rows: Sequence[tuple[str, str]], outcome: str) -> None:
+    def note_outside(self, rows: Sequence[tuple[str, str]], outcome: str) -> None:
         """Tells once of the rows, each a place and a path, that lead out of the dataset."""
         if rows:
             more = f" and {len(rows) - 1:,} more" if len(rows) > 1 else ""
             message = f"it points outside the dataset, to {rows[0][1]}{more}. {outcome}"
-            self._notices.append((rows[0][0], "outside the dataset", message))
+            self.note(rows[0][0], "outside the dataset", message)
 
-    def _by_folder(self, paths: Sequence[str], root: str) -> dict[str, list[str]]:
+    def by_folder(self, paths: Sequence[str], root: str) -> dict[str, list[str]]:
         """Divides the files under `root` by the split folders that they lie in."""
         shared = common_folder(paths)
         by_folder = functools.cache(lambda folder: split_of_folder(folder, root, shared))
@@ -65,12 +72,12 @@ class AnnotationSource(FileSource[Part], ImageOptions):
         outside = splits.pop("", [])
         if TRAIN in splits:
             remedy = 'Move them into one, or choose the folders with path={"train": ...}.'
-            self._note_unread(outside, "in no split", "being in no split's folder", remedy)
+            self.note_unread(outside, "in no split", "being in no split's folder", remedy)
         elif outside:
             splits[TRAIN] = outside
         return splits
 
-    def _images_under(self, folder: str) -> list[str]:
+    def images_under(self, folder: str) -> list[str]:
         listing = self.listing(folder)
         return [listing.full(name) for name in listing.with_suffix(*IMAGE_SUFFIXES)]
 
@@ -81,8 +88,8 @@ class AnnotationSource(FileSource[Part], ImageOptions):
         is never walked whole, since it may be a home folder.
         """
         if chosen is not None:
-            return [image for each in paths.expand(chosen) for image in self._images_under(each)]
-        own = self._images_under(folder)
+            return [image for each in paths.expand(chosen) for image in self.images_under(each)]
+        own = self.images_under(folder)
         if own and not holds_annotations(folder):
             return own
         parent, name = os.path.split(folder)
@@ -96,7 +103,7 @@ class AnnotationSource(FileSource[Part], ImageOptions):
             if has_image_suffix(child) and holds_annotations(folder) and not is_hidden(child):
                 beside.append(path)
             elif holds_images(child) or split_of(child, whole=True) or is_word_of(child, hint):
-                beside += self._images_under(path) if files.is_folder(path) else []
+                beside += self.images_under(path) if files.is_folder(path) else []
         return list(dict.fromkeys(own + beside))
 
     def _id(self, image: str) -> str:
@@ -141,7 +148,7 @@ class PixelAnnotationSource(AnnotationSource[Part]):
             frames |= verdict.frames
             if verdict.message:
                 where = common_folder(map(self._annotation_file, parts))
-                self._notices.append((where, "EXIF rotation", verdict.message))
+                self.note(where, "EXIF rotation", verdict.message)
         return frames
 
     def _exports(self) -> Iterable[list[Part]]:

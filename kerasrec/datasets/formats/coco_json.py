@@ -88,7 +88,7 @@ class CocoJson(PixelAnnotationSource[str]):
         chosen = {path for group in splits.values() for path in group}
         passed_over = [path for path in found if path not in chosen]
         cause, remedy = "as other COCO files were preferred", "Give one as the path to use it."
-        self._note_unread(passed_over, "in no split", cause, remedy)
+        self.note_unread(passed_over, "in no split", cause, remedy)
         others = [name for name in listing.names if _OF_OTHER_TASK.search(name)]
         self.pass_over("that belong to COCO's other tasks", map(listing.full, others))
         return splits
@@ -97,7 +97,7 @@ class CocoJson(PixelAnnotationSource[str]):
         found = self._images_for(os.path.dirname(path), self.images, stem(path))
         given = [each.path for each in self.listings() if each.is_folder and self.images is None]
         around = [folder for folder in given if path.startswith(os.path.join(folder, ""))]
-        return found or [image for folder in around for image in self._images_under(folder)]
+        return found or [image for folder in around for image in self.images_under(folder)]
 
     def read(self, part: str) -> Iterator[dict[str, Any]]:
         names = self._categories[part]
@@ -171,7 +171,7 @@ class CocoJson(PixelAnnotationSource[str]):
             and files.size_and_time(outside)[0] != files.size_and_time(own[0])[0]
         ]
         outcome = "The dataset's own image of that name differs, and was read in its place."
-        self._note_outside(others, f"{outcome} To read the other, give its folder as images=.")
+        self.note_outside(others, f"{outcome} To read the other, give its folder as images=.")
 
     def _annotation_file(self, part: str) -> str:
         return part
@@ -231,7 +231,7 @@ class CocoJson(PixelAnnotationSource[str]):
                 self.report(where, "bad box", message, "box left out", label)
                 continue
             if repair:
-                self.report(where, "rotated box", repair, "repaired")
+                self.report(where, "rotated box", repair, "repaired", label)
             area = as_number(entry.get("area"))
             area = area if 0 < area < math.inf else abs(box[2] * box[3])
             mask = _mask(entry.get("segmentation")) if self.masks else None
@@ -275,7 +275,7 @@ class CocoJson(PixelAnnotationSource[str]):
             name = "" if entry.get("name") is None else str(entry["name"]).strip()
             if not name:
                 message = f"the category {key} has no name, so its id is its name. Give it one."
-                self._notices.append((f"{path}, categories[{position}]", "no class name", message))
+                self.note(f"{path}, categories[{position}]", "no class name", message)
             name = unicodedata.normalize("NFC", name or key)
             if entry.get("id") is None or given.get(key, name) != name:
                 cause = f"{name!r} has the id {key}, which does not single it out. Renumber it."
@@ -291,7 +291,7 @@ class CocoJson(PixelAnnotationSource[str]):
             names[key] = given[key] if first == key else f"{given[key]} ({key})"
             if first != key:
                 message = f"the ids {first} and {key} share a name; one became {names[key]!r}."
-                self._notices.append((path, "repeated class name", message))
+                self.note(path, "repeated class name", message)
         return names
 
     @functools.cached_property
@@ -306,8 +306,15 @@ class CocoJson(PixelAnnotationSource[str]):
         return list(self._category_ids) or None
 
     def details(self) -> dict[str, Any]:
-        names = self.final_class_names
-        return {"category_ids": [self._category_ids.get(name) for name in names]}
+        ids = dict(self._category_ids)
+        # A renamed class keeps its id. One that several were merged into has none of its own.
+        class_map = self.class_options.class_map or {}
+        old = {name: ids.pop(name) for name in class_map if name in ids}
+        for name, target in class_map.items():
+            if target is not None and name in old and target not in ids:
+                is_merged = [*class_map.values()].count(target) > 1
+                ids |= {target: old[name]} if target == name or not is_merged else {}
+        return {"category_ids": [ids.get(name) for name in self.final_class_names]}
 
     def how_read(self) -> list[str]:
         root = common_folder(self._files)

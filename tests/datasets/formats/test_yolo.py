@@ -148,12 +148,52 @@ def test_darknet_as_cvat_exports_it(tmp_path):
     assert ids(prepared(tmp_path / "val.txt")) == {"train": expected["validation"]}
 
 
-def test_folders_whose_names_disagree_are_refused(tmp_path):
+def test_split_folders_with_their_own_names_are_joined_by_name(tmp_path):
     two_splits(tmp_path, "{}", "{}")
     write(tmp_path / "train/classes.txt", "dog\ncat")
     write(tmp_path / "val/classes.txt", "cat\ndog")
+    splits = prepared(tmp_path).info.splits.values()
+    assert [each.class_counts for each in splits] == [{"dog": 1, "cat": 0}, {"dog": 0, "cat": 1}]
+
+
+@pytest.mark.parametrize(
+    ("options", "names"),
+    [
+        ({}, ["dog", "cat", "owl"]),
+        ({"class_names": ["owl", "cat", "dog"]}, ["owl", "cat", "dog"]),
+        ({"classes": ["owl", "dog"]}, ["owl", "dog"]),
+    ],
+)
+def test_joined_datasets_are_joined_by_name(tmp_path, options, names):
+    write(labelled(tmp_path / "a") / "data.yaml", f"{NAMES}train: images")
+    write(labelled(tmp_path / "b") / "classes.txt", "owl\ndog")
+    for path in (
+        [tmp_path / "a", tmp_path / "b"],
+        {"train": tmp_path / "a", "val": tmp_path / "b"},
+    ):
+        builder = prepared(path, **options)
+        labels = [each["labels"][0] for s in builder.info.splits for each in builder.examples(s)]
+        assert builder.info.class_names == names
+        assert [names[label] for label in labels] == ["dog", "owl"]
+
+
+@pytest.mark.parametrize("rival", ["a/obj.names", "b/data.yaml"])
+def test_names_that_cannot_be_joined_are_refused(tmp_path, rival):
+    write(labelled(tmp_path / "a") / "classes.txt", "dog\ncat")
+    labelled(tmp_path / "b")
+    write(tmp_path / rival, "nc: 2" if rival.endswith("yaml") else "cat\ndog")
     with pytest.raises(kerasrec.KerasrecError, match="different class names"):
-        prepared(tmp_path)
+        prepared([tmp_path / "a", tmp_path / "b"])
+    info = prepared([tmp_path / "a", tmp_path / "b"], class_names=["x", "y"]).info
+    assert info.splits["train"].class_counts == {"x": 2, "y": 0}
+
+
+def test_names_among_the_labels_that_contradict_data_yaml_are_reported(tmp_path):
+    write(labelled(tmp_path) / "data.yaml", f"{NAMES}train: images")
+    write(tmp_path / "labels/classes.txt", "dog")
+    assert kinds(prepared(tmp_path)) == []
+    write(tmp_path / "labels/classes.txt", "cat\ndog")
+    assert kinds(prepared(tmp_path)) == [("class order", "kept")]
 
 
 def test_background_images_and_labels_with_no_image(tmp_path):
@@ -194,10 +234,10 @@ def test_keypoints_are_not_taken_for_a_polygon(tmp_path):
 @pytest.mark.parametrize(
     ("row", "cause"),
     [
-        ("0 0.5 0.5 0.1 0.1 0.93", "6 fields"),
+        ("0 0.5 0.5 0.1 0.1 0.3", "6 fields"),
         ("0 0.5 0.5", "3 fields"),
         ("0 48 32 10 10", "not normalised"),
-        ("0 0,5 0,5 0,1 0,1", "not a class id and numbers"),
+        ("0 0.5 0.5 wide 0.1", "not a class id and numbers"),
         ("1.5 0.5 0.5 0.1 0.1", "not a class id and numbers"),
         ("2 0.5 0.5 0.1 0.1", "only 0 to 1 have a class name"),
         (yolo_row(), "copy of line 1"),

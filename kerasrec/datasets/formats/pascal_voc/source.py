@@ -84,7 +84,7 @@ class PascalVoc(PixelAnnotationSource[Entry]):
         for lists, group in by_lists(xmls, listing.path).items():
             self._lists.extend(lists)
             found = self._by_list(lists, group) if lists else {}
-            for split, some in ({} if found else self._by_folder(group, listing.path)).items():
+            for split, some in ({} if found else self.by_folder(group, listing.path)).items():
                 found[split] = [*map(Entry, some)]
             for split, entries in found.items():
                 splits.setdefault(split, []).extend(entries)
@@ -108,12 +108,12 @@ class PascalVoc(PixelAnnotationSource[Entry]):
             # The official test lists come without their annotations.
             if split != TRAIN and all(entry.where for entry in entries):
                 message = f"nothing listed for {split} has an XML file, so there is no such split."
-                self._notices.append((entries[0].where, "split without annotations", message))
+                self.note(entries[0].where, "split without annotations", message)
                 del splits[split]
         named = {entry.xml for entries in splits.values() for entry in entries}
         unlisted = [xml for xml in xmls if xml not in named] if splits else []
         cause = f"being in no list of {os.path.dirname(lists[0])}"
-        self._note_unread(unlisted, "in no split", cause, "Add them to a list to use them.")
+        self.note_unread(unlisted, "in no split", cause, "Add them to a list to use them.")
         return splits
 
     def examples(self, split: str) -> Iterator[dict[str, Any]]:
@@ -121,7 +121,7 @@ class PascalVoc(PixelAnnotationSource[Entry]):
         if split == self.split_names()[-1] and all(e.is_folder for e in self.listings()):
             cause = "having no XML file"
             remedy = "Give an image of background an XML file with no object."
-            self._note_unread(self._unannotated(), "image without annotation", cause, remedy)
+            self.note_unread(self._unannotated(), "image without annotation", cause, remedy)
             self._report_notices()
 
     def _unannotated(self) -> list[str]:
@@ -168,7 +168,7 @@ class PascalVoc(PixelAnnotationSource[Entry]):
                     continue
                 if may_rotate and (angle := xml_files.angle_of(element, box, corners)).turns:
                     corners = angle.enclose(corners)
-                    self.report(where, "rotated box", str(angle), "repaired")
+                    self.report(where, "rotated box", str(angle), "repaired", label or None)
                 if self.one_based:
                     for axis in (0, 1):
                         corners[axis if corners[axis] <= corners[axis + 2] else axis + 2] -= 1

@@ -1,22 +1,22 @@
-"""The files that describe a YOLO dataset: data.yaml, Darknet's .data, names and image lists."""
+"""The files that describe a YOLO dataset: data.yaml and Darknet's .data."""
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import yaml
 
 from kerasrec.core import files, paths
-from kerasrec.core.errors import OptionError, brief, listed
-from kerasrec.core.paths import Listing, stem, steps
-from kerasrec.core.signatures import has_image_suffix
-from kerasrec.core.splits import TRAIN, split_of, usual_split
+from kerasrec.core.errors import brief, listed
+from kerasrec.core.paths import Listing, stem
+from kerasrec.core.splits import TRAIN, usual_split
 from kerasrec.core.yaml_files import read_yaml
 from kerasrec.datasets.annotation_files import Unreadable, numbered_lines, preview
+from kerasrec.datasets.formats.yolo.locating import locate
+from kerasrec.datasets.formats.yolo.names import placeholders, read_names
 from kerasrec.features.labels import MOST_CLASSES
 
-NAMES_FILES = ("classes.txt", "_darknet.labels", "_classes.txt", "labels.txt", "names.txt")
 _USUAL_STEMS = ("data", "dataset", "obj")
 _YAML = (".yaml", ".yml")
 _DEEPEST_DESCRIPTION = 2
@@ -127,75 +127,4 @@ def _counted(path: str, names: list[str] | None, given: Any) -> list[str] | None
     if names and len(names) != count:
         cause = f"it gives {count} classes and {len(names)} names. Make them agree."
         raise Unreadable(path, cause)
-    return names or [f"class_{number}" for number in range(count)] or None
-
-
-def read_names(path: str) -> list[str]:
-    lines = numbered_lines(path, comments=False)
-    if lines and lines[-1][0] - lines[0][0] >= len(lines):
-        cause = "a blank line lies between the names, so their ids are unclear. Remove or fill it."
-        raise Unreadable(path, cause)
-    return [line for _, line in lines]
-
-
-def names_files(folders: Iterable[str]) -> list[str]:
-    """Returns the files of class names in these folders."""
-    return [
-        os.path.join(folder, name)
-        for folder in dict.fromkeys(folders)
-        for name in files.children(folder)
-        if name.lower() in NAMES_FILES or (name.endswith(".names") and not paths.is_hidden(name))
-    ]
-
-
-def one_list_of_names(found: Mapping[str, Sequence[str]]) -> list[str] | None:
-    """Returns the longest list, if the rest agree with it: labelImg adds names as they are met."""
-    longest = max(found, key=lambda path: len(found[path]), default=None)
-    if longest is None:
-        return None
-    for path, names in found.items():
-        if list(names) != list(found[longest][: len(names)]):
-            raise OptionError(
-                f"{path} and {longest} give different class names. Pass the right ones as "
-                "class_names=, or load the datasets one at a time."
-            )
-    return list(found[longest]) or None
-
-
-def is_image_list(path: str) -> bool:
-    first = preview(path).splitlines()[:1]
-    return bool(first) and has_image_suffix(first[0].strip())
-
-
-def listed_images(path: str, folders: Sequence[str]) -> Iterator[tuple[int, str, str | None]]:
-    """Yields each line's number and text, and its image if that is found."""
-    own = os.path.dirname(path)
-    folders = list(dict.fromkeys([own, *folders, os.path.dirname(own)]))
-    for number, line in numbered_lines(path):
-        yield number, line, locate(line, folders) if has_image_suffix(line) else None
-
-
-def locate(given: str, folders: Sequence[str]) -> str | None:
-    """Finds a path that may have been written on another machine, by the longest end of it."""
-    for ending in _endings(given.replace("\\", "/")) if given else ():
-        for folder in folders:
-            if files.exists(path := paths.absolute(_joined(folder, ending))):
-                return path
-    return None
-
-
-def _endings(path: str) -> Iterator[str]:
-    yield path
-    own = steps(path)
-    # Without its split's name, "valid/images" could be taken for another split's folder.
-    last = max(
-        (i for i, step in enumerate(own) if split_of(step, whole=True)), default=len(own) - 1
-    )
-    yield from ("/".join(own[first:]) for first in range(last + 1))
-
-
-def _joined(folder: str, path: str) -> str:
-    if files.is_remote(path) and not files.is_remote(folder):
-        # A local dataset's files never make kerasrec reach for an address.
-        return os.path.join(folder, *steps(path))
-    return folder if path == "." else os.path.join(folder, path.removeprefix("./"))
+    return names or placeholders(count) or None
