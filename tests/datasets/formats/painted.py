@@ -115,3 +115,9 @@ def yolo_row(box=BOX, label=0, size=(WIDTH, HEIGHT)):
     left, top, right, bottom = np.divide(box, size * 2)
     values = ((left + right) / 2, (top + bottom) / 2, right - left, bottom - top)
     return f"{label} {' '.join(f'{value:.6f}' for value in values)}\n"
+
+
+def offered(error):
+    """The prepared builder for each line of `load` that an error offers."""
+    lines = [line.strip() for line in str(error).splitlines() if "kerasrec.load(" in line]
+    return [eval(line.replace("kerasrec.load", "prepared")) for line in lines]

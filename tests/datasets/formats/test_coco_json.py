@@ -16,6 +16,7 @@ from tests.datasets.formats.painted import (
     coco_json,
     ids,
     kinds,
+    offered,
     paint,
     prepared,
     white,
@@ -279,7 +280,7 @@ def test_an_empty_file_beside_its_images_is_named(tmp_path, text, has_others):
 def test_a_file_without_annotations_is_read_once_the_format_is_named(tmp_path):
     with pytest.raises(kerasrec.KerasrecError, match="no annotations") as caught:
         prepared(one_image(tmp_path, [], boxes=[]))
-    builder = eval(str(caught.value).splitlines()[-1].replace("kerasrec.load", "prepared"))
+    [builder] = offered(caught.value)
     assert ids(builder) == {"train": ["a.png"]}
     assert kinds(builder) == [("split without annotations", "kept")]
 
@@ -324,3 +325,18 @@ def test_a_file_without_categories_takes_those_of_the_others(tmp_path):
     path = one_image(tmp_path / "val")
     write(path, json.dumps(json.loads(path.read_text()) | {"categories": []}))
     assert prepared(tmp_path).info.splits["validation"].class_counts == {"cat": 1, "dog": 0}
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"classes": ["owl", "cat"]}, [9, 1]),
+        ({"class_map": {"cat": "dog", "dog": "cat"}, "classes": ["cat", "dog"]}, [5, 1]),
+        ({"class_map": {"dog": "cat", "owl": "bird"}}, [1, 9]),
+        ({"class_map": {"dog": "pet", "cat": "pet"}}, [None, 9]),
+    ],
+)
+def test_category_ids_follow_the_final_classes(tmp_path, options, expected):
+    categories = [{"id": 1, "name": "cat"}, {"id": 5, "name": "dog"}, {"id": 9, "name": "owl"}]
+    info = prepared(one_image(tmp_path, categories=categories), **options).info
+    assert info.details["category_ids"] == expected

@@ -234,7 +234,7 @@ def test_keypoints_are_not_taken_for_a_polygon(tmp_path):
 @pytest.mark.parametrize(
     ("row", "cause"),
     [
-        ("0 0.5 0.5 0.1 0.1 0.3", "6 fields"),
+        ("0 0.5 0.5 0.1 0.1 0.1", "6 fields"),
         ("0 0.5 0.5", "3 fields"),
         ("0 48 32 10 10", "not normalised"),
         ("0 0.5 0.5 wide 0.1", "not a class id and numbers"),
@@ -251,7 +251,7 @@ def test_a_bad_row_is_reported_by_its_line(tmp_path, row, cause):
     assert builder.info.splits["train"].class_counts == {"dog": 1, "cat": 0}
 
 
-@pytest.mark.parametrize("rows", [yolo_row().encode("utf-16-le"), "0,0.5,0.5,0.1,0.1"])
+@pytest.mark.parametrize("rows", [yolo_row().encode("utf-16-le"), "0|0.5|0.5|0.1|0.1"])
 def test_an_unreadable_label_file_does_not_make_a_background_image(tmp_path, rows):
     builder = prepared(labelled(labelled(tmp_path), name="b", rows=rows))
     assert ids(builder) == {"train": ["images/a.jpg"]}

@@ -21,6 +21,7 @@ from kerasrec.datasets.formats.yolo.locating import is_within, locate
 from kerasrec.datasets.formats.yolo.rows import has_rows
 
 SAMPLE = 20
+_IN_NO_SPLIT = "that are images in no split"
 _OF_TRAINING = re.compile(
     r"(^|/)(runs/(detect|segment|pose|obb|classify|train|val|test|predict)[^/]*|wandb)/"
     r"|\.(cache|cfg|weights|pt|shapes)$"
@@ -106,7 +107,7 @@ class Dataset:
                 else:
                     self._source.note(path, "missing split", f"{missing}. Correct or remove it.")
         for train in filter(None, map(place_of, description.splits.get(TRAIN, ()))):
-            for split, place in locating.counterparts(train, self._home):
+            for split, place in dict.fromkeys(locating.counterparts(train, self._home)):
                 if split not in self.splits:
                     self._adopt(split, self._items_at(place), place)
 
@@ -158,6 +159,7 @@ class Dataset:
         if split == VALIDATION and self._source.validation_split:
             cause, remedy = "as `validation_split` makes that split", "Leave it out to use them."
             self._source.note_unread(labels, "in no split", cause, remedy)
+            self._source.pass_over(_IN_NO_SPLIT, [item.image for item in items if item.image])
         else:
             self.splits[split], self.unnamed[split] = items, place
 
@@ -228,6 +230,10 @@ class Dataset:
             if path not in taken and path not in of_training and not source.is_passed_over(path):
                 by_folder[os.path.dirname(path)].append(path)
         spare = [path for group in by_folder.values() for path in _with_rows(group)]
+        if spare:
+            images, own = source.images_under(listing.path), set(spare)
+            unread = [image for image in images if self._labels.of(image) in own]
+            source.pass_over(_IN_NO_SPLIT, unread)
         lists = self._image_lists(listing, set(map(stem, [*taken, *spare])))
         lists = [path for path in lists if path not in self.lists]
         source.pass_over("that list images for no split", lists)
