@@ -121,9 +121,13 @@ ADDED = {
     "kpt_shape row_format",
     "kerasrec.Builder": "options",
     "builder text_table": "path class_names validation_split on_error data_dir tokenizer "
-    "max_tokens max_length label_column encoding separator header quoting text_column task",
+    "max_tokens max_length label_column encoding separator header quoting text_column task "
+    "split_column",
     "builder image_table": "path class_names validation_split on_error data_dir max_side exif "
-    "label_column encoding separator header quoting image_column images task",
+    "label_column encoding separator header quoting image_column images task split_column",
+    "builder box_table": "path class_names validation_split on_error data_dir max_side exif "
+    "label_column encoding separator header quoting image_column images box_columns box_format "
+    "split_column",
     "kerasrec.DataError": "",
     "kerasrec.OptionError": "",
     "kerasrec.Problem": "where kind message action split label",

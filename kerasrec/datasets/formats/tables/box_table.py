@@ -2,26 +2,32 @@
 
 import dataclasses
 import functools
+import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
 import numpy as np
 import pydantic
 
-from kerasrec.core.boxes import BoxFormat, to_xyxy
-from kerasrec.core.errors import OptionError, listed
+from kerasrec.core.boxes import BoxFormat, enclosing, to_xyxy
+from kerasrec.core.errors import OptionError, brief, listed
 from kerasrec.core.paths import Listing
 from kerasrec.core.problems import Unusable
 from kerasrec.core.source_options import ImageOptions
 from kerasrec.datasets.formats.tables import cells, columns
 from kerasrec.datasets.formats.tables.image_table import ImageTableSource
-from kerasrec.datasets.formats.tables.source import ColumnOption, TableFile, is_not_data
-from kerasrec.datasets.formats.tables.table import Table
+from kerasrec.datasets.formats.tables.source import ColumnOption, Roles, TableFile
+from kerasrec.datasets.formats.tables.table import Column, Table, ignore
+from kerasrec.datasets.formats.tables.table_files import is_not_data
 
 _BOX, _SIZE = ("box 1", "box 2", "box 3", "box 4"), ("width", "height")
 _ONLY_CLASS = "object"
 _MAYBE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[,.]\d{3}")
+_CONFIDENCE = re.compile(
+    r"(bbox|box|det|detection)?(conf|confidence|score|prob|probability)(score)?"
+)
+_ROTATION = re.compile(r"(bbox|box)?(rotation|rot|angle|theta)(angle)?(deg(rees)?|rad(ians)?)?")
 
 
 @dataclasses.dataclass
@@ -30,6 +36,7 @@ class _Image:
     size: list[Any]
     rows: list[int] = dataclasses.field(default_factory=list)
     numbers: list[float] = dataclasses.field(default_factory=list)
+    degrees: list[float] = dataclasses.field(default_factory=list)
     labels: list[Any] = dataclasses.field(default_factory=list)
 
 
@@ -63,7 +70,7 @@ class BoxTable(ImageTableSource, ImageOptions):
     def recognise(cls, listing: Listing) -> int:
         return 2 if any(cls._previews(listing)) else 0
 
-    def _choose(self, table: Table) -> dict[str, int]:
+    def _choose(self, table: Table) -> Roles:
         image = self._column(table, "image", columns.image_candidates(table))
         box = self._box(table)[1]
         size = columns.find_size(table, box)
@@ -71,9 +78,13 @@ class BoxTable(ImageTableSource, ImageOptions):
             size = [n for n in (1, 2) if cells.mostly(cells.is_number, table.values(n))]
         roles = {"image": image, **dict(zip(_BOX, box, strict=False))}
         roles |= dict(zip(_SIZE, size, strict=False))
-        if self.label_column is not None:
-            return roles | {"label": self._column(table, "label")}
-        found = columns.label_candidates(table, roles.values())
+        label = [] if self.label_column is None else [self._column(table, "label")]
+        angles = [n for n in _numbers_named(table, _ROTATION) if n not in label]
+        roles |= {"rotation": angles[0]} if angles else {}
+        if label:
+            return {**roles, "label": label[0]}
+        taken = [*roles.values(), *_numbers_named(table, _CONFIDENCE)]
+        found = columns.label_candidates(table, taken)
         if table.names and found and not columns.named(table, *cells.LABEL_NAMES):
             # It may as well be a score, a part or a flag.
             raise OptionError(
@@ -81,7 +92,23 @@ class BoxTable(ImageTableSource, ImageOptions):
                 f"{columns.described(table, found)} holds it, name it with `label_column=`; if "
                 "all boxes are of one class, add a column for it."
             )
-        return roles | ({"label": self._column(table, "label", found)} if found else {})
+        return {**roles, "label": self._column(table, "label", found)} if found else {**roles}
+
+    def _doubts(self, table: Table, roles: Roles) -> Iterator[tuple[str, str]]:
+        yield from super()._doubts(table, roles)
+        scores = [n for n in _numbers_named(table, _CONFIDENCE) if n in self._unused(table)]
+        # Open Images gives its own boxes a confidence of 1.
+        if scores := [n for n in scores if set(map(_number, table.values(n))) != {1}]:
+            message = (
+                f"{columns.described(table, scores)} seems to be a confidence, so the boxes may be "
+                "a model's predictions. All were read: remove the rows that you do not trust."
+            )
+            yield "confidence column", message
+
+    def _counterparts(self, table: Table, role: str) -> Sequence[Column]:
+        # A rotation that only this table has must not be lost, so its columns are chosen anew.
+        is_new = "rotation" not in self._main_roles and _numbers_named(table, _ROTATION)
+        return [] if is_new and role == "image" else super()._counterparts(table, role)
 
     def _box(self, table: Table) -> tuple[str, list[int]]:
         """Returns the format, and four columns or one that holds all four numbers."""
@@ -103,16 +130,21 @@ class BoxTable(ImageTableSource, ImageOptions):
             )
         return box_format, positions
 
-    def _examples(self, part: TableFile, roles: dict[str, int]) -> Iterator[dict[str, Any]]:
+    def _examples(self, part: TableFile, roles: Roles) -> Iterator[dict[str, Any]]:
         table = self._table(part)
         is_like_main = table.names and self.box_columns
         box_format = self._box(self._main_table if is_like_main else table)[0]
         for path, image in self._grouped(part, roles, box_format).items():
             boxes = np.reshape(image.numbers, (-1, 4))
+            boxes = to_xyxy(boxes, box_format.removeprefix("rel_"), 1, 1)
+            if any(image.degrees):
+                # A fraction of the width and one of the height are not of one length.
+                scale = [*map(_number, image.size)] * 2 if box_format.startswith("rel_") else 1
+                boxes = enclosing(boxes * scale, np.array(image.degrees)) / scale
             example = {
                 "id": self._image_id(path),
                 "image": path,
-                "boxes": to_xyxy(boxes, box_format.removeprefix("rel_"), 1, 1),
+                "boxes": boxes,
                 "labels": image.labels,
                 "_where": table.place(image.first_row),
                 "_box_where": [*map(table.place, image.rows)],
@@ -120,9 +152,7 @@ class BoxTable(ImageTableSource, ImageOptions):
             size = tuple(map(_number, image.size))
             yield example | ({"_size": size} if np.isfinite(size).all() else {})
 
-    def _grouped(
-        self, part: TableFile, roles: dict[str, int], box_format: str
-    ) -> dict[str, _Image]:
+    def _grouped(self, part: TableFile, roles: Roles, box_format: str) -> dict[str, _Image]:
         """Groups the rows by image, in order of first mention. They need not be neighbours."""
         table = self._table(part)
         box_roles = [role for role in _BOX if role in roles]
@@ -137,22 +167,60 @@ class BoxTable(ImageTableSource, ImageOptions):
                 f'Pass box_format="rel_{box_format}" if they are fractions of the image.'
             )
         images: dict[str, _Image] = {}
+        unit = _unit_of_angles(table, roles["rotation"]) if "rotation" in roles else None
         locate = functools.cache(functools.partial(self._locate, part))
-        for number, *values in self._rows(table, roles, "box left out"):
+        for number, *values in self._rows(part, roles, "box left out"):
             row = dict(zip(roles, values, strict=True))
             try:
                 path = locate(str(row["image"]))
                 if path not in images:
                     images[path] = _Image(number, [row.get(side) for side in _SIZE])
+                    self._note_if_outside(part, str(row["image"]), path, table.place(number))
                 box = [row[role] for role in box_roles]
                 # A row of just a file name is an image with no objects.
                 if "".join(map(str, [*box, row.get("label", "")])).strip(" []"):
-                    images[path].numbers += _four_numbers(box, has_decimal_commas)
+                    corners = _four_numbers(box, has_decimal_commas)
+                    if unit:
+                        images[path].degrees.append(self._degrees(row, unit, table.place(number)))
+                    images[path].numbers += corners
                     images[path].labels.append(row.get("label", _ONLY_CLASS))
                     images[path].rows.append(number)
             except Unusable as fault:
                 self.report(table.place(number), fault.kind, fault.message, "box left out")
         return images
+
+    def _degrees(self, row: dict[str, Any], unit: str, where: str) -> float:
+        """Returns a row's rotation, and reports it unless the box stays as it is."""
+        angle = _number(row["rotation"]) if str(row["rotation"]).strip() else 0
+        if not np.isfinite(angle):
+            message = f"the rotation is {brief(row['rotation'])}. Give a number, or leave it empty."
+            raise Unusable("box not a number", message)
+        degrees = angle if unit == "degrees" else math.degrees(angle)
+        if not degrees % 180:
+            return 0
+        has_size = np.isfinite([_number(row.get(side)) for side in _SIZE]).all()
+        if self.bounding_box_format.startswith("rel_") and not has_size:
+            message = "a rotated box in fractions needs its image's size. Add width and height."
+            raise Unusable("rotated box", message)
+        message = (
+            f"the box is rotated by {angle:g} {unit} about its centre, so the upright box that "
+            "encloses it was taken. If the unit is wrong, name the column angle_deg or angle_rad."
+        )
+        self.report(where, "rotated box", message, "repaired")
+        return degrees
+
+
+def _numbers_named(table: Table, name: re.Pattern[str]) -> list[int]:
+    found = [n for n, each in enumerate(table.plain_names) if name.fullmatch(each)]
+    return [n for n in found if cells.mostly(cells.is_number, table.values(n) or ["0"], 0.5)]
+
+
+def _unit_of_angles(table: Table, column: Column) -> str:
+    if said := re.search("deg|rad", str(columns.spelt(table, column)).lower()):
+        return "degrees" if said[0] == "deg" else "radians"
+    angles = [_number(cell) for _, cell in table.rows([column], ignore)]
+    is_small = not any(abs(angle) > 2 * math.pi + 0.01 for angle in angles)
+    return "radians" if is_small and any(angle % 1 > 0 for angle in angles) else "degrees"
 
 
 def _packed_box(table: Table) -> list[int]:
@@ -162,7 +230,12 @@ def _packed_box(table: Table) -> list[int]:
 def _unpacked(box: list[Any]) -> list[Any]:
     if len(box) == 4:
         return box
-    return box[0] if isinstance(box[0], list) else re.findall(r"[^\s,\[\]()]+", str(box[0]))
+    if isinstance(box[0], list):
+        return box[0]
+    # Between spaces or semicolons, a comma within a number marks its decimals.
+    spaced = re.findall(r"[^\s;,\[\]()]+(?:,\d+)?", text := str(box[0]))
+    is_spaced = len(spaced) == len(re.split(r"[\s;]+", text.strip("[]() "))) == 4
+    return spaced if is_spaced else re.findall(r"[^\s,\[\]()]+", text)
 
 
 def _number(cell: Any) -> float:

@@ -1,7 +1,7 @@
 """What a cell, a column's name or a column's values look like."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from kerasrec.core.signatures import IMAGE_SUFFIXES
@@ -47,6 +47,8 @@ _OTHER_NAME = re.compile(
     r"(v|x|y|col|column|field|sentence|text)\d+|[xy](min|max)|width|height|rating|score|stars|date"
 )
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
+_NUMBER_LIST = re.compile(r"[\s\[]*(-?\d[\d.eE+-]*+[\s,\[\]]++){32}")
+_FLAG = re.compile(r"\s*([01]([.,]0+)?|true|false)\s*", re.IGNORECASE)
 # Scripts without spaces count a word a character.
 _WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u9fff]|[^\W\d_]+(?:[_\d]+[^\W\d_]*)*")
 
@@ -71,6 +73,28 @@ def is_id_name(name: str) -> bool:
 
 def is_number(cell: Any) -> bool:
     return isinstance(cell, str) and len(cell) < 64 and bool(_NUMBER.fullmatch(cell.strip()))
+
+
+def is_number_list(cell: Any) -> bool:
+    """Whether a cell holds many numbers, as an image's pixels or a vector."""
+    if isinstance(cell, list):
+        return len(cell) > 7 and all(isinstance(each, int | float | list) for each in cell[:8])
+    return isinstance(cell, str) and bool(_NUMBER_LIST.match(cell))
+
+
+def is_flag(cell: Any) -> bool:
+    return isinstance(cell, str) and bool(_FLAG.fullmatch(cell))
+
+
+def is_set(cell: Any) -> bool:
+    return is_flag(cell) and cell.lstrip()[0] in "1tT"
+
+
+def is_withheld(label: Any, marks: Collection[str]) -> bool:
+    """Whether a label, or each of its one-hot cells, is one of these stand-ins."""
+    if isinstance(label, tuple):
+        return not any(map(is_set, label))
+    return str(label).strip() in marks
 
 
 def is_image(cell: Any) -> bool:

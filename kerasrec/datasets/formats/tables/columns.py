@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Collection, Sequence
+from typing import Any
 
 from kerasrec.core.errors import OptionError, brief, suggestion
-from kerasrec.datasets.formats.tables import cells
-from kerasrec.datasets.formats.tables.table import Table
+from kerasrec.datasets.formats.tables import cells, split_column
+from kerasrec.datasets.formats.tables.table import Column, Table
 
 _LEFT, _TOP = "xmin minx x1 left", "ymin miny y1 top"
 _WIDTH, _HEIGHT = "w width", "h height"
@@ -16,11 +17,16 @@ _BOX_LAYOUTS = (
     ("center_xywh", ("cx xc xcenter centerx", "cy yc ycenter centery", _WIDTH, _HEIGHT)),
     ("xywh", (f"{_LEFT} x", f"{_TOP} y", _WIDTH, _HEIGHT)),
 )
+_RATING = re.compile(r".*(rating|stars|score)|overall|grade")
+# Words in names such as `fine_label`, `label2` and `airlineSentiment`.
+_LABEL_WORD = re.compile(r".*(labels?|class|category|sentiment)\d*|labels?(?!l?e[rd]).+")
 _BBOX = re.compile(r"^(bbox|box|bndbox)")
 
 
-def given(table: Table, option: str, column: int | str) -> int:
+def given(table: Table, option: str, column: int | str | list[Any]) -> int:
     """Returns the position of a column that the user named or numbered."""
+    if isinstance(column, list):
+        raise OptionError(f"`{option}` must be one column here. Received: {brief(column)}.")
     if isinstance(column, int):
         if -table.width <= column < table.width:
             return column % table.width
@@ -48,7 +54,7 @@ def given(table: Table, option: str, column: int | str) -> int:
 def named(table: Table, *names: Collection[str]) -> list[int]:
     """Returns the columns whose names, as `cells.plain` spells them, are in any of these sets."""
     wanted = set().union(*names)
-    return [n for n, name in enumerate(table.names or ()) if cells.plain(name) in wanted]
+    return [n for n, name in enumerate(table.plain_names) if name in wanted]
 
 
 def of_images(table: Table, share: float = 0.8) -> list[int]:
@@ -64,21 +70,17 @@ def described(table: Table, positions: Sequence[int] | None = None) -> str:
     return ", ".join(shown) + (f" and {len(chosen) - 12:,} more" if len(chosen) > 12 else "")
 
 
-def the_one(table: Table, option: str, candidates: Sequence[int]) -> int:
-    """Returns the only candidate, or asks the user to choose with `option`."""
-    if len(candidates) == 1:
-        return candidates[0]
-    what = option.removesuffix("_column")
-    if candidates:
-        raise OptionError(
-            f"{table.path} has several columns that could be the {what}: "
-            f"{described(table, candidates)}. Choose one, as in "
-            f"{option}={table.title(candidates[0])!r}."
-        )
-    raise OptionError(
-        f"{table.path} has no column that looks like the {what}. Its columns are "
-        f"{described(table)}. Name it with `{option}=`."
-    )
+def several(table: Table, role: str, candidates: Sequence[int]) -> str:
+    shown = described(table, candidates)
+    return f"{table.path} has several columns that could be the {role}: {shown}."
+
+
+def spelt(table: Table, column: Column) -> Any:
+    """Returns the value of an option that names this column and no other."""
+    if not isinstance(column, int):
+        return [spelt(table, position) for position in column]
+    title = table.title(column)
+    return title if (table.names or []).count(str(title)) == 1 else column
 
 
 def text_candidates(table: Table, taken: Collection[int] = ()) -> list[int]:
@@ -86,6 +88,7 @@ def text_candidates(table: Table, taken: Collection[int] = ()) -> list[int]:
     if surest := [n for n in named(table, cells.TEXT_NAMES[0]) if n in free]:
         return surest
     excluded = named(table, *cells.LABEL_NAMES[:2], cells.SPLIT_NAMES) + of_images(table)
+    excluded += split_column.sure_ones(table)
     free = [n for n in free if n not in excluded and not _is_id(table, n)]
     free = [n for n in free if cells.mostly(cells.word_count, table.values(n), 0.5)]
     lengths = {n: sum(len(value) for value in table.values(n)) for n in free}
@@ -111,13 +114,27 @@ def image_candidates(table: Table) -> list[int]:
     return by_name or ids[:1]
 
 
+def stem_candidates(table: Table) -> list[int]:
+    """Returns the column that may name images without their suffix, whatever it is called."""
+    every = range(min(table.width, 50))
+    if any(cells.mostly(cells.is_sentence, table.values(n), 0.5) for n in every):
+        return []
+    found = [n for n in every if table.values(n) and not cells.repeats(table.values(n))]
+    # Epochs and row numbers would match images called 1.jpg and 2.jpg.
+    takes_numbers = table.names is None and table.width == 2
+    return [
+        n for n in found if takes_numbers or not cells.mostly(cells.is_number, table.values(n))
+    ][:1]
+
+
 def label_candidates(table: Table, taken: Collection[int]) -> list[int]:
     free = [position for position in range(table.width) if position not in taken]
     for names in cells.LABEL_NAMES:
         if found := [n for n in named(table, names) if n in free]:
             return found
     free = [n for n in free if table.values(n) and not _is_id(table, n)]
-    free = [n for n in free if n not in named(table, cells.SPLIT_NAMES)]
+    splits = named(table, cells.SPLIT_NAMES) + split_column.sure_ones(table)
+    free = [n for n in free if n not in splits]
     repeating = [n for n in free if cells.repeats(table.values(n))]
     varying = [n for n in repeating if len(set(map(str, table.values(n)))) > 1]
     # In a short table a label may well come only once, and in a sorted one it may never change.
@@ -146,6 +163,43 @@ def is_class_like(table: Table, position: int) -> bool:
     values = table.values(position)
     is_short = cells.mostly(lambda cell: isinstance(cell, str) and len(cell) <= 40, values)
     return is_short and cells.repeats(values) and len(set(map(str, values))) > 1
+
+
+def are_scores(table: Table, position: int) -> bool:
+    """Whether a column holds many different numbers, and not only whole ones."""
+    values = table.values(position)
+    fractions = {value for value in map(str, values) if re.search(r"[.,]\d*[1-9]", value)}
+    # Among many whole numbers, "4,27" is two classes.
+    are_lists = "," in "".join(fractions) and cells.mostly(str.isdigit, [*map(str, values)], 0.6)
+    return len(fractions) > 5 and not are_lists and cells.mostly(cells.is_number, values, 0.9)
+
+
+def ratings(table: Table) -> list[int]:
+    found = [n for n, name in enumerate(table.plain_names) if _RATING.fullmatch(name)]
+    return [n for n in found if cells.mostly(cells.is_number, table.values(n))]
+
+
+def other_labels(table: Table, label: int, unused: Sequence[int]) -> list[int]:
+    """Returns the unused columns that look like labels too, and do not just spell these anew."""
+
+    def decides(one: int, other: int) -> bool:
+        pairs = set(map(str, table.values((one, other))))
+        return len(pairs) == len(set(map(str, table.values((one,)))))
+
+    if not table.names:
+        return []
+    unused = [n for n in unused if is_class_like(table, n)]
+    flags = [n for n in unused if cells.mostly(cells.is_flag, table.values(n))]
+    by_name = named(table, *cells.LABEL_NAMES)
+    by_name += [n for n in unused if _LABEL_WORD.fullmatch(table.plain_names[n])]
+    found = [n for n in by_name if not (decides(label, n) and (n in flags or decides(n, label)))]
+    if label not in named(table, cells.LABEL_NAMES[0]):
+        found += [n for n in ratings(table) if not decides(n, label)]
+        if cells.mostly(cells.is_flag, table.values(label)):
+            # It may be one of many classes that a row can have at once.
+            flags = [n for n in flags if not table.plain_names[n].startswith(("is", "has"))]
+            found += flags if len(flags) > 1 else ()
+    return [n for n in unused if n in found]
 
 
 def find_box(table: Table) -> tuple[str, list[int]] | None:
@@ -183,8 +237,8 @@ def _box_without_header(table: Table) -> tuple[str, list[int]] | None:
 
 def _are_corners(box: list[str]) -> bool:
     try:
-        left, top, right, bottom = map(float, box)
-    except (TypeError, ValueError):
+        left, top, right, bottom = (float(cell.replace(",", ".")) for cell in box)
+    except (AttributeError, ValueError):
         return False
     return left <= right and top <= bottom
 

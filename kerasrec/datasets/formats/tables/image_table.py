@@ -3,24 +3,22 @@
 import functools
 import os
 import posixpath
-from collections.abc import Iterable, Iterator, Mapping
+import statistics
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from kerasrec.core import files, paths
 from kerasrec.core.errors import DataError, OptionError, brief, listed
-from kerasrec.core.paths import Listing, common_folder, stem
+from kerasrec.core.paths import Listing, common_folder, stem, steps
 from kerasrec.core.problems import Unusable
 from kerasrec.core.signatures import IMAGE_SUFFIXES
 from kerasrec.core.source_options import ImageOptions
 from kerasrec.core.splits import split_of
-from kerasrec.datasets.formats.tables import cells, columns, source
-from kerasrec.datasets.formats.tables.source import (
-    TableFile,
-    is_plain_text,
-    preview,
-    split_of_table,
-)
-from kerasrec.datasets.formats.tables.table import Table, ignore
+from kerasrec.datasets.formats.tables import cells, columns, one_hot, pixels, source, table_files
+from kerasrec.datasets.formats.tables.class_table import ClassTable, class_flags
+from kerasrec.datasets.formats.tables.source import Roles, TableFile
+from kerasrec.datasets.formats.tables.table import Column, Table, ignore, positions_of
+from kerasrec.datasets.formats.tables.table_files import is_plain_text, preview, split_of_table
 from kerasrec.datasets.image_matching import ImageMatcher, holds_images
 
 _MOST_PREVIEWS = 12
@@ -41,6 +39,9 @@ class ImageTableSource(source.TableSource):
         self._matcher = functools.cache(self._find_images)
         self._candidates: set[str] = set()
         self._used: set[str] = set()
+        self._usual_route = functools.cache(self._find_usual_route)
+        self._has_namesakes = functools.cache(self._find_namesakes)
+        self._noted_outside: set[str] = set()
 
     @classmethod
     def _is_own(cls, table: Table, listing: Listing) -> bool:
@@ -49,17 +50,19 @@ class ImageTableSource(source.TableSource):
 
     @classmethod
     def _previews(cls, listing: Listing) -> Iterator[Table]:
-        names = source.table_names(listing)
-        names = [name for name in names if name.lower().endswith(source.TABLE_SUFFIXES)]
+        names = table_files.table_names(listing)
+        names = [name for name in names if name.lower().endswith(table_files.TABLE_SUFFIXES)]
         for name in sorted(names, key=is_plain_text)[:_MOST_PREVIEWS]:
             if (table := preview(listing.full(name))) and cls._is_own(table, listing):
                 yield table
 
     def _own_tables(self, listing: Listing) -> list[str]:
-        names = source.table_names(listing)
+        names = table_files.table_names(listing)
         names = [name for name in names if not is_plain_text(name)] or names
         tables = {name: preview(listing.full(name)) for name in names}
         own = [name for name, table in tables.items() if table and self._is_own(table, listing)]
+        # Beside a table that plainly names images, pixels or stems are a by-product.
+        own = [name for name in own if _plainly_names_images(tables[name])] or own
         # A competition's test table has only the names of images.
         return [n for n in names if n in own or (split_of_table(n) and _is_like(n, own))] or names
 
@@ -67,7 +70,7 @@ class ImageTableSource(source.TableSource):
         yield from super().watched_files()
         for part in self.all_parts:
             table = self._table(part)
-            if not (roles := table.sample and self._roles(table)):
+            if not (roles := table.sample and self._roles(table)) or "pixels" in roles:
                 continue
             # This adds the table's images to the candidates.
             self._matcher(part)
@@ -80,12 +83,13 @@ class ImageTableSource(source.TableSource):
 
     def examples(self, split: str) -> Iterator[dict[str, Any]]:
         yield from super().examples(split)
-        if split == self.split_names()[-1] and all(s.listing.is_folder for s in self.all_parts):
+        if split == [*self.plan.splits][-1] and all(s.listing.is_folder for s in self.all_parts):
             folders = set(map(os.path.dirname, self._used))
             unused = sorted(
                 p for p in self._candidates - self._used if os.path.dirname(p) in folders
             )
-            if unused and not self._unlabelled:
+            has_unlabelled = self._unlabelled or any(c.unlabelled for c in self._divided.values())
+            if unused and not has_unlabelled:
                 message = (
                     f"no row names these images, so they were not read: "
                     f"{listed(map(os.path.basename, unused), 3)}. Add rows for them, or move them."
@@ -96,7 +100,10 @@ class ImageTableSource(source.TableSource):
         """Returns the path of a row's image. A missing one is left for the task to report."""
         if not isinstance(name, str) or not name.strip():
             raise Unusable("no image name", f"{brief(name)} names no image. Fill in its file name.")
-        found = self._matcher(part).find(name, part.path) or [self._expected(part, name)]
+        matcher = self._matcher(part.whole)
+        found = matcher.find(name, part.path) or [self._expected(part, name)]
+        if len(found) > 1 and part.split:
+            found = [path for path in found if matcher.split_of_image(path) == part.split] or found
         if len(found) > 1:
             shown = listed(sorted(posixpath.relpath(path, self._base(part)) for path in found), 3)
             raise Unusable(
@@ -106,6 +113,35 @@ class ImageTableSource(source.TableSource):
             )
         self._used.add(found[0])
         return found[0]
+
+    def _note_if_outside(self, part: TableFile, name: str, path: str, where: str) -> None:
+        """Reports a row that leaves the dataset, unless the table reaches all its images so."""
+        if path in self._candidates or not (route := _route(name)) or files.is_remote(path):
+            return
+        homes = [self.images, *(each.folder for each in self.listings())]
+        if path.startswith(tuple(os.path.join(home, "") for home in homes if home)):
+            return
+        usual = self._usual_route(part.whole)
+        is_usual = route == usual or 0 < route < usual
+        if is_usual and not self._has_namesakes(part.whole):
+            return
+        # Where all the rows do so, a word for each folder is enough.
+        key = os.path.dirname(path) if is_usual else where
+        if key not in self._noted_outside and files.exists(path):
+            self._noted_outside.add(key)
+            message = (
+                f"{brief(name, 200)} lies outside the dataset's folder, and was read from there. "
+                "If that is not meant, correct or remove the row."
+            )
+            self.report(where, "image outside the dataset", message, "kept")
+
+    def _find_usual_route(self, part: TableFile) -> int:
+        return statistics.mode([*map(_route, self._sample_names(part))] or [0])
+
+    def _find_namesakes(self, part: TableFile) -> bool:
+        """Whether the given folder has images by the table's names, as a copy of a dataset does."""
+        own = {os.path.basename(name) for name in part.listing.names}
+        return any(os.path.basename(name) in own for name in self._sample_names(part))
 
     def _base(self, part: TableFile) -> str:
         return str(self.images or os.path.dirname(part.path))
@@ -163,27 +199,27 @@ class ImageTableSource(source.TableSource):
         yield [folder for folder in beside if files.is_folder(folder)]
 
 
-class ImageTable(ImageTableSource, ImageOptions):
+class ImageTable(ImageTableSource, ClassTable, ImageOptions):
     """A table of image file names and labels."""
 
     name = "image_table"
     tasks = ("image_classification",)
 
-    task: source.TaskOption = None
-
-    @property
-    def task_is_guessed(self) -> bool:
-        return self.task is None
-
     @classmethod
     def _is_labelled(cls, table: Table) -> bool:
-        labels = columns.plain_labels(table, columns.image_candidates(table))
-        is_own = labels and not source.is_not_data(table.path)
-        return bool(is_own and cls._is_own(table, Listing(table.path)))
+        if table_files.is_not_data(table.path) or not (found := _image_columns(table)):
+            return False
+        taken = [position for column in found for position in positions_of(column)]
+        has_labels = columns.plain_labels(table, taken) or class_flags(table, taken)
+        return bool(has_labels) and cls._is_own(table, Listing(table.path))
 
     @classmethod
     def _is_own(cls, table: Table, listing: Listing) -> bool:
-        has_labels = columns.label_candidates(table, columns.image_candidates(table))
+        if (column := pixels.find(table)) is not None and not columns.of_images(table):
+            has_text = columns.named(table, cells.TEXT_NAMES[0])
+            return table.width > len(positions_of(column)) and not has_text
+        found = _name_columns(table)
+        has_labels = found and columns.label_candidates(table, found)
         return bool(has_labels) and not columns.find_box(table) and _names_images(table, listing)
 
     @classmethod
@@ -192,33 +228,65 @@ class ImageTable(ImageTableSource, ImageOptions):
         folders = {name.split("/")[-2] for name in images if "/" in name}
         has_class_folders = sum(not split_of(folder) for folder in folders) > 1
         for table in cls._previews(listing):
+            if has_class_folders and _repeats_folders(table, folders):
+                continue
             # Posts with a picture each could be either task.
             if columns.named(table, cells.TEXT_NAMES[0]):
                 return 1
             # Beside class folders, a table that names no label is a list of credits or sizes.
             if columns.named(table, *cells.LABEL_NAMES) or not has_class_folders:
                 return 2
+            if one_hot.is_one_label(table, class_flags(table, _name_columns(table))):
+                return 2
         return 0
 
-    def _choose(self, table: Table) -> dict[str, int]:
-        image = self._column(table, "image", columns.image_candidates(table))
-        label = self._column(table, "label", columns.label_candidates(table, [image]))
-        return {"image": image, "label": label}
+    def _choose(self, table: Table) -> Roles:
+        if self.image_column is not None:
+            image: Column = self._column(table, "image")
+        elif isinstance(first := next(iter(found := _image_columns(table)), None), tuple):
+            image = first
+        else:
+            image = self._column(table, "image", [n for n in found if isinstance(n, int)])
+        role = "pixels" if pixels.hold_images(table, image) else "image"
+        return {role: image, "label": self._label(table, set(positions_of(image)))}
 
-    def _examples(self, part: TableFile, roles: dict[str, int]) -> Iterator[dict[str, Any]]:
+    def details(self) -> dict[str, Any]:
+        found = super().details()
+        if isinstance(names := found["columns"].get("pixels"), list):
+            found["columns"]["pixels"] = f"{names[0]} to {names[-1]}"
+        return found
+
+    def _examples(self, part: TableFile, roles: Roles) -> Iterator[dict[str, Any]]:
+        return (self._from_pixels if "pixels" in roles else self._from_names)(part, roles)
+
+    def _from_pixels(self, part: TableFile, roles: Roles) -> Iterator[dict[str, Any]]:
+        table = self._table(part)
+        prefix = self._id_prefix(table)
+        for number, cell, label in self._labelled_rows(part, roles):
+            where = table.place(number)
+            try:
+                image = pixels.image_of(cell)
+            except Unusable as fault:
+                self.report(where, fault.kind, fault.message, label=label)
+                continue
+            yield {"id": f"{prefix}{number}", "image": image, "label": label, "_where": where}
+
+    def _from_names(self, part: TableFile, roles: Roles) -> Iterator[dict[str, Any]]:
         table = self._table(part)
         prefix = self._id_prefix(table)
         first_rows: dict[str, int] = {}
-        for number, name, label in self._rows(table, roles):
+        for number, name, label in self._labelled_rows(part, roles):
             where = table.place(number)
             if isinstance(name, dict) and (image := name.get("bytes")):
                 yield {"id": f"{prefix}{number}", "image": image, "label": label, "_where": where}
                 continue
+            name = name.get("path") if type(name) is dict else name
             try:
-                path = self._locate(part, name.get("path") if type(name) is dict else name)
+                path = self._locate(part, name)
             except Unusable as fault:
                 self.report(where, fault.kind, fault.message)
                 continue
+            self._note_if_outside(part, str(name), path, where)
             if (first := first_rows.setdefault(path, number)) != number:
                 message = (
                     f"{name!r} is also named at {prefix}{first}, and each row is an example. "
@@ -228,9 +296,38 @@ class ImageTable(ImageTableSource, ImageOptions):
             yield {"id": self._image_id(path), "image": path, "label": label, "_where": where}
 
 
+def _route(name: str) -> int:
+    """Returns how many folders a path climbs, or -1 if it is absolute."""
+    name = name.strip()
+    return -1 if os.path.isabs(name) else steps(posixpath.normpath(name)).count("..")
+
+
+def _plainly_names_images(table: Table | None) -> bool:
+    return bool(table and columns.image_candidates(table) and pixels.find(table) is None)
+
+
+def _repeats_folders(table: Table, folders: set[str]) -> bool:
+    """Whether a table only says again, as pixels, stems or flags, what class folders hold."""
+    labels = columns.named(table, *cells.LABEL_NAMES)
+    if _plainly_names_images(table):
+        return not labels and bool(folders.intersection(table.names or ()))
+    values = (str(value) for position in labels for value in table.values(position))
+    return pixels.find(table) is not None or not folders.isdisjoint(values)
+
+
+def _name_columns(table: Table) -> list[int]:
+    return columns.image_candidates(table) or columns.stem_candidates(table)
+
+
+def _image_columns(table: Table) -> Sequence[Column]:
+    """Returns the columns that may hold images or name them."""
+    found = pixels.find(table)
+    return _name_columns(table) if found is None or columns.of_images(table) else [found]
+
+
 def _names_images(table: Table, listing: Listing) -> bool:
     """Whether a column holds images or their file names, or else the stems of images nearby."""
-    for position in columns.image_candidates(table):
+    for position in _name_columns(table):
         values = table.values(position)
         if cells.mostly(cells.is_image, values, 0.5):
             return True
@@ -241,7 +338,7 @@ def _names_images(table: Table, listing: Listing) -> bool:
             folders = [listing.folder, *(listing.full(child) for child in near)]
             children = (name for folder in folders for name in files.children(folder))
             stems = {stem(name) for name in children if cells.is_image(name)}
-        if cells.mostly(stems.__contains__, [*map(str, values)], 0.5):
+        if cells.mostly(stems.__contains__, [str(v).rpartition("/")[2] for v in values], 0.5):
             return True
     return False
 

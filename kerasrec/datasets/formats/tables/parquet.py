@@ -2,10 +2,11 @@
 
 import contextlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from kerasrec.core.errors import DataError
+from kerasrec.datasets.formats.tables.cells import is_number
 from kerasrec.datasets.formats.tables.table import (
     SAMPLE_ROWS,
     Block,
@@ -60,6 +61,24 @@ class ParquetTable(Table):
                 raise DataError(
                     f"{self.path} is not a whole Parquet file: {error} Fetch or export it again."
                 ) from error
+
+
+def with_classes(
+    rows: Iterable[tuple[Any, ...]], names: list[str], keeps_ids: bool, report: Report
+) -> Iterator[tuple[Any, ...]]:
+    """Turns the last cell of each row into an id among the file's class names, or into the name."""
+    classes = {str(n): n if keeps_ids else name for n, name in enumerate(names)}
+    for *row, label in rows:
+        if (found := classes.get(str(label))) is not None:
+            yield *row, found
+        elif label == "-1":
+            message = "the label is -1, which stands for none. Fill it in, or remove the row."
+            report(row[0], "no label", message, "example left out")
+        elif is_number(label):
+            message = f"the class id is {label}, and the file names {len(names)}. Correct it."
+            report(row[0], "class id out of range", message, "example left out")
+        else:
+            yield *row, label
 
 
 def _batch_size(file: Any) -> int:

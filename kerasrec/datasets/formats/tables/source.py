@@ -1,39 +1,44 @@
-"""Which files are tables and which split each holds, and the base of the sources that read them."""
+"""The base of the sources that read tables."""
 
+import dataclasses
 import functools
 import itertools
-import os
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import pydantic
 
-from kerasrec.core import files
-from kerasrec.core.errors import DataError, KerasrecError, OptionError, listed
+from kerasrec.core.errors import DataError, OptionError, ambiguous, listed
 from kerasrec.core.paths import Listing, common_folder
 from kerasrec.core.problems import Action
-from kerasrec.core.splits import TRAIN, split_of, usual_split
+from kerasrec.core.splits import TRAIN
 from kerasrec.core.validation import Encoding
 from kerasrec.datasets.file_source import FileSource
-from kerasrec.datasets.formats.tables import cells, columns
-from kerasrec.datasets.formats.tables.delimited import DelimitedTable
-from kerasrec.datasets.formats.tables.json_table import JsonTable
-from kerasrec.datasets.formats.tables.parquet import ParquetTable
-from kerasrec.datasets.formats.tables.table import ReadOptions, Report, Table, ignore
+from kerasrec.datasets.formats.tables import (
+    cells,
+    columns,
+    one_hot,
+    parquet,
+    split_column,
+    table_files,
+)
+from kerasrec.datasets.formats.tables.split_column import SplitColumn
+from kerasrec.datasets.formats.tables.table import (
+    MOST_READINGS,
+    Column,
+    ReadOptions,
+    Table,
+    ignore,
+    positions_of,
+)
+from kerasrec.datasets.formats.tables.table_files import TABLE_SUFFIXES, is_not_data, preview
 from kerasrec.preparing.source import Plan
 
-_JSON, _PARQUET = (".json", ".jsonl", ".ndjson"), (".parquet", ".pq")
-_TEXT = (".csv", ".tsv", ".tab", ".psv", ".txt", *_JSON)
-TABLE_SUFFIXES = (*_TEXT, *(f"{suffix}.gz" for suffix in _TEXT), *_PARQUET)
-_NOT_DATA = re.compile(
-    r"(.*[^a-z])?(readme|licen[cs]e|copying|citation|changelog|(sample)?_?submission)([^a-z].*)?"
-    r"|(class(es)?|(class|label)_?(names|list|map)|vocab\w*|stop_?words|requirements|notice"
-    r"|config|state|tokenizer\w*|dataset[_-](infos?|dict|metadata))\.(txt|json)"
-)
-_SHARD_NUMBER = re.compile(r"\d+-of-\d+[^.]*|[0-9a-f-]{36}|\d+")
 # What datasets put where a label is withheld.
 _WITHHELD = {"", "-1", "?"}
+
+# The column that plays each role, such as "text". "label" comes last.
+Roles = dict[str, Column]
 
 
 def _a_separator(separator: str) -> str:
@@ -48,15 +53,31 @@ def _a_column(column: Any) -> int | str:
     return column if isinstance(column, str) else int(column)
 
 
+def _one_or_several(given: Any) -> int | str | list[int | str]:
+    if not isinstance(given, list | tuple) or not given:
+        return _a_column(given)
+    return [*map(_a_column, given)] if len(given) > 1 else _a_column(given[0])
+
+
+def _a_column_or_false(column: Any) -> int | str:
+    return column if column is False else _a_column(column)
+
+
 ColumnOption = Annotated[int | str, pydantic.PlainValidator(_a_column)]
-TaskOption = Literal["classification"] | None
+_LabelOption = Annotated[int | str | list[int | str], pydantic.PlainValidator(_one_or_several)]
+_SplitOption = Annotated[int | str, pydantic.PlainValidator(_a_column_or_false)]
 
 
 class TableFile(NamedTuple):
-    """One table, and the listing that it was found in."""
+    """One table and the listing that it was found in. With `split`, only that split's rows."""
 
     path: str
     listing: Listing
+    split: str | None = None
+
+    @property
+    def whole(self) -> "TableFile":
+        return self._replace(split=None) if self.split else self
 
 
 class TableSource(FileSource[TableFile]):
@@ -67,7 +88,8 @@ class TableSource(FileSource[TableFile]):
 
     version = 2
 
-    label_column: ColumnOption | None = None
+    label_column: _LabelOption | None = None
+    split_column: _SplitOption | None = None
     encoding: Encoding = "utf-8"
     separator: Annotated[str, pydantic.AfterValidator(_a_separator)] | None = None
     header: bool | None = None
@@ -75,11 +97,15 @@ class TableSource(FileSource[TableFile]):
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         super().__init__(options)
-        given = [options.get(f"{role}_column") for role in ("text", "image", "label")]
+        given = [options.get(f"{role}_column") for role in ("text", "image", "label", "split")]
         given += options.get("box_columns") or ()
+        given += self.label_column if isinstance(self.label_column, list) else ()
         names = tuple(column for column in given if isinstance(column, str))
         how = ReadOptions(self.encoding, self.separator, self.header, self.quoting, names)
-        self._table = functools.lru_cache(16)(lambda part: _open_table(part.path, how))
+        self._open = functools.lru_cache(16)(lambda path: table_files.open_table(path, how))
+        self._divided: dict[str, SplitColumn] = {}
+        # The place, kind and message of what is seen before any row is read.
+        self._notices: list[tuple[str, str, str]] = []
 
     @classmethod
     def holds_labels(cls, path: str) -> bool:
@@ -95,12 +121,23 @@ class TableSource(FileSource[TableFile]):
         """Returns the names, in a folder, of the tables that this format reads."""
         raise NotImplementedError
 
-    def _choose(self, table: Table) -> dict[str, int]:
-        """Returns the position of each column to read, by its role. "label" comes last."""
+    def _choose(self, table: Table) -> Roles:
         raise NotImplementedError
 
-    def _examples(self, part: TableFile, roles: dict[str, int]) -> Iterable[dict[str, Any]]:
+    def _examples(self, part: TableFile, roles: Roles) -> Iterable[dict[str, Any]]:
         raise NotImplementedError
+
+    def _doubts(self, table: Table, roles: Roles) -> Iterator[tuple[str, str]]:
+        """Yields a kind and a message for each unused column that may matter."""
+        if self.label_column is not None or not isinstance(label := roles.get("label"), int):
+            return
+        if others := columns.other_labels(table, label, self._unused(table)):
+            message = (
+                f"the labels were read from {table.title(label)!r}, but "
+                f"{columns.described(table, others)} could hold them too. Pass "
+                f"label_column={table.title(label)!r} to confirm, or name another."
+            )
+            yield "unused label column", message
 
     def find(self, listing: Listing) -> Mapping[str, Sequence[TableFile]]:
         names = self._own_tables(listing) if listing.is_folder else listing.names
@@ -109,19 +146,22 @@ class TableSource(FileSource[TableFile]):
                 f"{listing.path} holds no table for {self.name}; its files are "
                 f"{listed(listing.names, 6) or 'none'}. Give the table's own path."
             )
+        found = table_files.by_split(names)
+        for split, group in found.items():
+            if len(table_files.rivals(group)) > 1:
+                raise table_files.which_table(self, listing, found, split)
         return {
             split: [TableFile(listing.full(name), listing) for name in group]
-            for split, group in _by_split(listing, names).items()
+            for split, group in found.items()
         }
 
     def scan(self) -> Plan[TableFile]:
-        self.pass_over("without labels", (part.path for part in self._unlabelled))
-        self.pass_over("not named for a split", self._unread_tables, is_reported=True)
-        for listing in filter(lambda each: each.is_folder, self.listings()):
-            notes = map(listing.full, filter(is_not_data, listing.with_suffix(*TABLE_SUFFIXES)))
-            harmless = [path for path in notes if not self.holds_labels(path)]
-            self.pass_over("with notes, class names or sample answers", harmless)
-        return super().scan()
+        self._note_unread_tables()
+        plan = super().scan()
+        splits = self._divide(plan.splits)
+        main = self._main_table
+        self._notices += [(main.path, *doubt) for doubt in self._doubts(main, self._main_roles)]
+        return dataclasses.replace(plan, splits=splits)
 
     def watched_files(self) -> Iterable[str]:
         return [part.path for part in self.all_parts]
@@ -131,14 +171,40 @@ class TableSource(FileSource[TableFile]):
         return None if None in hints else sum(filter(None, hints))
 
     def declared_classes(self) -> Sequence[str] | None:
-        if not self._main_table.class_names.get(self._main_roles.get("label", -1)):
+        if not self._class_names(self._main_table):
             return None
-        first, *others = self._name_lists
+        parts = [part for part in self.all_parts if part not in self._unlabelled]
+        tables = itertools.chain([self._main_table], map(self._table, parts))
+        first, *others = dict.fromkeys(filter(None, map(self._class_names, tables)))
         return list(dict.fromkeys(itertools.chain(first, *others)) if others else first)
+
+    def _class_names(self, table: Table) -> tuple[str, ...]:
+        label = (self._roles(table) or {}).get("label", -1) if table.sample else -1
+        if isinstance(label, int):
+            return tuple(table.class_names.get(label, ()))
+        return tuple(str(table.title(position)) for position in label)
 
     def details(self) -> dict[str, Any]:
         table = self._main_table
-        return {"columns": {role: table.title(n) for role, n in self._main_roles.items()}}
+        return {"columns": {role: columns.spelt(table, n) for role, n in self._main_roles.items()}}
+
+    def how_read(self) -> list[str]:
+        table = self._main_table
+        used: dict[str, tuple[int, ...]] = {}
+        for role, column in self._main_roles.items():
+            used[role.split()[0]] = (*used.get(role.split()[0], ()), *positions_of(column))
+        told = (f"{listed(map(table.title, each), 4)} as the {role}" for role, each in used.items())
+        lines = [f"Columns used: {'; '.join(told)}."]
+        if unused := self._unused(table):
+            lines[0] += f" Not used: {listed(map(table.title, unused), 20)}."
+        if divided := next(iter(self._divided.values()), None):
+            lines.append(f"The splits come from the column {divided.title!r}.")
+        return [*lines, *super().how_read()]
+
+    def _unused(self, table: Table) -> list[int]:
+        used = {n for column in self._main_roles.values() for n in positions_of(column)}
+        used |= {self._divided[table.path].position} if table.path in self._divided else set()
+        return [position for position in range(table.width) if position not in used]
 
     def split_names(self) -> Sequence[str]:
         return [
@@ -147,9 +213,54 @@ class TableSource(FileSource[TableFile]):
             if not all(part in self._unlabelled for part in self.parts[split])
         ]
 
+    def _divide(self, splits: Mapping[str, Sequence[TableFile]]) -> dict[str, list[TableFile]]:
+        """Sorts the rows of tables with a split column into the splits that it names."""
+        is_given = self.split_column is not None
+        asked = [*itertools.chain(*splits.values())] if is_given else splits.get(TRAIN, ())
+        parts = [] if self.split_column is False else asked
+        found = {p.path: each for p in parts if (each := self._split_column(self._table(p)))}
+        if is_given or split_column.is_followed(self, found, set(splits), self._notices.append):
+            self._divided = found
+        result: dict[str, list[TableFile]] = {}
+        for split, part in [(name, each) for name in splits for each in splits[name]]:
+            if (column := self._divided.get(part.path)) is None:
+                result.setdefault(split, []).append(part)
+                continue
+            for name in column.splits:
+                if all(part.path != each.path for each in result.setdefault(name, [])):
+                    result[name].append(part._replace(split=name))
+            if column.unlabelled:
+                message = (
+                    f"its rows of {listed(column.unlabelled)} have no labels, so they were not "
+                    "read. Add them to make a split."
+                )
+                self._notices.append((part.path, "split without labels", message))
+        return {name: result[name] for name in split_column.in_order(result)}
+
+    def _split_column(self, table: Table) -> SplitColumn | None:
+        if not (roles := table.sample and self._roles(table)):
+            return None
+        used = {n for column in roles.values() for n in positions_of(column)}
+        if self.split_column is None:
+            found = [n for n in split_column.candidates(table) if n not in used][:1]
+        elif table.names == self._main_table.names:
+            found = [columns.given(table, "split_column", self.split_column)]
+        else:
+            found = columns.named(table, {cells.plain(self.split_column)})[:1]
+        if not found:
+            return None
+        is_given = self.split_column is not None
+        column = SplitColumn(table, found[0], roles.get("label"), _WITHHELD, is_given)
+        return column if is_given or column.may_name_splits else None
+
+    def _report_merged_splits(self) -> None:
+        if not self._divided:
+            super()._report_merged_splits()
+
     def examples(self, split: str) -> Iterator[dict[str, Any]]:
-        if split == self.split_names()[0]:
-            self._report_unread_tables()
+        if split == next(iter(self.plan.splits)):
+            for notice in self._notices:
+                self.report(*notice, "kept")
         return super().examples(split)
 
     def read(self, part: TableFile) -> Iterable[dict[str, Any]]:
@@ -159,63 +270,52 @@ class TableSource(FileSource[TableFile]):
         if not table.sample:
             self.report(part.path, "empty table", "it has no rows. Export it again.", "kept")
             return ()
-        for position in columns.named(table, cells.SPLIT_NAMES) if len(self.parts) == 1 else ():
-            if cells.mostly(lambda v: usual_split(str(v)), table.values(position)):
-                message = (
-                    f"the column {table.title(position)!r} seems to name splits, but a table is "
-                    "one split, so all its rows are in it. Save each split as its own table."
-                )
-                self.report(part.path, "split column", message, "kept")
         return self._examples(part, self._roles(table) or {})
 
     def _rows(
-        self, table: Table, roles: dict[str, int], left_out: Action = "example left out"
+        self, part: TableFile, roles: Roles, left_out: Action = "example left out"
     ) -> Iterator[tuple[Any, ...]]:
         """Streams each row's number and its cells for `roles`, and reports what is wrong."""
+        table = self._table(part)
 
         def report(number: int, kind: str, message: str, action: Action) -> None:
             action = left_out if action == "example left out" else action
             self.report(table.place(number), kind, message, action)
 
-        rows = table.rows(list(roles.values()), report)
-        names = table.class_names.get(roles.get("label", -1))
-        return self._with_classes(rows, names, report) if names else rows
+        if part.split:
+            rows = self._divided[part.path].rows(table, part.split, [*roles.values()], report)
+        else:
+            rows = table.rows([*roles.values()], report)
+        label = roles.get("label", -1)
+        if isinstance(label, int) and (names := table.class_names.get(label)):
+            return parquet.with_classes(rows, names, names == self.plan.class_names, report)
+        return rows
 
-    def _with_classes(
-        self, rows: Iterable[tuple[Any, ...]], names: list[str], report: Report
-    ) -> Iterator[tuple[Any, ...]]:
-        """Follows a table's own class names. Ids mean nothing where another table has others."""
-        keeps_ids = names == self.declared_classes()
-        classes = {str(n): n if keeps_ids else name for n, name in enumerate(names)}
-        for *row, label in rows:
-            if (found := classes.get(str(label))) is not None:
-                yield *row, found
-            elif label == "-1":
-                message = "the label is -1, which stands for none. Fill it in, or remove the row."
-                report(row[0], "no label", message, "example left out")
-            elif cells.is_number(label):
-                message = f"the class id is {label}, and the file names {len(names)}. Correct it."
-                report(row[0], "class id out of range", message, "example left out")
-            else:
-                yield *row, label
-
-    @functools.cached_property
-    def _name_lists(self) -> list[tuple[str, ...]]:
-        """The different lists of class names that the tables give, the main table's first."""
-        parts = [part for part in self.all_parts if part not in self._unlabelled]
-        found = (
-            table.class_names.get((self._roles(table) or {}).get("label", -1), ())
-            for table in itertools.chain([self._main_table], map(self._table, parts))
-            if table.sample
-        )
-        return list(dict.fromkeys(tuple(names) for names in found if names))
+    def _table(self, part: TableFile) -> Table:
+        return self._open(part.path)
 
     def _column(self, table: Table, role: str, candidates: Sequence[int] = ()) -> int:
         """Returns the column that the user gave for a role, or else the only candidate."""
         option = f"{role}_column"
         if (given := getattr(self, option)) is not None:
             return columns.given(table, option, given)
-        return columns.the_one(table, option, candidates)
+        if len(candidates) == 1:
+            return candidates[0]
+        if not candidates:
+            raise OptionError(
+                f"{table.path} has no column that looks like the {role}. Its columns are "
+                f"{columns.described(table)}. Name it with `{option}=`."
+            )
+        raise self._several_columns(table, role, candidates)
+
+    def _several_columns(self, table: Table, role: str, candidates: Sequence[int]) -> OptionError:
+        seen = columns.several(table, role, candidates)
+        return ambiguous(seen, self._readings(table, role, candidates))
+
+    def _readings(self, table: Table, role: str, candidates: Sequence[int]) -> dict[str, str]:
+        """Returns a line of `load` for each of these columns, by its purpose."""
+        titles = [columns.spelt(table, position) for position in candidates[:MOST_READINGS]]
+        return {f"To use {t!r}": self.load_line(**{f"{role}_column": t}) for t in titles}
 
     def _id_prefix(self, table: Table) -> str:
         """Returns what stands before a row's number in its id, such as "train/reviews.csv:"."""
@@ -235,7 +335,7 @@ class TableSource(FileSource[TableFile]):
         raise DataError(f"{ordered[0].path} has no rows of data. Export it again.")
 
     @functools.cached_property
-    def _main_roles(self) -> dict[str, int]:
+    def _main_roles(self) -> Roles:
         table = self._main_table
         if table.width < 2:
             raise DataError(
@@ -244,23 +344,23 @@ class TableSource(FileSource[TableFile]):
                 "pass `separator=`."
             )
         roles = self._choose(table)
-        if len(set(roles.values())) < len(roles):
+        used = [position for column in roles.values() for position in positions_of(column)]
+        if len(set(used)) < len(used):
             raise DataError(
                 f"One column of {table.path} is given for two of {listed(roles)}. Its columns are "
                 f"{columns.described(table)}."
             )
         return roles
 
-    def _roles(self, table: Table) -> dict[str, int] | None:
+    def _roles(self, table: Table) -> Roles | None:
         """Returns the columns to read, or None if the table lacks the main table's labels."""
         main, roles = self._main_table, self._main_roles
         if table.names == main.names and table.width == main.width:
             return roles
         if table.names and main.names:
-            names = {role: cells.plain(main.names[n]) for role, n in roles.items()}
-            found = {role: columns.named(table, {name}) for role, name in names.items()}
-            if all(len(positions) == 1 for positions in found.values()):
-                return {role: positions[0] for role, positions in found.items()}
+            found = {role: self._counterparts(table, role) for role in roles}
+            if all(len(each) == 1 for each in found.values()):
+                return {role: each[0] for role, each in found.items()}
             lacks_labels = not found.get("label", True) and any(found.values())
         else:
             lacks_labels = table.width < main.width
@@ -268,6 +368,18 @@ class TableSource(FileSource[TableFile]):
         if lacks_labels and not is_train and not columns.named(table, cells.LABEL_NAMES[0]):
             return None
         return self._choose(table)
+
+    def _counterparts(self, table: Table, role: str) -> Sequence[Column]:
+        """Returns the columns of another table that are named as the main table's for a role."""
+        main, column = self._main_table, self._main_roles[role]
+        if isinstance(column, int):
+            return columns.named(table, {main.plain_names[column]})
+        own = {table.title(position): position for position in range(table.width)}
+        found = [own[title] for title in map(main.title, column) if title in own]
+        if found and role == "label" and self.label_column is None:
+            # Each split of an export has columns only for the classes that occur in it.
+            found += [n for n in one_hot.flags(table) if table.title(n) not in (main.names or ())]
+        return [tuple(found)] if found else []
 
     @functools.cached_property
     def _unlabelled(self) -> list[TableFile]:
@@ -283,100 +395,24 @@ class TableSource(FileSource[TableFile]):
         in_main = set(map(str, self._main_table.values(self._main_roles["label"])))
         withheld = _WITHHELD - in_main
         rows = table.rows([roles["label"]], ignore)
-        return all(str(label).strip() in withheld for _, label in rows)
+        return all(cells.is_withheld(label, withheld) for _, label in rows)
 
-    def _report_unread_tables(self) -> None:
+    def _note_unread_tables(self) -> None:
         for part in self._unlabelled:
+            self.pass_over("without labels", [part.path])
             message = "it has no labels, so it was not read. Add them to make it a split."
-            self.report(part.path, "table without labels", message, "kept")
-        for path in self._unread_tables:
-            message = (
-                "it is not named for a split, so it was not read. To read it, list the "
-                'tables, as in path={"train": ..., "test": ...}.'
-            )
-            self.report(path, "table not read", message, "kept")
-
-    @functools.cached_property
-    def _unread_tables(self) -> list[str]:
+            self._notices.append((part.path, "table without labels", message))
         used = {part.path for part in self.all_parts}
-        searched = [at for at in self.listings() if at.is_folder and None in self.paths_by_split]
-        paths = (at.full(name) for at in searched for name in self._own_tables(at))
-        return [path for path in paths if path not in used and preview(path)]
-
-
-def _open_table(path: str, options: ReadOptions) -> Table:
-    name = path.lower().removesuffix(".gz")
-    if name.endswith(_PARQUET):
-        return ParquetTable(path, options)
-    return JsonTable(path, options) if name.endswith(_JSON) else DelimitedTable(path, options)
-
-
-def preview(path: str) -> Table | None:
-    """Opens a file that may be anything, cheaply. None unless it has rows of several columns."""
-    return _preview(path, files.status(path))
-
-
-# Each table format looks at the same files.
-@functools.lru_cache(maxsize=8)
-def _preview(path: str, _version: files.Status | None) -> Table | None:
-    for header in (None, True):
-        try:
-            table = _open_table(path, ReadOptions(header=header, is_preview=True))
-        except KerasrecError:
-            continue
-        return table if table.width > 1 and table.sample else None
-    return None
-
-
-def table_names(listing: Listing) -> list[str]:
-    """Returns the files that may be tables. A lone file is one whatever its name."""
-    if not listing.is_folder:
-        return listing.names
-    return [
-        name
-        for name in listing.with_suffix(*TABLE_SUFFIXES)
-        if not (is_plain_text(name) and _in_class_folder(name)) and not is_not_data(name)
-    ]
-
-
-def is_not_data(name: str) -> bool:
-    return bool(_NOT_DATA.fullmatch(name.rpartition("/")[2].lower()))
-
-
-def is_plain_text(name: str) -> bool:
-    return name.lower().endswith((".txt", ".txt.gz"))
-
-
-def _in_class_folder(name: str) -> bool:
-    """Whether a text file is one example among many, as far as its path shows."""
-    *folders, last = name.split("/")
-    if not folders or usual_split(folders[-1]) or usual_split(last.partition(".")[0]):
-        return False
-    return folders[-1].lower() not in ("data", "dataset", "annotations", "meta")
-
-
-def split_of_table(name: str) -> str | None:
-    """Reads a split from a relative path such as `train_labels.csv` or `val/x.csv`."""
-    return split_of(*reversed(name.split("/")))
-
-
-def _by_split(listing: Listing, names: Sequence[str]) -> dict[str, list[str]]:
-    """Sorts tables into splits. Beside tables named for splits, the others are left out."""
-    found: dict[str, list[str]] = {}
-    for name in names if len(names) > 1 else ():
-        if split := split_of_table(name):
-            found.setdefault(split, []).append(name)
-    found = found or {TRAIN: list(names)}
-    for split, group in found.items():
-        is_split_folder = all(usual_split(os.path.basename(os.path.dirname(n))) for n in group)
-        kinds = {
-            os.path.splitext(name)[1] if is_split_folder else _SHARD_NUMBER.sub("", name)
-            for name in group
-        }
-        if len(kinds) > 1:
-            raise OptionError(
-                f"{listing.path} has several tables that could be the {split} split: "
-                f"{listed(group, 6)}. Name one or a list, as in "
-                f'path={{"{split}": {listing.full(group[0])!r}}}.'
-            )
-    return found
+        for listing in filter(lambda each: each.is_folder, self.listings()):
+            notes = map(listing.full, filter(is_not_data, listing.with_suffix(*TABLE_SUFFIXES)))
+            harmless = [path for path in notes if not self.holds_labels(path)]
+            self.pass_over("with notes, class names or sample answers", harmless)
+            own = self._own_tables(listing) if None in self.paths_by_split else ()
+            for path in map(listing.full, own):
+                if path not in used and preview(path):
+                    self.pass_over("not named for a split", [path], is_reported=True)
+                    message = (
+                        "it is not named for a split, so it was not read. To read it, list the "
+                        'tables, as in path={"train": ..., "test": ...}.'
+                    )
+                    self._notices.append((path, "table not read", message))

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import gzip
 import itertools
 import zlib
@@ -11,13 +12,18 @@ from typing import Any
 from kerasrec.core import files, text_files
 from kerasrec.core.errors import DataError
 from kerasrec.core.problems import Action
+from kerasrec.datasets.formats.tables.cells import plain
 
 LONGEST_ROW = 32_000_000
 SAMPLE_ROWS = 500
+# How many lines of `load` an error offers.
+MOST_READINGS = 8
 BLOCK_SIZE = text_files.CHUNK_BYTES
 
 # A cell is a str. JSON and Parquet may also hold a list, a dict or bytes.
 Row = list[Any]
+# A position, or those of several columns that hold one value, whose cell is then a tuple.
+Column = int | tuple[int, ...]
 # The line or row numbers of some rows, then a list of their cells for each chosen column.
 Block = Sequence[Sequence[Any]]
 # Takes a line or row number, and a problem's kind, message and action.
@@ -65,17 +71,32 @@ class Table:
         self.class_names: dict[int, list[str]] = {}
         self.count_hint: int | None = None
 
-    def rows(self, positions: Sequence[int], report: Report) -> Iterator[tuple[Any, ...]]:
-        """Streams every row as its number followed by its cells at these positions."""
-        blocks = self._blocks(positions, report)
-        return itertools.chain.from_iterable(itertools.starmap(zip, blocks))
+    def rows(self, columns: Sequence[Column], report: Report) -> Iterator[tuple[Any, ...]]:
+        """Streams every row as its number followed by its cells in these columns."""
+
+        def rows_of(block: Block) -> Iterator[tuple[Any, ...]]:
+            each = iter(block[1:])
+            cells = [
+                next(each) if isinstance(c, int) else zip(*[next(each) for _ in c], strict=True)
+                for c in columns
+            ]
+            return zip(block[0], *cells, strict=True)
+
+        positions = [position for column in columns for position in positions_of(column)]
+        return itertools.chain.from_iterable(map(rows_of, self._blocks(positions, report)))
 
     def _blocks(self, positions: Sequence[int], report: Report) -> Iterator[Block]:
         raise NotImplementedError
 
-    def values(self, position: int) -> list[Any]:
+    @functools.cached_property
+    def plain_names(self) -> list[str]:
+        return [*map(plain, self.names or ())]
+
+    def values(self, column: Column) -> list[Any]:
         """Returns the cells of one column of the sample that are not empty."""
-        cells = (row[position] for row in self.sample)
+        if not isinstance(column, int):
+            return [tuple(row[position] for position in column) for row in self.sample]
+        cells = (row[column] for row in self.sample)
         return [value for cell in cells if (value := cell.strip() if type(cell) is str else cell)]
 
     def title(self, position: int) -> str | int:
@@ -124,6 +145,10 @@ class Table:
                 )
         if held:
             yield held
+
+
+def positions_of(column: Column) -> tuple[int, ...]:
+    return (column,) if isinstance(column, int) else column
 
 
 def lines_of(text: str) -> list[str]:

@@ -2,8 +2,11 @@
 
 import csv
 import io
+import re
+import types
 
 import numpy as np
+import pytest
 from PIL import Image
 
 import kerasrec
@@ -47,3 +50,37 @@ def places(problems):
 def picture(path, shade, size=(40, 30)):
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(np.full((size[1], size[0], 3), shade, np.uint8)).save(path)
+
+
+def table_of(path, count=12, **columns):
+    """Writes a table whose columns are lists that repeat, or patterns with {n} for the row."""
+
+    def cell(column, n):
+        return column.format(n=n) if isinstance(column, str) else column[n % len(column)]
+
+    rows = [[cell(column, n) for column in columns.values()] for n in range(count)]
+    return write(path, written([list(columns), *rows]))
+
+
+def offered(source, match, **options):
+    """Expects a question, and returns the builder that each of its lines makes when pasted."""
+    with pytest.raises(kerasrec.OptionError, match=match) as caught:
+        kerasrec.builder(source, **options).prepare()
+    names = {"kerasrec": types.SimpleNamespace(load=kerasrec.builder)}
+    lines = re.findall(r"^ +(kerasrec\.load\(.*)$", str(caught.value), re.MULTILINE)
+    builders = [eval(line, names) for line in lines]
+    for builder in builders:
+        builder.prepare()
+    return builders
+
+
+def sizes(builder):
+    return {name: split.num_examples for name, split in builder.info.splits.items()}
+
+
+def kinds(builder):
+    return [each.kind for each in builder.info.problems]
+
+
+def labels(builder, split="train"):
+    return [builder.info.class_names[each["label"]] for each in builder.examples(split)]

@@ -126,3 +126,40 @@ def test_a_mark_that_may_be_for_thousands_is_not_guessed(table, row):
     builder = kerasrec.builder(write(table, f"file;label;x1;y1;x2;y2\n{row}\n"))
     assert [each["labels"] for each in builder.generate("train")] == [[]]
     assert reported(builder) == [("boxes.csv:2", "box not a number", "box left out")]
+
+
+@pytest.mark.filterwarnings("ignore::kerasrec.DataWarning")
+@pytest.mark.parametrize(
+    ("column", "value", "box", "problems"),
+    [
+        ("rotation", "90", [15, 5, 25, 25], ["rotated box"] * 2),
+        ("angle", "-1,5707963", [15, 5, 25, 25], ["rotated box"] * 2),
+        ("angle", "0", [10, 10, 30, 20], []),
+        ("angle", "front", [10, 10, 30, 20], []),
+        ("confidence", "0,9", [10, 10, 30, 20], ["confidence column"]),
+        ("Confidence", "1", [10, 10, 30, 20], []),
+    ],
+)
+def test_rotations_and_confidences(table, column, value, box, problems):
+    rows = "".join(f"{name}.png;cat;10;10;30;20;{value}\n" for name in "ab")
+    write(table, f"file;label;x1;y1;x2;y2;{column}\n{rows}")
+    assert read(table) == [("a.png", [box], ["cat"]), ("b.png", [box], ["cat"])]
+    assert [each.kind for each in kerasrec.builder(table).info.problems] == problems
+
+
+@pytest.mark.filterwarnings("ignore::kerasrec.DataWarning")
+def test_a_rotated_box_in_fractions(table):
+    write(table, "file,width,height,x1,y1,x2,y2,angle,score\na.png,40,30,.25,.4,.75,.6,90,.5\n")
+    assert read(table, box_format="rel_xyxy") == [("a.png", [[17, 5, 23, 25]], ["object"])]
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        ("a.png;2,5;3;12,5;18;cat\n" * 2, {"header": False}),
+        ("file;label;bbox\n" + "a.png;cat;2,5 3 12,5 18\n" * 2, {"box_format": "xyxy"}),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::kerasrec.DataWarning")
+def test_decimal_commas(table, content, options):
+    assert read("box_table", path=write(table, content), **options)[0][1][0] == [2.5, 3, 12.5, 18]

@@ -112,3 +112,26 @@ def test_images_inside_parquet(tmp_path):
         (26, 0),
         (36, 1),
     ]
+
+
+@pytest.mark.parametrize(
+    "stray", ["{}/private/x.png", "../private/x.png", "images/../../private/x.png"]
+)
+def test_a_row_that_leaves_the_dataset_is_reported(tmp_path, stray):
+    table = dataset(tmp_path / "set")
+    picture(tmp_path / "private/x.png", 3)
+    write(table, f"{table.read_text()}{stray.format(tmp_path)},cat\n")
+    problem = ("labels.csv:6", "image outside the dataset", "kept")
+    assert read(table)[1] == read(table.parent)[1] == [problem]
+
+
+@pytest.mark.parametrize("name", ["../images/{}.png", "ROOT/images/{}.png"])
+def test_a_table_that_reaches_all_its_images_so_is_not(tmp_path, name):
+    table = dataset(tmp_path, name=name.replace("ROOT", str(tmp_path)), table="annotations/a.csv")
+    assert read(table)[1] == read(table.parent)[1] == read(tmp_path)[1] == []
+
+
+def test_a_copy_whose_rows_name_the_original_is_reported_once(tmp_path):
+    dataset(tmp_path / "old")
+    dataset(tmp_path / "copy", name=f"{tmp_path}/old/images/{{}}.png")
+    assert read(tmp_path / "copy")[1] == [("labels.csv:2", "image outside the dataset", "kept")]

@@ -3,7 +3,15 @@ import pytest
 import kerasrec
 from kerasrec.core.errors import DataError, OptionError
 from kerasrec.testing import check_builder
-from tests.datasets.formats.tables.support import ROWS, joined, places, read, write, written
+from tests.datasets.formats.tables.support import (
+    ROWS,
+    joined,
+    offered,
+    places,
+    read,
+    write,
+    written,
+)
 
 HEADER = ("text", "label")
 OTHERS = [(f"another {text}", label) for text, label in ROWS]
@@ -20,9 +28,9 @@ def test_conformance(tmp_path):
 def test_columns_by_name_or_position(tmp_path):
     rows = [(f"title of {n}", text, label, n % 3) for n, (text, label) in enumerate(ROWS)]
     path = write(tmp_path / "a.csv", written([("title", "plot", "mood", "shelf"), *rows]))
-    with pytest.raises(OptionError, match=r"'title'.*'plot'.*text_column='title'"):
+    with pytest.raises(OptionError, match=r"(?s)'title'.*'plot'.*text_column='title'"):
         read(path)
-    with pytest.raises(OptionError, match=r"'mood'.*'shelf'.*label_column='mood'"):
+    with pytest.raises(OptionError, match=r"(?s)'mood'.*'shelf'.*label_column='mood'"):
         read(path, text_column="plot")
     assert read(path, text_column="Plot", label_column=2) == (ROWS, [])
     assert read(path, text_column=1, label_column=-2) == (ROWS, [])
@@ -59,12 +67,13 @@ def test_splits_by_name_with_columns_in_any_order(tmp_path):
     assert read(tmp_path, "validation") == (OTHERS, [])
 
 
+@pytest.mark.filterwarnings("ignore::kerasrec.DataWarning")
 def test_a_lone_table_is_train_and_rivals_are_an_error(tmp_path):
     write(tmp_path / "test.csv", written(ROWS))
     assert read(tmp_path) == (ROWS, [])
     write(tmp_path / "test.tsv", joined(ROWS))
-    with pytest.raises(OptionError, match=r"several tables.*path="):
-        read(tmp_path)
+    found = [counts(each.info) for each in offered(tmp_path, "several tables")]
+    assert found == [{"train": 12}, {"train": 12}, {"train": 24}]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,96 @@
+import pytest
+
+import kerasrec
+from tests.datasets.formats.tables.support import (
+    kinds,
+    labels,
+    offered,
+    picture,
+    places,
+    table_of,
+    write,
+    written,
+)
+
+pytestmark = pytest.mark.filterwarnings("ignore::kerasrec.DataWarning")
+TEXT = "this is text number {n} of many"
+HOT = {"cat": [1, 0, 0], "dog": [0, 1, 0], "owl": [0, 0, 1]}
+
+
+@pytest.mark.parametrize(
+    ("off", "on"), [(0, 1), (0.0, 1.0), (False, True), ("", 1), ("0,0", "1,0")]
+)
+def test_one_hot_columns_are_one_label_in_their_own_order(tmp_path, off, on):
+    hot = {"yes": [on, off, off], "no": [off, on, off], "y": [off, off, on]}
+    builder = kerasrec.builder(table_of(tmp_path / "a.csv", id="{n}", text=TEXT, **hot))
+    assert labels(builder) == builder.info.class_names * 4 == ["yes", "no", "y"] * 4
+    assert (builder.info.details["columns"]["label"], kinds(builder)) == (["yes", "no", "y"], [])
+
+
+def test_an_export_whose_splits_have_other_columns(tmp_path):
+    exports = {"train": HOT, "valid": {"owl": [1, 0], "ant": [0, 1]}, "test": {"dog": [1]}}
+    for shade, (split, hot) in enumerate(exports.items()):
+        for n in range(6):
+            picture(tmp_path / split / f"{n}.png", 10 * n + shade)
+        path = table_of(tmp_path / split / "_classes.csv", 6, filename="{n}.png", **hot)
+        write(path, path.read_text().replace(",", ", "))
+    builder = kerasrec.builder(tmp_path)
+    assert labels(builder) == ["cat", "dog", "owl"] * 2
+    assert labels(builder, "validation") == ["owl", "ant"] * 3
+    assert labels(builder, "test") == ["dog"] * 6
+
+
+def test_a_competition_with_stems_and_images_in_parts(tmp_path):
+    for n in range(12):
+        picture(tmp_path / f"part_{n // 6}/Train_{n}.png", 10 * n)
+    table_of(tmp_path / "train.csv", image_id="Train_{n}", **HOT, UNK=[0.0])
+    table_of(tmp_path / "test.csv", image_id="Test_{n}")
+    table_of(tmp_path / "sample_submission.csv", image_id="Test_{n}", cat=[0.5], dog=[0.5])
+    builder = kerasrec.builder(tmp_path)
+    assert (labels(builder), kinds(builder)) == ([*HOT] * 4, ["table without labels"])
+
+
+def test_rare_faulty_rows_are_named(tmp_path):
+    path = table_of(tmp_path / "a.csv", 60, text=TEXT, **HOT)
+    write(path, path.read_text() + "none,0,0,0\nboth,1,1,0\nodd,1,2,0\n")
+    assert [each[:2] for each in places(kerasrec.builder(path).info.problems)] == [
+        ("a.csv:62", "no label"),
+        ("a.csv:63", "several labels"),
+        ("a.csv:64", "bad label"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("count", "toxic", "threat"),
+    [(12, [1, 0, 0, 0], [1, 0, 0]), (12, [1, 0], [0]), (900, [1], [0] * 600 + [1] * 300)],
+)
+def test_many_faulty_rows_are_multi_label(tmp_path, count, toxic, threat):
+    path = table_of(tmp_path / "a.csv", count, comment_text=TEXT, toxic=toxic, threat=threat)
+    builders = offered(path, "seems to be multi-label")
+    assert [each.info.details["columns"]["label"] for each in builders] == ["toxic", "threat"]
+
+
+@pytest.mark.parametrize("other", [{"blurry": [0, 1]}, {"mood": ["glad", "sad"]}])
+def test_another_column_beside_them_is_asked_about(tmp_path, other):
+    builders = offered(table_of(tmp_path / "a.csv", text=TEXT, **HOT, **other), "'owl'")
+    assert labels(builders[0]) == [*HOT] * 4
+    assert next(iter(other)) in [each.info.details["columns"]["label"] for each in builders]
+
+
+def test_a_named_label_wins_over_flags(tmp_path):
+    builder = kerasrec.builder(table_of(tmp_path / "a.csv", text=TEXT, label=[0, 1], **HOT))
+    assert (builder.info.class_names, kinds(builder)) == (["0", "1"], [])
+    builder = kerasrec.builder(tmp_path, label_column=["owl", "cat", 3])
+    assert (builder.info.class_names, labels(builder)) == (["owl", "cat", "dog"], [*HOT] * 4)
+
+
+def test_real_multi_label_exports(real_data):
+    assert len(offered(real_data / "multilabel_roboflow", "seems to be multi-label")) == 5
+    with pytest.raises(kerasrec.KerasrecError, match=r"multi-?label|several labels"):
+        kerasrec.builder(real_data / "multilabel_goemotions").prepare()
+
+
+def test_without_a_header_the_columns_are_offered_together(tmp_path):
+    rows = [(TEXT.format(n=n), *(each[n % 3] for each in HOT.values())) for n in range(12)]
+    builders = offered(write(tmp_path / "a.csv", written(rows)), "several columns")
+    assert labels(builders[0]) == ["1", "2", "3"] * 4
