@@ -48,7 +48,7 @@ _OTHER_NAME = re.compile(
 )
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
 _NUMBER_LIST = re.compile(r"[\s\[]*(-?\d[\d.eE+-]*+[\s,\[\]]++){32}")
-_FLAG = re.compile(r"\s*([01]([.,]0+)?|true|false)\s*", re.IGNORECASE)
+_FLAG = re.compile(r"\s*([01０１]([.,]0+)?(e[-+]?0+)?|true|false)\s*", re.IGNORECASE)
 # Scripts without spaces count a word a character.
 _WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u9fff]|[^\W\d_]+(?:[_\d]+[^\W\d_]*)*")
 
@@ -87,7 +87,7 @@ def is_flag(cell: Any) -> bool:
 
 
 def is_set(cell: Any) -> bool:
-    return is_flag(cell) and cell.lstrip()[0] in "1tT"
+    return is_flag(cell) and cell.lstrip()[0] in "1１tT"
 
 
 def is_withheld(label: Any, marks: Collection[str]) -> bool:

@@ -1,6 +1,7 @@
 """A column that says which split each row belongs to."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
@@ -21,7 +22,9 @@ _MOST_SPLITS = 50
 
 
 def _split_of(cell: Any) -> str | None:
-    found = isinstance(cell, str) and len(cell) < 20 and _VALUE.fullmatch(cells.plain(cell))
+    if not isinstance(cell, str) or len(cell) > 19:
+        return None
+    found = _VALUE.fullmatch(cells.plain(unicodedata.normalize("NFKC", cell)))
     return usual_split(found[1]) if found else None
 
 

@@ -18,7 +18,16 @@ HOT = {"cat": [1, 0, 0], "dog": [0, 1, 0], "owl": [0, 0, 1]}
 
 
 @pytest.mark.parametrize(
-    ("off", "on"), [(0, 1), (0.0, 1.0), (False, True), ("", 1), ("0,0", "1,0")]
+    ("off", "on"),
+    [
+        (0, 1),
+        (0.0, 1.0),
+        (False, True),
+        ("", 1),
+        ("0,0", "1,0"),
+        ("0.00e+00", "1.00e+00"),
+        ("０", "１"),
+    ],
 )
 def test_one_hot_columns_are_one_label_in_their_own_order(tmp_path, off, on):
     hot = {"yes": [on, off, off], "no": [off, on, off], "y": [off, off, on]}

@@ -23,7 +23,7 @@ def table(folder, name="a.csv", count=12, **columns):
     ("name", "values", "expected"),
     [
         ("split", ["train", "train", "dev"], {"train": 8, "validation": 4}),
-        ("data set", ["test", "Train", "train"], {"train": 8, "test": 4}),
+        ("data set", ["test", "Train", "ｔｒａｉｎ"], {"train": 8, "test": 4}),
         (
             "Usage",
             ["Training", "PublicTest", "PrivateTest"],
