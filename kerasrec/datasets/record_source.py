@@ -14,12 +14,13 @@ import pydantic
 
 from kerasrec.core import files
 from kerasrec.core.errors import DataError, listed
-from kerasrec.core.paths import Listing, common_folder, is_hidden
+from kerasrec.core.paths import Listing, common_folder, is_hidden, shared_start, steps
 from kerasrec.core.problems import Unusable
 from kerasrec.core.signatures import IMAGE_SUFFIXES
 from kerasrec.core.splits import TRAIN, VALIDATION, split_of
 from kerasrec.datasets.file_source import FileSource
-from kerasrec.datasets.record_values import packed_keys, unpack
+from kerasrec.datasets.record_keys import Spellings, split_carried_by
+from kerasrec.datasets.record_values import packed_keys, text_of, unpack
 from kerasrec.features.image_checks import InFile
 from kerasrec.records import schema
 from kerasrec.records.features import Features, read_features
@@ -38,6 +39,12 @@ _OTHER_SUFFIXES = (
     *(".pbtxt", ".config", ".py", ".npy", ".npz"),
 )
 _MOST_TRIED = 40
+_SPLIT_KEYS = {"split", "subset", "set", "partition"}
+_NO_DATA = {
+    "that index the records": r".*\.(idx|index|tfindex)",
+    "that belong to a model or its training": r".*(tfevents|\.ckpt|ckpt-).*|checkpoint|.*\.pb",
+    "that hold settings": r".*\.(config|pbtxt|prototxt)",
+}
 
 
 class Decoder(Protocol):
@@ -47,8 +54,11 @@ class Decoder(Protocol):
     box_format: str
     class_names: list[str] | None
 
-    def decode(self, features: Features, where: str) -> dict[str, Any]:
-        """Returns one example, or raises `Unusable`."""
+    def decode(self, features: Features, path: str, where: str) -> dict[str, Any]:
+        """Returns one example of the file `path`, or raises `Unusable`."""
+
+    def how_read(self) -> list[str]:
+        """Says which features were used, and where the class names came from."""
 
     def details(self) -> dict[str, Any]:
         """Returns what was inferred, for `info.details`."""
@@ -62,6 +72,8 @@ class RecordSource(FileSource[str]):
             them. "auto" does so when such files total 16 MiB or more.
     """
 
+    version = 2
+
     in_place: pydantic.StrictBool | Literal["auto"] = "auto"
     # As TensorFlow decodes them.
     exif: Literal["auto", "upright", "stored"] = "stored"
@@ -70,6 +82,9 @@ class RecordSource(FileSource[str]):
         super().__init__(options)
         # Found with the sample.
         self._packed_keys: list[str] = []
+        self.spellings = Spellings([])
+        # The first record that calls itself part of each split, in the split that is being read.
+        self._claims: dict[str | None, str] = {}
 
     @functools.cached_property
     def _decoder(self) -> Decoder:
@@ -84,7 +99,21 @@ class RecordSource(FileSource[str]):
                 f"{listing.path} holds no TFRecord file; its files are "
                 f"{listed(listing.names, 6) or 'none'}. Point `path` at the records."
             )
-        return {split: [*map(listing.full, own)] for split, own in self._divided(names).items()}
+        others = set(listing.names) - set(names)
+        for reason, pattern in _NO_DATA.items():
+            known = (name for name in others if re.fullmatch(pattern, os.path.basename(name), re.I))
+            self.pass_over(reason, map(listing.full, known))
+        # The tables from which the Object Detection API's tutorials have people write records.
+        tables = {f"{os.path.basename(name).split('.')[0]}_labels.csv" for name in names}
+        made_from = (name for name in others if os.path.basename(name) in tables)
+        self.pass_over("that the records were made from", map(listing.full, made_from))
+        found = {split: [*map(listing.full, own)] for split, own in self._divided(names).items()}
+        return _by_carried_split(found[TRAIN]) if list(found) == [TRAIN] else found
+
+    @classmethod
+    def holds_labels(cls, path: str) -> bool:
+        is_other = "tfevents" in os.path.basename(path) or path.lower().endswith(_OTHER_SUFFIXES)
+        return not is_other and compression_of(path) is not None and bool(_first_keys(path))
 
     def _divided(self, names: list[str]) -> dict[str, list[str]]:
         splits = by_split(names)
@@ -99,7 +128,16 @@ class RecordSource(FileSource[str]):
         for path, present, count in _missing_shards(found):
             message = f"only {present} of its set's {count} shards are here. Copy the rest."
             self.report(path, "missing shards", message, "kept")
+        self._claims = {}
         yield from super().examples(split)
+        claimed = {name: where for name, where in self._claims.items() if name}
+        if len(claimed) > 1 and not any(self.paths_by_split.keys() - {None}):
+            message = (
+                f"the features of the records say that they belong to {listed(claimed)}, but all "
+                f"were read as {split}. Give each split files of its own, or pass "
+                f'path={{"{split}": ...}} to confirm.'
+            )
+            self.report([*claimed.values()][1], "merged splits", message, "kept")
 
     def read(self, part: str) -> Iterator[dict[str, Any]]:
         name, is_linked = part[len(self._root) :].lstrip("/"), part in self._linked_files
@@ -108,9 +146,10 @@ class RecordSource(FileSource[str]):
             self.report(part, "empty record file", "the file is empty. Write it again.", "kept")
         for record, features in read_features(part, self._on_fault):
             where = place(part, record.number)
+            self._claims.setdefault(_claimed_split(features), where)
             try:
-                unpack(features, self._packed_keys)
-                example = decode(features, where)
+                self._tidy(features)
+                example = decode(features, part, where)
             except Unusable as fault:
                 self.report(where, fault.kind, fault.message)
                 continue
@@ -118,6 +157,17 @@ class RecordSource(FileSource[str]):
             if is_linked and "image" in example:
                 example["image"] = _in_file(example["image"], part, record)
             yield example
+
+    def skim(self, path: str) -> Iterator[Features]:
+        """Yields a file's sound records. Faults are reported when it is read for its examples."""
+        for _, features in read_features(path, lambda fault: None):
+            with contextlib.suppress(Unusable):
+                self._tidy(features)
+                yield features
+
+    def _tidy(self, features: Features) -> None:
+        self.spellings.unify(features)
+        unpack(features, self._packed_keys)
 
     def _on_fault(self, fault: RecordFault) -> None:
         # Nobody can say how many examples are lost, so the rule of a tenth cannot protect the user.
@@ -134,6 +184,9 @@ class RecordSource(FileSource[str]):
 
     def details(self) -> dict[str, Any]:
         return self._decoder.details()
+
+    def how_read(self) -> list[str]:
+        return [*self._decoder.how_read(), *super().how_read()]
 
     def watched_files(self) -> Iterable[str]:
         return self.record_files
@@ -179,6 +232,9 @@ class RecordSource(FileSource[str]):
     def sample(self) -> list[Features]:
         faults: list[RecordFault] = []
         if found := schema.sample(self.record_files, _SAMPLE_SIZE, faults.append):
+            self.spellings = Spellings(found)
+            for features in found:
+                self.spellings.unify(features)
             self._packed_keys = packed_keys(found)
             for features in found:
                 with contextlib.suppress(Unusable):
@@ -192,6 +248,39 @@ class RecordSource(FileSource[str]):
         plain = {path for path in local if compression_of(path) == ""}
         is_worth_it = self.in_place is True or sum(map(os.path.getsize, plain)) >= _IN_PLACE_FROM
         return plain if is_worth_it else set()
+
+
+def nearest(record_file: str, companions: Sequence[str]) -> list[str]:
+    """Returns those that share most folders with the file, and of these any named for its split."""
+    folder, name = os.path.split(record_file)
+    shared = {each: shared_start(steps(folder), steps(each)[:-1]) for each in companions}
+    near = [each for each in companions if shared[each] == max(shared.values())]
+    split = split_of(name, os.path.basename(folder))
+    return [each for each in near if split and split_of(os.path.basename(each)) == split] or near
+
+
+def _claimed_split(features: Features) -> str | None:
+    """The split that a record names, in a feature or in the names of its features."""
+    key, split = _claim_of(tuple(features))
+    values = features.get(key)
+    return split_of(text_of(values[0][:32])) if isinstance(values, list) and values else split
+
+
+@functools.lru_cache(1024)
+def _claim_of(keys: tuple[str, ...]) -> tuple[str, str | None]:
+    return next((key for key in keys if key.lower() in _SPLIT_KEYS), ""), split_carried_by(keys)
+
+
+def _first_keys(path: str) -> list[str]:
+    return [key for each in schema.sample([path], 1, lambda fault: None) for key in each]
+
+
+def _by_carried_split(paths: list[str]) -> dict[str, list[str]]:
+    """Divides files whose names tell no split by the names of their features, if those do."""
+    splits: dict[str, list[str]] = {}
+    for path in paths if len(paths) > 1 and split_carried_by(_first_keys(paths[0])) else ():
+        splits.setdefault(split_carried_by(_first_keys(path)) or TRAIN, []).append(path)
+    return splits if len(splits) > 1 else {TRAIN: paths}
 
 
 def _in_file(image: bytes | np.ndarray, path: str, record: Record) -> Any:

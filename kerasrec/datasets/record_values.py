@@ -22,6 +22,7 @@ from kerasrec.records.messages import message_classes
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 # The share of a sample that must agree, so that a few bad records do not decide.
 _MOST = 0.8
+_SMALLEST_MASK = 32 * 32
 # A TensorProto opens with its dtype and then its shape.
 _TENSOR_START = re.compile(rb"\x08[\x01-\x17]\x12")
 _Tensor = message_classes(
@@ -133,21 +134,41 @@ def label_dtype(raws: Sequence[bytes]) -> str | None:
     if mostly(lambda raw: is_text(raw) and raw.strip(), raws):
         return None
     dtypes = ("int64", "int32", "float32", "float64", "int16", "uint8")
-    return fitting_dtype(raws, dtypes, lambda values: _class_id(values, True) is not None)
+    return (
+        fitting_dtype(raws, dtypes, lambda values: _class_id(values, True) is not None)
+        # No classes, but `label_of` can then say what they are.
+        or fitting_dtype(raws, dtypes[2:4], lambda row: len(row) and look_like_floats(row))
+        or fitting_dtype(raws, dtypes, lambda row: len(row) > 1 and are_whole(row, 2))
+    )
 
 
-def label_of(values: Values, key: str, dtype: str | None) -> Any:
+def label_of(values: Values, key: str, dtype: str | None, may_be_hot: bool = True) -> Any:
     """Returns a name, or a class id from one number or from a one-hot row."""
-    if isinstance(values, list) and dtype is None:
-        name = one_bytes(values, key)
-        if is_text(name):
-            return name.decode()
-    row = numbers(values, key, dtype).ravel()
-    label = _class_id(row, False)
+    remedy = "Name another feature with `feature_keys=`."
+    if isinstance(values, list) and len(values) > 1:
+        message = f"{key!r} is {brief([*map(text_of, values)])}, so the data seems to be"
+        raise Unusable("bad label", f"{message} multi-label, which is another task. {remedy}")
+    if isinstance(values, list) and dtype is None and is_text(values[0]):
+        return values[0].decode()
+    row = numbers(values, key, dtype)
+    label = _class_id(row.ravel(), False) if may_be_hot or row.size == 1 else None
     if label is None:
-        message = f"{key!r} is {brief(row.tolist())}: neither one class nor a one-hot row."
-        raise Unusable("bad label", f"{message} Name another feature with `feature_keys=`.")
+        raise Unusable(
+            "bad label",
+            f"{key!r} is {brief(row.ravel()[:30].tolist())}: neither one class nor a one-hot row. "
+            f"If most are like it, this seems to be {task_of_label(row)}. {remedy}",
+        )
     return label
+
+
+def task_of_label(label: np.ndarray) -> str:
+    """What one example's numbers seem to be for, where they are not one class."""
+    if np.squeeze(label).ndim > 1 or label.size >= _SMALLEST_MASK:
+        task = "segmentation"
+    else:
+        is_numbers = label.dtype.kind in "if" and not are_whole(label, MOST_CLASSES)
+        task = "regression" if is_numbers else "multi-label data"
+    return f"{task}, which is another task"
 
 
 def _class_id(row: np.ndarray, strictly: bool) -> Any:

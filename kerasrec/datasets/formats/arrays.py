@@ -1,6 +1,7 @@
 """Arrays in memory, or in `.npz` files."""
 
 import functools
+import itertools
 import math
 import os
 import re
@@ -14,9 +15,11 @@ import numpy as np
 from kerasrec.core import files, machine, signatures
 from kerasrec.core.errors import DataError, OptionError, brief, listed, unknown
 from kerasrec.core.paths import Listing, absolute, is_documentation
-from kerasrec.core.source_options import ImageOptions, TextOptions
-from kerasrec.core.splits import TRAIN, split_name, split_of
+from kerasrec.core.source_options import ImageOptions, TextOptions, as_written
+from kerasrec.core.splits import TRAIN, split_name, split_of, usual_split
 from kerasrec.datasets.file_source import FileSource
+from kerasrec.datasets.record_keys import answer_in
+from kerasrec.datasets.record_values import task_of_label, text_of
 
 _TEXT, _IMAGE = "text_classification", "image_classification"
 Rows = np.ndarray | Sequence[Any]
@@ -26,6 +29,9 @@ _SPLIT_WORDS = re.compile(r"train(ing)?|test(ing)?|val(id(ation|ate)?)?|dev|[^a-
 _INPUT_KEY = re.compile(r"x|images?|imgs?|data|inputs?|features|texts?|tokens|arr0")
 _LABEL_KEY = re.compile(r"y|labels?|targets?|arr1")
 _NAMES_KEY = re.compile(r"(class|label|target)names|classes")
+_SPLIT_KEY = re.compile(r"splits?|subsets?|sets?|partitions?|folds?|usage")
+# With a split's word, as in "train_idx" or "is_test".
+_ROWS_KEY = re.compile(r"idxs?|index|ind(ice|exe)?s?|ids?|mask|is|")
 
 
 class _Arrays(NamedTuple):
@@ -37,12 +43,15 @@ class _Arrays(NamedTuple):
     y: Rows | None
     folder: str = ""
     class_names: list[str] | None = None
+    # The rows that belong to the split, if not all do.
+    rows: np.ndarray | None = None
 
 
 class Arrays(FileSource[_Arrays], ImageOptions, TextOptions):
     """Images, vectors, texts or token ids as `x=` with labels as `y=`, or in an .npz file."""
 
     name = "arrays"
+    version = 2
     tasks = (_TEXT, _IMAGE)
 
     x: Any = None
@@ -54,6 +63,7 @@ class Arrays(FileSource[_Arrays], ImageOptions, TextOptions):
         if (self.x is None) != (self.y is None) or (self.x is None and self.path is None):
             raise OptionError('arrays needs both `x` and `y`, or a file, as in path="mnist.npz".')
         self._given: dict[str, list[_Arrays]] = {}
+        self._unread: dict[str, None] = {}
         if self.path is None:
             for split, (x, y) in _by_split(self.x, self.y).items():
                 suffix = f"[{split!r}]" if isinstance(self.x, Mapping) else ""
@@ -74,18 +84,38 @@ class Arrays(FileSource[_Arrays], ImageOptions, TextOptions):
             arrays = _load(path)
             own_split = (None if is_alone else split_of(name)) or TRAIN
             keys = self._keys_in(path, list(arrays), own_split)
-            names_key = next((k for k in arrays if _NAMES_KEY.fullmatch(_role(k))), "")
-            classes = arrays[names_key].ravel().astype(str).tolist() if names_key else None
-            used = {names_key, *(key for pair in keys.values() for key in pair)}
-            if self.x is None and (others := arrays.keys() - used):
-                message = f"{listed(sorted(others))} were not read. `x=` and `y=` name the arrays."
-                self.report(path, "other arrays", message, "kept")
+            names_keys = {
+                split_of(k): k for k in reversed(arrays) if _NAMES_KEY.fullmatch(_role(k))
+            }
+            used = {key for pair in keys.values() for key in pair}
             for split, (x, y) in keys.items():
+                names_key = names_keys.get(split) or next(iter(names_keys.values()), "")
+                classes = _texts(arrays[names_key]) if names_key else None
                 part = _Arrays(
                     f"{name}:{x}", arrays[x], f"{name}:{y}", arrays.get(y), listing.folder, classes
                 )
-                found.setdefault(split, []).append(_checked(part))
+                part, division = _checked(part), {}
+                if list(keys) == [TRAIN] and not isinstance(self.x, Mapping):
+                    division = _division(
+                        {k: arrays[k] for k in arrays if k not in used}, len(part.x)
+                    )
+                used |= {names_key, *(key for key, _ in division.values())}
+                for own, (_, rows) in (division or {split: ("", None)}).items():
+                    found.setdefault(own, []).append(part._replace(rows=rows))
+            self._note_unread(path, sorted(arrays.keys() - used))
         return found
+
+    def _note_unread(self, path: str, keys: list[str]) -> None:
+        self._unread |= dict.fromkeys(keys)
+        splits = [*filter(_tells_a_split, keys)]
+        # Who names `x` and `y` has chosen the labels, but may not know of a split.
+        if told := keys if self.x is None else splits:
+            message = f"{listed(told)} were not read."
+            if splits:
+                message += f" {listed(splits)} may give a split; if so, divide the arrays by it."
+            if answers := [*filter(answer_in, set(told) - set(splits))]:
+                message += f" {listed(sorted(answers))} may hold labels, boxes or masks."
+            self.report(path, "other arrays", f"{message} `x=` and `y=` name the arrays.", "kept")
 
     def _keys_in(self, path: str, keys: list[str], split: str) -> dict[str, tuple[str, Any]]:
         """Returns the names of the inputs and of the labels, by split."""
@@ -113,8 +143,13 @@ class Arrays(FileSource[_Arrays], ImageOptions, TextOptions):
             self.report(source, "unlabelled split", "it has no labels, so was not read.", "kept")
             return
         labels, _ = _labels_of(part.y_name, part.y)
+        if not self.class_options.class_map:
+            _refuse_other_tasks(part.y_name, labels)
         key = "text" if self.task_name() == _TEXT else "image"
-        for row, (value, label) in enumerate(zip(part.x, labels, strict=True)):
+        if len(self._lists_of_names) > 1:
+            labels = [_named(label, part.class_names or []) for label in labels]
+        for row in range(len(labels)) if part.rows is None else part.rows.tolist():
+            value, label = part.x[row], labels[row]
             if key == "image" and isinstance(value, list | tuple):
                 value = _as_array(f"{source}[{row}]", value)
             name, where = f"{part.x_name}[{row}]", f"{source}[{row}]"
@@ -128,13 +163,24 @@ class Arrays(FileSource[_Arrays], ImageOptions, TextOptions):
     def task_name(self) -> str:
         return self.task or self._found_task
 
+    @functools.cached_property
+    def _lists_of_names(self) -> list[tuple[str, ...]]:
+        parts = [part for part in self.all_parts if part.y is not None]
+        lists = [*dict.fromkeys(tuple(part.class_names) for part in parts if part.class_names)]
+        nameless = [part.y_name for part in parts if not part.class_names]
+        if len(lists) > 1 and nameless:
+            raise DataError(
+                f"The .npz files list different classes, and none for {listed(nameless)}. Save "
+                "`class_names` in each file, so that they can be joined by name."
+            )
+        return lists
+
     def declared_classes(self) -> Sequence[str] | None:
-        parts = [part for some in self.parts.values() for part in some]
-        if named := {tuple(part.class_names) for part in parts if part.class_names}:
-            if len(named) > 1:
-                raise DataError("The .npz files list different classes. Pass `class_names=`.")
-            return named.pop()
-        widths = [_labels_of(p.y_name, p.y)[1] for p in parts if p.y is not None]
+        if lists := self._lists_of_names:
+            return lists[0] if len(lists) == 1 else [*dict.fromkeys(itertools.chain(*lists))]
+        if self.class_names:
+            return None
+        widths = [_labels_of(p.y_name, p.y)[1] for p in self.all_parts if p.y is not None]
         if len(known := set(filter(None, widths))) > 1:
             raise DataError(
                 f"The one-hot labels have {listed(sorted(known))} columns in different splits, so "
@@ -150,7 +196,28 @@ class Arrays(FileSource[_Arrays], ImageOptions, TextOptions):
                 yield from map(absolute, filter(_is_image_file, part.x))
 
     def count_hint(self, split: str) -> int:
-        return sum(len(part.x) for part in self.parts[split])
+        return sum(len(p.x if p.rows is None else p.rows) for p in self.parts[split])
+
+    def how_read(self) -> list[str]:
+        parts = [part for part in self.all_parts if part.y is not None]
+        inputs, labels = (listed(dict.fromkeys(part[at] for part in parts), 4) for at in (0, 2))
+        said = [f"The inputs are {inputs}, and the labels are {labels}."]
+        if any(part.rows is not None for part in parts):
+            said.append("Further arrays of the file give the split of each row.")
+        if self._unread:
+            said.append(f"These arrays were not read: {listed(self._unread)}.")
+        return [*said, *super().how_read()]
+
+    @classmethod
+    def holds_labels(cls, path: str) -> bool:
+        if not path.lower().endswith(".npz"):
+            return False
+        try:
+            with files.open_binary(path) as file, zipfile.ZipFile(file) as archive:
+                keys = [name.removesuffix(".npy") for name in archive.namelist()]
+        except zipfile.BadZipFile:
+            return False
+        return any(_LABEL_KEY.fullmatch(_role(key)) for key in keys)
 
     @classmethod
     def recognise(cls, listing: Listing) -> int:
@@ -166,6 +233,39 @@ def _archives(listing: Listing) -> list[str]:
 
 def _role(key: str) -> str:
     return _SPLIT_WORDS.sub("", key.lower())
+
+
+def _texts(array: np.ndarray) -> list[str]:
+    return [text_of(x) if isinstance(x, bytes) else str(x) for x in array.ravel().tolist()]
+
+
+def _named(label: Any, names: list[str]) -> Any:
+    written = as_written(label)
+    if not written.isdecimal() or (isinstance(label, str) and label in names):
+        return label
+    return names[int(written)] if int(written) < len(names) else f"id {written}"
+
+
+def _tells_a_split(key: str) -> bool:
+    return bool(
+        _SPLIT_KEY.fullmatch(_role(key)) or (split_of(key) and _ROWS_KEY.fullmatch(_role(key)))
+    )
+
+
+def _division(others: Mapping[str, np.ndarray], count: int) -> dict[str, tuple[str, np.ndarray]]:
+    """Returns the key and the rows of each split, if some arrays put every row in exactly one."""
+    found = {}
+    for key in filter(_tells_a_split, others):
+        array, split = others[key].ravel(), split_of(key)
+        if array.dtype.kind in "SU" and len(array) == count:
+            words = np.array([usual_split(each) or "" for each in _texts(array)])
+            found |= {n: (key, np.flatnonzero(words == n)) for n in np.unique(words).tolist() if n}
+        elif split and len(array) == count and np.isin(array, (0, 1)).all():
+            found[split] = key, np.flatnonzero(array)
+        elif split and array.dtype.kind in "iu":
+            found[split] = key, np.sort(array)
+    rows = np.sort(np.concatenate([np.empty(0, int), *(own for _, own in found.values())]))
+    return found if len(found) > 1 and np.array_equal(rows, np.arange(count)) else {}
 
 
 def _by_split(x: Any, y: Any, split: str = TRAIN) -> dict[str, tuple[Any, Any]]:
@@ -250,14 +350,30 @@ def _labels_of(name: str, rows: Rows) -> tuple[list[Any], int | None]:
         found = labels.ravel().tolist()
         return [None if type(each).__name__ == "NAType" else each for each in found], None
     if labels.ndim > 2:
-        raise DataError(f"{name} has shape {labels.shape}. Give one class for each example.")
+        raise DataError(
+            f"{name} has shape {labels.shape}, so it seems to be segmentation masks, boxes or "
+            "keypoints, which are other tasks. Give one class for each example."
+        )
     is_hot = labels == 1
     for row in np.flatnonzero((is_hot.sum(axis=1) != 1) | ((labels != 0) != is_hot).any(axis=1)):
         raise DataError(
-            f"{name}[{row}] is {brief(labels[row].tolist())}, which is not one-hot. Give one class "
-            "for each example; for scores, pass y.argmax(axis=1)."
+            f"{name}[{row}] is {brief(labels[row].tolist())}, which is not one-hot, so this seems "
+            f"to be {task_of_label(np.array(labels[row].tolist()))}. Give one class for each "
+            "example; for the scores of classes, pass y.argmax(axis=1)."
         )
     return is_hot.argmax(axis=1).tolist(), labels.shape[1]
+
+
+def _refuse_other_tasks(name: str, labels: list[Any]) -> None:
+    sample = labels[:: len(labels) // 1000 + 1]
+    fractions = [each for each in sample if isinstance(each, float) and 0 < each % 1 < 1]
+    lists = [each for each in sample if isinstance(each, list | tuple | set) and len(each) > 1]
+    for odd, task in ((fractions, "regression"), (lists, "multi-label data")):
+        if 2 * len(odd) > len(sample):
+            raise DataError(
+                f"{name} has values such as {listed(odd[:3])}, so this seems to be {task}, which "
+                "is another task. Give one name or whole number for each example."
+            )
 
 
 def _is_image_file(item: Any) -> bool:

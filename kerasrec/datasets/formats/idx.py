@@ -19,6 +19,7 @@ from kerasrec.core.paths import Listing
 from kerasrec.core.source_options import ImageOptions
 from kerasrec.core.splits import TRAIN, split_of
 from kerasrec.datasets.file_source import FileSource
+from kerasrec.datasets.record_values import task_of_label
 from kerasrec.features.image_checks import MOST_PIXELS
 
 _DTYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
@@ -59,6 +60,7 @@ class Idx(FileSource[_Pair], ImageOptions):
     """MNIST-style IDX files of images and of labels, plain or gzipped."""
 
     name = "idx"
+    version = 2
     tasks = ("image_classification",)
 
     def find(self, listing: Listing) -> Mapping[str, Sequence[_Pair]]:
@@ -79,6 +81,8 @@ class Idx(FileSource[_Pair], ImageOptions):
                     f"{same[0].path} holds labels, and no IDX file of images has a name to match. "
                     "Put it beside them, as train-images-idx3-ubyte is for train-labels-idx1-ubyte."
                 )
+            copies = (each.path for each in same if each not in (images, labels))
+            self.pass_over("that are packed or unpacked copies", copies)
             name = os.path.relpath(images.path, listing.folder)
             is_alone = not listing.is_folder and self.listings() == [listing]
             split = None if is_alone else split_of(name.lower().replace("t10k", "test"))
@@ -108,8 +112,7 @@ class Idx(FileSource[_Pair], ImageOptions):
                 f"{images.path} has {images.shape[0]:,} images, but {labels.path} has "
                 f"{labels.shape[0]:,} labels. Use the two files of one set."
             )
-        # QMNIST's further columns describe the writer.
-        ids = [n for block in _blocks(labels) for n in block.reshape(len(block), -1)[:, 0].tolist()]
+        ids = _class_ids(labels)
         rows = (image for block in _blocks(images) for image in block)
         for number, (image, label) in enumerate(zip(rows, ids, strict=True)):
             where = f"{images.path}, record {number}"
@@ -122,10 +125,34 @@ class Idx(FileSource[_Pair], ImageOptions):
     def count_hint(self, split: str) -> int:
         return sum(pair.images.shape[0] for pair in self.parts[split])
 
+    def how_read(self) -> list[str]:
+        pairs = [(pair.name, pair.labels) for pair in self.all_parts]
+        paired = (f"{name} in {os.path.basename(file.path)}" for name, file in pairs if file)
+        return [f"It found the labels of {', and of '.join(paired)}.", *super().how_read()]
+
+    @classmethod
+    def holds_labels(cls, path: str) -> bool:
+        return bool((file := _header(path)) and file.holds_labels)
+
     @classmethod
     def recognise(cls, listing: Listing) -> int:
         is_small = len(listing.names) <= _MOST_OPENED
         return 3 if is_small and any(_header(listing.full(n)) for n in listing.names) else 0
+
+
+def _class_ids(labels: _File) -> list[Any]:
+    rows = np.concatenate([np.empty((0, *labels.shape[1:]), np.uint8), *_blocks(labels)])
+    table = rows.reshape(len(rows), math.prod(labels.shape[1:]))
+    is_flags = table.shape[1] > 1 and np.isin(table, (0, 1)).all()
+    if is_flags and (table.sum(axis=1) == 1).all():
+        return table.argmax(axis=1).tolist()
+    if table.size and (is_flags or np.squeeze(rows[0]).ndim > 1):
+        raise DataError(
+            f"{labels.path} has labels of shape {labels.shape[1:]}, so it seems to be "
+            f"{task_of_label(rows[0])}. Give one class for each image."
+        )
+    # QMNIST's further columns describe the writer.
+    return table[:, 0].tolist()
 
 
 def _stem(name: str) -> str:

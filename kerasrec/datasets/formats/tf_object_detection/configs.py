@@ -28,7 +28,8 @@ _MODELS = ("ssd", "faster_rcnn", "center_net")
 # Only the fields that are used; the text format goes by their names, never their numbers.
 _MESSAGES = {
     "LabelMap": ["repeated Item item"],
-    "Item": ["string name", "int32 id", "string display_name"],
+    # Repeated, since of a single field that is given twice the parser keeps the last.
+    "Item": ["repeated string name", "repeated int32 id", "repeated string display_name"],
     "Pipeline": [
         "Models model",
         "Run train_config",
@@ -96,8 +97,8 @@ class PipelineConfig:
         return {split: list(map(str, own)) for split, own in given.items() if own}
 
     @property
-    def label_map_path(self) -> str:
-        return next((str(r.label_map_path) for r in self.readers.values() if r.label_map_path), "")
+    def label_map_paths(self) -> dict[str, str]:
+        return {s: str(r.label_map_path) for s, r in self.readers.items() if r.label_map_path}
 
     def record_paths(self) -> dict[str, list[str]]:
         """Returns the files of each split. Those of every reader must be there."""

@@ -1,23 +1,26 @@
 """Turns the API's records into examples, with classes from a label map or from the records."""
 
 import contextlib
-import dataclasses
+import functools
 import itertools
-import re
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from kerasrec.core.errors import DataError, OptionError, brief, listed
+from kerasrec.core.errors import ambiguous, listed
 from kerasrec.core.problems import Unusable
-from kerasrec.datasets.annotation_files import preview
-from kerasrec.datasets.formats.tf_object_detection.configs import parse
+from kerasrec.datasets.formats.tf_object_detection.label_maps import (
+    Classes,
+    classes_of_label_map,
+    classes_of_pairs,
+)
 from kerasrec.datasets.record_images import ImageDecoder
-from kerasrec.datasets.record_source import RecordSource
+from kerasrec.datasets.record_source import RecordSource, nearest
 from kerasrec.datasets.record_values import CORNERS, corner_rows, numbers, text_of
-from kerasrec.records.features import Features, read_features
+from kerasrec.features.checking import Checker
+from kerasrec.preparing.class_choice import ClassChoice
+from kerasrec.records.features import Features
 
 _IMAGE_KEYS = {"image": "image/encoded", "height": "image/height", "width": "image/width"}
 _CORNER_KEYS = [f"image/object/bbox/{corner}" for corner in CORNERS]
@@ -44,14 +47,13 @@ def have_objects(sample: Iterable[Features]) -> bool:
     return bool(is_labelled) and {_IMAGE_KEYS["image"], _CORNER_KEYS[0]} <= keys
 
 
-def label_maps_near(source: RecordSource) -> list[str]:
-    """Finds the .pbtxt files among or beside the records that hold `item` blocks."""
-    paths = source.companions(r"(?!graph\.).*\.pbtxt|label_?map\.txt")
-    return [path for path in paths if re.search(r"\bitem\s*:?\s*[{<\[]", preview(path))]
-
-
 class ObjectDecoder:
-    """As in the API, a box's class text wins over its id."""
+    """As in the API, a box's class text wins over its id.
+
+    Args:
+        label_maps: Those that may apply to any record file. The nearest does.
+        own_label_maps: Those of certain record files, which take the place of the others.
+    """
 
     task = "detection"
     box_format = "rel_xyxy"
@@ -62,28 +64,55 @@ class ObjectDecoder:
         label_maps: Sequence[str],
         with_masks: bool = True,
         mask_type: str = "DEFAULT",
+        own_label_maps: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
-        self._source, self._label_maps = source, list(label_maps)
+        self._source, self._noticed = source, set[str]()
         self._with_masks, self._mask_type = with_masks, mask_type
         source.refuse_sequences()
         if _IMAGE_KEYS["image"] not in source.sampled_schema:
             raise source.no_task(_LACKING.format(_IMAGE_KEYS["image"]))
         self._images = ImageDecoder(source.sample, _IMAGE_KEYS, {})
         if label_maps:
-            self._classes = _classes_of_label_maps(label_maps)
+            self._by_file = self._read_label_maps(label_maps, own_label_maps or {})
         else:
-            self._classes = _classes_of_pairs(set(self._every_pair()))
-            if not self._classes.ids:
-                raise source.no_task(_LACKING.format(f"{_ID_KEYS[0]} or {_TEXT_KEYS[0]}"))
-        self.class_names: list[str] | None = list(self._classes.ids)
-        if source.class_names and not self._classes.by_text:
-            # The API's ids start at 1, though some writers start at 0.
-            first = min(1, *self._classes.by_id)
-            self._classes = _classes_of_pairs(enumerate(source.class_names, first))
-        self._dense = {name: n for n, name in enumerate(source.class_names or self.class_names)}
-        self._noticed: set[str] = set()
+            self._by_file = dict.fromkeys(source.record_files, self._classes_of_records())
+        self._ids: dict[str, int | None] = {}
+        for classes in {id(each): each for each in self._by_file.values()}.values():
+            self._ids |= {name: n for name, n in classes.ids.items() if name not in self._ids}
+            for message in classes.merged:
+                self._notice(classes.path, "repeated class in label map", message)
+        self.class_names: list[str] | None = list(self._ids)
 
-    def decode(self, features: Features, where: str) -> dict[str, Any]:
+    def _read_label_maps(
+        self, paths: Sequence[str], own: Mapping[str, Sequence[str]]
+    ) -> dict[str, Classes]:
+        """Exports often have a label map in each split's folder."""
+        read, found = functools.cache(classes_of_label_map), {}
+        for record in self._source.record_files:
+            near = nearest(record, own.get(record) or paths)
+            found[record] = read(near[0])
+            if any(read(other) != found[record] for other in near):
+                raise ambiguous(
+                    f"The label maps {', '.join(near)} differ. Choose one with `label_map=`.",
+                    {f"To go by {path}": self._line_with(path) for path in near},
+                )
+        return found
+
+    def _line_with(self, label_map: str) -> str:
+        line = self._source.load_line(label_map=label_map)
+        return line.replace(repr(self._source.name), "'tf_object_detection'", 1)
+
+    def _classes_of_records(self) -> Classes:
+        classes = classes_of_pairs(set(self._every_pair()))
+        if not classes.ids:
+            raise self._source.no_task(_LACKING.format(f"{_ID_KEYS[0]} or {_TEXT_KEYS[0]}"))
+        if self._source.class_names and not classes.by_text:
+            # The API's ids start at 1, though some writers start at 0.
+            return classes_of_pairs(enumerate(self._source.class_names, min(1, *classes.by_id)))
+        return classes
+
+    def decode(self, features: Features, path: str, where: str) -> dict[str, Any]:
+        classes = self._by_file[path]
         boxes = corner_rows(features, _CORNER_KEYS)
         if len(boxes) and (boxes[:, 2:] > _LARGEST_FRACTION).all():
             raise Unusable(
@@ -94,7 +123,7 @@ class ObjectDecoder:
         example: dict[str, Any] = {
             "image": self._images.decode(features),
             "boxes": boxes,
-            "labels": [self._label(number, text, where) for number, text in _pairs(features)],
+            "labels": [self._label(classes, *pair, where) for pair in _pairs(features)],
             "weight": np.ones(len(boxes), np.float32),
             "_size": self._images.declared_size(features),
         }
@@ -105,23 +134,33 @@ class ObjectDecoder:
             if len(values := features.get(key := f"image/object/{name}", [])):
                 example[name] = numbers(values, key, None).ravel()
         if self._with_masks:
-            example |= self._masks(features, len(boxes), where)
+            example |= self._masks(features, classes, len(boxes), where)
         return example
 
     def details(self) -> dict[str, Any]:
         return {
-            "category_ids": [self._classes.ids.get(name) for name in self._dense],
-            "label_map": next(iter(self._label_maps), None),
+            "category_ids": [self._ids.get(name) for name in self._source.final_class_names],
+            "label_map": next(iter(self._label_maps()), None),
             "unread_features": sorted(self._source.sampled_schema.keys() - _USED_KEYS),
         }
 
-    def _label(self, number: int | None, text: str, where: str) -> str:
-        by_id = None if number is None else self._classes.by_id.get(number)
-        by_text = self._classes.by_text.get(text)
-        if self._label_maps and by_text and number is not None and by_id != by_text:
+    def how_read(self) -> list[str]:
+        origin = ", ".join(self._label_maps()[:3]) or "the records"
+        skipped = () if self._with_masks else (*_MASK_KEYS, _MASK_CLASS_KEY)
+        unread = [k for k in self._source.sampled_schema if k not in _USED_KEYS or k in skipped]
+        rest = [f"These features were not read: {listed(unread)}."] if unread else []
+        return [f"It read the Object Detection API's features, with classes from {origin}.", *rest]
+
+    def _label_maps(self) -> list[str]:
+        return [*dict.fromkeys(each.path for each in self._by_file.values() if each.path)]
+
+    def _label(self, classes: Classes, number: int | None, text: str, where: str) -> str:
+        by_id = None if number is None else classes.by_id.get(number)
+        by_text = classes.by_text.get(text)
+        if classes.path and by_text and number is not None and by_id != by_text:
             message = (
-                f"the class {text!r} has id {number} here, and {self._classes.ids[by_text]} in "
-                f"{self._label_maps[0]}. The text was used; check that the label map is right."
+                f"the class {text!r} has id {number} here, and {classes.ids[by_text]} in "
+                f"{classes.path}. The text was used; check that the label map is right."
             )
             self._notice(where, "class id differs from label map", message)
         # Unknown digits must not pass for a dense id.
@@ -129,7 +168,9 @@ class ObjectDecoder:
             return by_text or (f"text {text}" if text[0].isdigit() else text)
         return by_id or f"id {number}"
 
-    def _masks(self, features: Features, count: int, where: str) -> dict[str, Any]:
+    def _masks(
+        self, features: Features, classes: Classes, count: int, where: str
+    ) -> dict[str, Any]:
         values = _first(features, _MASK_KEYS)
         if not len(values):
             return {}
@@ -147,8 +188,19 @@ class ObjectDecoder:
                 )
             values = (values > 0).reshape(count, *size)
         ids = numbers(features.get(_MASK_CLASS_KEY, []), _MASK_CLASS_KEY, None).tolist()
-        classes = [self._dense.get(self._classes.by_id.get(number, ""), -1) for number in ids]
-        return {"masks": values, "mask_classes": classes}
+        final = [self._final_ids.get(classes.by_id.get(number, ""), -1) for number in ids]
+        return {"masks": values, "mask_classes": final}
+
+    @functools.cached_property
+    def _final_ids(self) -> dict[str, int]:
+        """The id that each class has in the store, once the user's options have chosen."""
+        source, own = self._source, list(self._ids)
+        example: dict[str, Any] = {"labels": own}
+        choice = ClassChoice.of(source, Checker(source.schema, source.class_names or own).leader)
+        names = (choice.class_names(own) if choice and choice.keeps(example) else None) or own
+        ids = {name: number for number, name in enumerate(names)}
+        pairs = zip(own, example["labels"], strict=True)
+        return {name: each if isinstance(each, int) else ids.get(each, -1) for name, each in pairs}
 
     def _notice(self, where: str, kind: str, message: str) -> None:
         if message not in self._noticed:
@@ -157,8 +209,7 @@ class ObjectDecoder:
 
     def _every_pair(self) -> Iterator[tuple[int | None, str]]:
         for path in self._source.record_files:
-            # Faults are reported when the records are read for their examples.
-            for _, features in read_features(path, lambda fault: None):
+            for features in self._source.skim(path):
                 with contextlib.suppress(Unusable):
                     yield from _pairs(features)
 
@@ -178,71 +229,3 @@ def _pairs(features: Features) -> list[tuple[int | None, str]]:
         )
         raise Unusable("misaligned field", message)
     return [(number, text or "") for number, text in itertools.zip_longest(ids, texts)]
-
-
-@dataclasses.dataclass
-class Classes:
-    """Class names in the order of their ids, and the ways in which records refer to them."""
-
-    ids: dict[str, int | None] = dataclasses.field(default_factory=dict)
-    by_id: dict[int, str] = dataclasses.field(default_factory=dict)
-    by_text: dict[str, str] = dataclasses.field(default_factory=dict)
-
-    def add(self, name: str, number: int | None, texts: Iterable[str]) -> None:
-        self.ids.setdefault(name, number)
-        if number is not None:
-            self.by_id.setdefault(number, name)
-        for text in filter(None, texts):
-            self.by_text.setdefault(text, name)
-
-
-def _classes_of_label_map(path: str) -> Classes:
-    """Display names are preferred; items that share an id or a name are one class."""
-    label_map, unknown = parse(path, "LabelMap")
-    if strays := [name[0] for name in unknown if len(name) == 1]:
-        raise DataError(
-            f"{path}: a label map has only `item` blocks, but this has {listed(strays)}."
-        )
-    if not label_map.item:
-        raise DataError(f"{path} has no `item`, so it is no label map. Pass one as `label_map=`.")
-    shown = Counter(item.display_name.strip() for item in label_map.item)
-    classes = Classes()
-    for item in sorted(label_map.item, key=lambda item: item.id):
-        if not isinstance(item.name, str) or not isinstance(item.display_name, str):
-            raise DataError(f"{path}: the name of id {item.id} is not UTF-8. Correct its escapes.")
-        name, display = item.name.strip(), item.display_name.strip()
-        if not item.HasField("id") or item.id < 0 or not (name or display):
-            raise DataError(
-                f"{path}: the item {brief(' '.join(str(item).split()))} needs an `id` of 0 or more "
-                "and a `name`. Correct it."
-            )
-        if item.id or "background" not in (name.lower(), display.lower()):
-            own = display if display and (shown[display] == 1 or not name) else name
-            own = classes.by_id.get(item.id) or classes.by_text.get(name) or own
-            classes.add(own, item.id, (name, display))
-    return classes
-
-
-def _classes_of_label_maps(paths: Sequence[str]) -> Classes:
-    """Exports often repeat one label map in each split's folder."""
-    first, *others = map(_classes_of_label_map, paths)
-    if any(other != first for other in others):
-        raise OptionError(
-            f"The label maps {', '.join(paths)} differ. Choose one with `label_map=`."
-        )
-    return first
-
-
-def _classes_of_pairs(pairs: Iterable[tuple[int | None, str]]) -> Classes:
-    """Each pair is a box's id and text. Texts decide, and an id that has none names itself."""
-    classes, spellings = Classes(), dict[tuple[int | None, str], str]()
-    # Those with no id go last.
-    for number, text in sorted(pairs, key=lambda p: (p[0] is None, p[0] or 0, not p[1], p[1])):
-        if text:
-            name = classes.by_text.get(text) or spellings.setdefault(
-                (number, text.casefold()), text
-            )
-            classes.add(name, number, [text])
-        elif number is not None and number >= 0 and number not in classes.by_id:
-            classes.add(str(number), number, [])
-    return classes

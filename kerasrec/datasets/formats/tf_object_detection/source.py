@@ -18,8 +18,8 @@ from kerasrec.datasets.formats.tf_object_detection.configs import PipelineConfig
 from kerasrec.datasets.formats.tf_object_detection.decoder import (
     ObjectDecoder,
     have_objects,
-    label_maps_near,
 )
+from kerasrec.datasets.formats.tf_object_detection.label_maps import label_maps_near
 from kerasrec.datasets.record_source import (
     Decoder,
     RecordSource,
@@ -86,6 +86,10 @@ class TfObjectDetection(RecordSource, ImageOptions):
         return 0
 
     @classmethod
+    def holds_labels(cls, path: str) -> bool:
+        return super().holds_labels(path) and cls.recognise(Listing(path)) > 1
+
+    @classmethod
     def path_option(cls, listing: Listing) -> str:
         is_config = not listing.is_folder and is_pipeline_config(listing.path)
         return "pipeline_config" if is_config else "path"
@@ -123,13 +127,17 @@ class TfObjectDetection(RecordSource, ImageOptions):
 
     @functools.cached_property
     def _decoder(self) -> Decoder:
-        masks = (self._config.with_masks, self._config.mask_type) if self._config else ()
-        return ObjectDecoder(self, self._label_maps, *masks)
+        if not (config := self._config):
+            return ObjectDecoder(self, self._label_maps)
+        named = self._readers_label_maps
+        first = next(iter(named.values()), self._label_maps)
+        own = {p: named.get(split, first) for split, some in self.parts.items() for p in some}
+        return ObjectDecoder(self, self._label_maps, config.with_masks, config.mask_type, own)
 
     def warn_about(self, store: Store) -> None:
         if config := self._config:
             ignored = config.ignored(len(store.manifest.class_names))
-            if config.label_map_path and not self._label_maps:
+            if config.label_map_paths and not self._label_maps:
                 ignored.append("label_map_path (no such file, so the records name the classes)")
             if config.with_masks and not _has_masks(store):
                 ignored.append("load_instance_masks (the records have none)")
@@ -144,13 +152,20 @@ class TfObjectDetection(RecordSource, ImageOptions):
     def _label_maps(self) -> list[str]:
         if self.label_map is not None:
             return paths.expand(self.label_map)
-        if self._config and (named := self._config.label_map_path):
+        named = [path for some in self._readers_label_maps.values() for path in some]
+        return [*dict.fromkeys(named)] or label_maps_near(self)
+
+    @functools.cached_property
+    def _readers_label_maps(self) -> dict[str, list[str]]:
+        """The label maps that the config names for each split, where they can be found."""
+        if self._config is None or self.label_map is not None:
+            return {}
+        found = {}
+        for split, named in self._config.label_map_paths.items():
             beside = os.path.join(os.path.dirname(self._config.path), _base_name(named))
-            if found := self._config.locate(named) or [beside] * files.exists(beside):
-                return found
-            if found := self.companions(re.escape(_base_name(named))):
-                return found
-        return label_maps_near(self)
+            located = self._config.locate(named) or [beside] * files.exists(beside)
+            found[split] = located or self.companions(re.escape(_base_name(named)))
+        return {split: some for split, some in found.items() if some}
 
 
 def _has_masks(store: Store) -> bool:

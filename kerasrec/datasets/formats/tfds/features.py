@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kerasrec.core.errors import OptionError, listed, unknown
+from kerasrec.datasets.record_keys import answer_in
 from kerasrec.records.features import plain_lists
 
 _NAMES_A_FILE = re.compile(r"(^|[/_])(id|idx|(file_?)?name|path|url)$", re.IGNORECASE)
@@ -36,6 +37,7 @@ class Schema:
         keys: The feature that plays each role.
         class_names: The names of the label's ids, where TFDS has them.
         box_format: The format of the boxes, by Keras's name.
+        unread: The features that give nothing to an example.
     """
 
     def __init__(self, info: Any, given: Mapping[str, str]) -> None:
@@ -67,6 +69,16 @@ class Schema:
             if label is None:
                 self.class_names = [boxes.partition("/")[0]]
         self._wanted = {*self.keys.values(), *self._fields.values()}
+        self.unread = [key for key in self._leaves if key not in self._wanted]
+
+    def unread_answers(self) -> list[str]:
+        """Other labels or masks, unless the user or the dataset itself has said what to learn."""
+        if "boxes" in self.keys or "label" in self._given or self._info.supervised_keys:
+            return []
+        leaves = ((key, self._leaves[key].kind) for key in self.unread)
+        return [
+            key for key, kind in leaves if kind == "label" or (kind != "text" and answer_in(key))
+        ]
 
     def example(self, payload: bytes) -> dict[str, Any]:
         record = defaultdict(list, plain_lists(payload, self._wanted))
@@ -135,11 +147,21 @@ class Schema:
             if len(best := likely if role == "text" else usual or likely) == 1:
                 return best[0]
             fault = f"any of {listed(likely)} may be the {role}" if likely else f"no {role} is seen"
+            if role == "label" and not likely and (task := self._other_task()):
+                fault += f", and the data seems to be for {task}, which is another task"
         raise OptionError(
             f"The TFDS dataset {self._info.name} does not clearly fit text classification, image "
             f"classification or detection: {fault}. Its features are {listed(self._leaves, 40)}. "
             f"If one fits, name it, as in feature_keys={{{role!r}: ...}}."
         )
+
+    def _other_task(self) -> str:
+        leaves = self._leaves.items()
+        if any(leaf.kind in ("image", "array") and answer_in(key) for key, leaf in leaves):
+            return "segmentation"
+        if self._of_kind("label", 1):
+            return "multi-label classification"
+        return "regression" if self._of_kind("number", 0) else ""
 
 
 def _is_image_file(feature: Any) -> bool:

@@ -15,6 +15,7 @@ from kerasrec.core.source_options import ImageOptions, TextOptions
 from kerasrec.core.splits import split_name
 from kerasrec.datasets.file_source import FileSource
 from kerasrec.datasets.formats.tfds.features import Schema
+from kerasrec.datasets.record_keys import account_of, unread_answers
 from kerasrec.interop.tf_options import leave_gpus_to_keras
 from kerasrec.records import scanning
 from kerasrec.records.manifest import is_store
@@ -44,6 +45,7 @@ class Tfds(FileSource[_Shard], ImageOptions, TextOptions):
     """A dataset of the TFDS catalogue (`dataset`), or a folder that TFDS prepared (`path`)."""
 
     name = "tfds"
+    version = 2
     tasks = ("text_classification", "image_classification", "detection")
 
     dataset: str | None = None
@@ -104,6 +106,9 @@ class Tfds(FileSource[_Shard], ImageOptions, TextOptions):
         import tensorflow_datasets as tfds
 
         folder = _one_folder(listing)
+        own = (name for name in listing.names if re.search(r"(^|/)downloads/|incomplete", name))
+        self.pass_over("that TFDS downloaded or left unfinished", map(listing.full, own))
+        self.pass_over("that TFDS keeps with the dataset", [os.path.join(folder, "")])
         try:
             info = tfds.builder_from_directory(folder).info
             schema = Schema(info, self._keys)
@@ -127,9 +132,17 @@ class Tfds(FileSource[_Shard], ImageOptions, TextOptions):
     def _schema(self) -> Schema:
         first, *others = (shard.schema for shard in self.all_parts)
         for other in others:
-            if (other.task, other.class_names) != (first.task, first.class_names):
-                raise DataError("The TFDS folders differ in task or classes. Load them apart.")
+            if (other.task, other.box_format) != (first.task, first.box_format):
+                raise DataError("The TFDS folders differ in task or box format. Load them apart.")
+            if bool(other.class_names) != bool(first.class_names):
+                raise DataError(
+                    "Only some of the TFDS folders name their classes. Load them apart."
+                )
         return first
+
+    @functools.cached_property
+    def _is_joined_by_name(self) -> bool:
+        return any(shard.schema.class_names != self._schema.class_names for shard in self.all_parts)
 
     @functools.cached_property
     def _labelled(self) -> list[str]:
@@ -156,6 +169,9 @@ class Tfds(FileSource[_Shard], ImageOptions, TextOptions):
                 self.report(
                     f"split {name}", "unlabelled split", f"{message} It was not read.", "kept"
                 )
+            if unread := self._schema.unread_answers():
+                where = os.path.dirname(self.all_parts[0].path)
+                self.report(where, "unread features", unread_answers(unread), "kept")
         yield from super().examples(split)
 
     def read(self, part: _Shard) -> Iterator[dict[str, Any]]:
@@ -166,6 +182,8 @@ class Tfds(FileSource[_Shard], ImageOptions, TextOptions):
                 example = part.schema.example(payload)
             except (DecodeError, ValueError, KeyError) as error:
                 raise DataError(f"{where} does not fit features.json: {error}") from error
+            if self._is_joined_by_name:
+                _name_labels(example, part.schema.class_names or ())
             yield {**example, "id": f"{name}:{count}", "_where": where}
             count += 1
         if count != part.num_examples:
@@ -179,7 +197,16 @@ class Tfds(FileSource[_Shard], ImageOptions, TextOptions):
         return self._schema.task
 
     def declared_classes(self) -> Sequence[str] | None:
-        return self._schema.class_names
+        schemas = dict.fromkeys(shard.schema for shard in self.all_parts)
+        names = [name for each in schemas for name in each.class_names or ()]
+        return [*dict.fromkeys(names)] or None
+
+    def how_read(self) -> list[str]:
+        return [*account_of(self._schema.keys, self._schema.unread), *super().how_read()]
+
+    def accounted_listings(self) -> list[Listing]:
+        # TFDS keeps its data folder itself, with downloads and other datasets in it.
+        return [] if self.dataset else self.listings()
 
     def watched_files(self) -> Iterable[str]:
         for folder in map(_one_folder, self.listings()):
@@ -196,6 +223,23 @@ class Tfds(FileSource[_Shard], ImageOptions, TextOptions):
     @classmethod
     def recognise(cls, listing: Listing) -> int:
         return 3 if _folders(listing) else 0
+
+    @classmethod
+    def holds_labels(cls, path: str) -> bool:
+        """Its shards are told as any records are, and its other files hold no labels."""
+        return False
+
+
+def _name_labels(example: dict[str, Any], names: Sequence[str]) -> None:
+    def named(label: Any) -> Any:
+        if not isinstance(label, int) or label < 0:
+            return label
+        return names[label] if label < len(names) else f"id {label}"
+
+    if "labels" in example:
+        example["labels"] = [*map(named, example["labels"])]
+    else:
+        example["label"] = named(example["label"])
 
 
 def _folders(listing: Listing) -> list[str]:

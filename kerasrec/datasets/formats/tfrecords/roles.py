@@ -3,8 +3,9 @@
 import re
 from collections.abc import Container, Mapping, Sequence
 
-from kerasrec.core.errors import OptionError, listed, unknown
+from kerasrec.core.errors import OptionError, ambiguous, listed, unknown
 from kerasrec.datasets.record_images import holds_image_file
+from kerasrec.datasets.record_keys import answer_in, carried_split, unread_answers
 from kerasrec.datasets.record_source import RecordSource
 from kerasrec.datasets.record_values import CORNERS, are_whole, column, is_text, mostly, raw_column
 from kerasrec.records.features import Features
@@ -33,12 +34,15 @@ ROLES = tuple(_NAMES)
 _BOOKKEEPING = re.compile(
     r"(.*[/_])?(id|idx|index|key|name|filename|file|path|uri|url|split|format|len|length|size|mask)"
 )
+_SCORE = re.compile(r"(.*[/_])?(score|rating|sentiment)s?", re.I)
+_IMAGENETS_OWN = re.compile(r"image/(class|object/bbox)/.*")
 
 
 def assign(source: RecordSource, given: Mapping[str, str | None]) -> dict[str, str]:
     """Returns the feature of each role that has one. `given` names some, or rules them out."""
     source.refuse_sequences()
     found, where = source.sampled_schema, source.record_files[0]
+    given = {role: key and source.spellings.of(key) for role, key in given.items()}
     for role, key in given.items():
         if key is not None and key not in found:
             raise unknown(f"feature for feature_keys[{role!r}]:", key, found)
@@ -50,7 +54,11 @@ def assign(source: RecordSource, given: Mapping[str, str | None]) -> dict[str, s
     for role, patterns in _NAMES.items():
         if role not in given and not _is_ruled_out(role, keys, given):
             free = [key for key in found if key not in keys.values()]
-            matches = ([k for k in free if re.fullmatch(each, k, re.I)] for each in patterns)
+            matches = (
+                [key for key in free if re.fullmatch(each, spelt(key), re.I)]
+                for spelt in (str, lambda key: carried_split(key)[1])
+                for each in patterns
+            )
             _take(keys, role, next(filter(None, matches), []), where)
     if {"image", "text"} <= keys.keys():
         raise OptionError(
@@ -59,6 +67,7 @@ def assign(source: RecordSource, given: Mapping[str, str | None]) -> dict[str, s
         )
     if not keys.keys() >= set(CORNERS) or "boxes" in keys:
         keys = {role: key for role, key in keys.items() if role not in CORNERS}
+    is_guess = "label" not in keys
     _assign_by_content(keys, source, given)
     if "text" in keys:
         keys = {role: key for role, key in keys.items() if role in ("text", "label", "label_name")}
@@ -67,8 +76,52 @@ def assign(source: RecordSource, given: Mapping[str, str | None]) -> dict[str, s
     if "label" not in keys and "label_name" in keys:
         keys["label"] = keys.pop("label_name")
     if not keys.keys() & {"label", "boxes"}:
-        raise source.no_task("no feature is plainly a label", can_be_named=True)
+        cause = "no feature is plainly a label"
+        if masks := [key for key in found if answer_in(key) == "masks"]:
+            cause += f", and {listed(masks)} seems to be for segmentation, which is another task"
+        elif floats := [k for k in found if (found[k].kinds, found[k].longest) == ({"float"}, 1)]:
+            cause += f", and {listed(floats)} seems to be for regression, which is another task"
+        raise source.no_task(cause, can_be_named=True)
+    if mostly(holds_image_file, raw_column(source.sample, keys.get("label"))):
+        cause = f"{keys['label']!r} holds images, and so seems to be for segmentation"
+        raise source.no_task(f"{cause}, which is another task", can_be_named=True)
+    if not given.keys() & {"label", "boxes"}:
+        _mind_unread(keys, source, is_guess and not answer_in(keys.get("label", "label")))
     return keys
+
+
+def _mind_unread(keys: Mapping[str, str], source: RecordSource, is_guess: bool) -> None:
+    """Reports unread features that look like answers, or asks if the label was a mere guess."""
+    found, label = source.sampled_schema, keys.get("label", "")
+    is_guess = is_guess and carried_split(label)[1].lower() != "y"
+    rivals = [
+        key
+        for key in found
+        if key not in keys.values()
+        and found[key].longest
+        and (answer_in(key) or (is_guess and _SCORE.fullmatch(key)))
+        and not (label == "image/class/label" and _IMAGENETS_OWN.fullmatch(key))
+    ]
+    if rivals and is_guess and source.was_recognised:
+        single = [
+            key
+            for key in rivals
+            if found[key].longest == 1
+            and (found[key].kinds == {"int64"} or mostly(is_text, raw_column(source.sample, key)))
+        ]
+        raise ambiguous(
+            f"{source.record_files[0]}: {label!r} is the only feature with one whole number, but "
+            f"{listed(rivals)} may hold the answers. Masks, scores or several labels a record "
+            "would mean segmentation, regression or multi-label data, which are other tasks.",
+            {
+                f"To classify by {key!r}": source.load_line(
+                    feature_keys={**vars(source)["feature_keys"], "label": key}
+                )
+                for key in (*single, label)
+            },
+        )
+    if rivals:
+        source.report(source.record_files[0], "unread features", unread_answers(rivals), "kept")
 
 
 def _is_ruled_out(role: str, keys: Mapping[str, str], given: Mapping[str, str | None]) -> bool:

@@ -2,29 +2,31 @@
 
 import functools
 import re
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from statistics import median_low
 from typing import Annotated, Any
 
 import numpy as np
 import pydantic
 
-from kerasrec.core.errors import DataError, OptionError, brief, listed
+from kerasrec.core.errors import KerasrecError, OptionError
 from kerasrec.core.paths import Listing
 from kerasrec.core.source_options import ImageOptions, TextOptions
 from kerasrec.core.validation import Positive
-from kerasrec.datasets.annotation_files import numbered_lines
-from kerasrec.datasets.formats.tf_object_detection.decoder import (
-    ObjectDecoder,
-    have_objects,
+from kerasrec.datasets.formats.tf_object_detection.decoder import ObjectDecoder, have_objects
+from kerasrec.datasets.formats.tf_object_detection.label_maps import (
+    classes_of_pairs,
     label_maps_near,
 )
 from kerasrec.datasets.formats.tfrecords.boxes import BoxDecoder
+from kerasrec.datasets.formats.tfrecords.names import Numbering, listed_names, pairs_in
 from kerasrec.datasets.formats.tfrecords.roles import ROLES, assign
 from kerasrec.datasets.record_images import ImageDecoder
+from kerasrec.datasets.record_keys import account_of
 from kerasrec.datasets.record_source import Decoder, RecordSource, first_record_file
 from kerasrec.datasets.record_values import (
     are_whole,
+    column,
     fitting_dtype,
     is_text,
     label_dtype,
@@ -35,7 +37,7 @@ from kerasrec.datasets.record_values import (
     required,
     text_of,
 )
-from kerasrec.features.labels import MOST_CLASSES
+from kerasrec.features.labels import LabelRule
 from kerasrec.records.features import Features
 
 _RAW_ROLES = ("image", "text", "label", "shape", "boxes")
@@ -98,6 +100,11 @@ class TfRecords(RecordSource, TextOptions, ImageOptions):
     def recognise(cls, listing: Listing) -> int:
         return 2 if first_record_file(listing) else 0
 
+    def find(self, listing: Listing) -> Mapping[str, Sequence[str]]:
+        made_by_tft = (name for name in listing.names if re.search(r"transform\w+/", name))
+        self.pass_over("that belong to TF Transform", map(listing.full, made_by_tft))
+        return super().find(listing)
+
     def watched_files(self) -> Iterable[str]:
         return [*self.record_files, *self.names_files(), *label_maps_near(self)]
 
@@ -143,30 +150,77 @@ class _InferredDecoder:
                     f"`{option}` does not apply: these records were read as {self.task} with "
                     f"feature_keys={keys}. Leave it out, or name other features."
                 )
-        are_ids = "label" in dtypes or not raw_column(sample, keys.get("label"))
-        wants_names = are_ids and "label_name" not in keys and not source.class_names
-        self._listed = _listed_names(source.names_files()) if wants_names else {}
-        self.class_names = self._declared() if self._listed else None
         self._box_ids: set[int] = set()
-        self._named: set[tuple[int, str]] = set()
+        self._numbering: Numbering | None = None
+        # The name of each id, by record file.
+        self._listed: Mapping[str, dict[int, str]] = {}
+        if "label" in dtypes or not raw_column(sample, keys.get("label")):
+            self._find_names()
+        distinct = [*{id(names): names for names in self._listed.values()}.values()]
+        self._is_joined = any(names != distinct[0] for names in distinct)
+        self.class_names = [
+            *dict.fromkeys(n for each in distinct for n in self._in_order(each))
+        ] or None
+        # Rows of different lengths list ids, even where they happen to be [0, 1].
+        lengths = [len(each) for each in column(sample, keys.get("label"))]
+        self._may_be_hot = len(set(lengths)) < 2 or (
+            min(lengths) > 1 and mostly(median_low(lengths).__eq__, lengths)
+        )
 
-    def _declared(self) -> list[str]:
-        ids = sorted(self._listed) if self._boxes else range(max(self._listed) + 1)
-        return [self._listed.get(number, str(number)) for number in ids]
+    def _find_names(self) -> None:
+        source, keys = self._source, self._keys
+        if "label_name" in keys and not self._boxes:
+            self._numbering = Numbering(source, keys["label"], keys["label_name"])
+        elif "label_name" in keys:
+            self._listed = self._names_beside_boxes()
+        else:
+            try:
+                self._listed = listed_names(source.record_files, source.names_files())
+            except KerasrecError:
+                # `class_names` is the remedy for a file of names that cannot be used.
+                if not source.class_names:
+                    raise
+        if self._boxes and source.class_names:
+            # Wholly other names stand for the records' own ids, which have gaps that ours lack.
+            given = LabelRule(source.class_names)
+            if all(given.find(n) is None for each in self._listed.values() for n in each.values()):
+                self._listed = {}
 
-    def decode(self, features: Features, where: str) -> dict[str, Any]:
+    def _names_beside_boxes(self) -> dict[str, dict[int, str]]:
+        source, keys = self._source, (self._keys["label"], self._keys["label_name"])
+        pairs = {
+            path: {pair for features in source.skim(path) for pair in pairs_in(features, *keys)}
+            for path in source.record_files
+        }
+        shared = classes_of_pairs(set().union(*pairs.values())).by_id
+        own = {path: classes_of_pairs(each).by_id for path, each in pairs.items()}
+        is_alike = all(each.items() <= shared.items() for each in own.values())
+        return {path: shared if is_alike else own[path] or shared for path in own if shared}
+
+    def _in_order(self, names: Mapping[int, str]) -> list[str]:
+        ids = sorted(names) if self._boxes or self._is_joined else range(max(names) + 1)
+        return [names.get(number, str(number)) for number in ids]
+
+    def decode(self, features: Features, path: str, where: str) -> dict[str, Any]:
         if self._images is None:
-            return {"text": self._text(features), "label": self._label(features, where)}
+            return {"text": self._text(features), "label": self._label(features, path, where)}
         image = self._images.decode(features)
         if self._boxes is None:
-            return {"image": image, "label": self._label(features, where)}
+            return {"image": image, "label": self._label(features, path, where)}
         boxes, labels = self._boxes.decode(features)
         return {
             "image": image,
             "boxes": boxes,
-            "labels": [*map(self._box_label, labels)],
+            "labels": [self._box_label(label, path) for label in labels],
             "_size": self._images.declared_size(features),
         }
+
+    def how_read(self) -> list[str]:
+        unread = [key for key in self._source.sampled_schema if key not in self._keys.values()]
+        said = account_of(self._keys, unread)
+        if self._listed and "label_name" not in self._keys:
+            said.append(f"The class names come from {', '.join(self._source.names_files()[:3])}.")
+        return said
 
     def details(self) -> dict[str, Any]:
         details: dict[str, Any] = {
@@ -175,7 +229,10 @@ class _InferredDecoder:
             "dtypes": self._dtypes,
         }
         if self._boxes:
-            ids = sorted(self._listed or self._box_ids)
+            by_name = {str(number): number for number in self._box_ids}
+            for names in reversed([*self._listed.values()]):
+                by_name |= {name: number for number, name in reversed(names.items())}
+            ids = [by_name.get(name) for name in self._source.final_class_names] if by_name else []
             details |= {
                 "box_columns": self._boxes.columns,
                 **({"category_ids": ids} if ids else {}),
@@ -189,68 +246,30 @@ class _InferredDecoder:
             return b" ".join(values)
         return numbers(values, key, dtype)
 
-    def _label(self, features: Features, where: str) -> Any:
+    def _label(self, features: Features, path: str, where: str) -> Any:
         key = self._keys["label"]
-        label = label_of(required(features, key), key, self._dtypes.get("label"))
-        if "label_name" in self._keys and isinstance(label, int):
-            for raw in raw_column([features], self._keys["label_name"]):
-                self._note_name(label, text_of(raw).strip(), where)
-        return label
-
-    def _note_name(self, label: int, name: str, where: str) -> None:
-        if not name or (label, name.casefold()) in self._named:
-            return
-        self._named.add((label, name.casefold()))
-        names = self._source.id_names
-        if label in names:
-            message = (
-                f"the class id {label} is {brief(name)} here, and {brief(names[label])} in an "
-                "earlier record. The id was used; check that every file numbers the classes alike."
-            )
-            self._source.report(where, "class id with several names", message, "kept")
-        else:
-            # ImageNet has two classes called "crane".
-            names[label] = f"{name} ({label})" if name in names.values() else name
-
-    def _box_label(self, label: Any) -> Any:
-        """A class id becomes a name, so that the classes are numbered densely."""
-        if isinstance(label, str) or not float(label).is_integer() or label < 0:
+        label = label_of(required(features, key), key, self._dtypes.get("label"), self._may_be_hot)
+        if not _is_id(label):
             return label
+        if self._numbering:
+            name = text_of(b"".join(raw_column([features], self._keys["label_name"]))).strip()
+            return self._numbering.class_of(int(label), name, path, where)
+        return self._name(int(label), path) if self._is_joined else label
+
+    def _box_label(self, label: Any, path: str) -> Any:
+        """A class id becomes a name, so that the classes are numbered densely."""
+        if not _is_id(label):
+            return label
+        if self.class_names:
+            return self._name(int(label), path)
         if self._source.class_names:
             return int(label)
-        number = int(label)
-        self._box_ids.add(number)
-        return self._listed.get(number, f"id {number}") if self._listed else str(number)
+        self._box_ids.add(int(label))
+        return str(int(label))
+
+    def _name(self, number: int, path: str) -> str:
+        return self._listed[path].get(number, f"id {number}")
 
 
-def _listed_names(paths: list[str]) -> Mapping[int, str]:
-    """Returns the name of each id, from files of `id:name` lines or of one name a line."""
-    found = [_names_in(path) for path in paths]
-    if any(names != found[0] for names in found):
-        raise OptionError(
-            f"{', '.join(paths)} give different class names. Pass the right ones as `class_names=`."
-        )
-    return found[0] if found else {}
-
-
-def _names_in(path: str) -> dict[int, str]:
-    lines = numbered_lines(path)
-    pairs = [re.fullmatch(r"([0-9]{1,9})\s*:\s*(.+)", line) for _, line in lines]
-    remedy = "Correct it, or pass `class_names=`."
-    if not any(pairs):
-        repeated = [name for name, n in Counter(line for _, line in lines).items() if n > 1]
-        if repeated:
-            raise DataError(
-                f"{path} should name each class once, but repeats {listed(repeated, 3)}. {remedy}"
-            )
-        return dict(enumerate(line for _, line in lines))
-    names: dict[int, str] = {}
-    seen = set()
-    for (number, line), pair in zip(lines, pairs, strict=True):
-        if not pair or int(pair[1]) in names or int(pair[1]) >= MOST_CLASSES:
-            raise DataError(
-                f"{path}:{number}: {brief(line)} is not `id:name` with a new id. {remedy}"
-            )
-        names[int(pair[1])] = f"{pair[2]} ({pair[1]})" if pair[2] in seen else pair[2]
-        seen.add(pair[2])
-    return names
+def _is_id(label: Any) -> bool:
+    return not isinstance(label, str) and float(label).is_integer() and label >= 0
