@@ -1,11 +1,9 @@
-"""The base of the formats that read other people's TFRecords, and which files those are."""
+"""The base of the formats that read other people's TFRecords."""
 
 import contextlib
 import functools
-import itertools
 import os
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Protocol
 
@@ -14,11 +12,18 @@ import pydantic
 
 from kerasrec.core import files
 from kerasrec.core.errors import DataError, listed
-from kerasrec.core.paths import Listing, common_folder, is_hidden, shared_start, steps
+from kerasrec.core.paths import Listing, common_folder, is_hidden
 from kerasrec.core.problems import Unusable
-from kerasrec.core.signatures import IMAGE_SUFFIXES
-from kerasrec.core.splits import TRAIN, VALIDATION, split_of
+from kerasrec.core.splits import TRAIN, split_of
 from kerasrec.datasets.file_source import FileSource
+from kerasrec.datasets.record_files import (
+    OTHER_SUFFIXES,
+    by_carried_split,
+    by_split,
+    first_keys,
+    missing_shards,
+    record_names,
+)
 from kerasrec.datasets.record_keys import Spellings, split_carried_by
 from kerasrec.datasets.record_values import packed_keys, text_of, unpack
 from kerasrec.features.image_checks import InFile
@@ -28,17 +33,6 @@ from kerasrec.records.scanning import Record, RecordFault, compression_of, place
 
 _IN_PLACE_FROM = 16 << 20
 _SAMPLE_SIZE = 256
-_SHARD = r"[-_.]([0-9]{1,6})-of-([0-9]{1,6})"
-# A file named so is read even if its start is damaged, so that the damage is reported.
-_RECORD_NAME = re.compile(
-    rf"(.*\.(tfrecords?|records?|tfrec|tfr)({_SHARD})?|[^.]*{_SHARD})(\.(gz|gzip|z|zz|zlib))?", re.I
-)
-_OTHER_SUFFIXES = (
-    *IMAGE_SUFFIXES,
-    *(".txt", ".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xml", ".yaml", ".yml", ".md"),
-    *(".pbtxt", ".config", ".py", ".npy", ".npz"),
-)
-_MOST_TRIED = 40
 _SPLIT_KEYS = {"split", "subset", "set", "partition"}
 _NO_DATA = {
     "that index the records": r".*\.(idx|index|tfindex)",
@@ -108,12 +102,12 @@ class RecordSource(FileSource[str]):
         made_from = (name for name in others if os.path.basename(name) in tables)
         self.pass_over("that the records were made from", map(listing.full, made_from))
         found = {split: [*map(listing.full, own)] for split, own in self._divided(names).items()}
-        return _by_carried_split(found[TRAIN]) if list(found) == [TRAIN] else found
+        return by_carried_split(found[TRAIN]) if list(found) == [TRAIN] else found
 
     @classmethod
     def holds_labels(cls, path: str) -> bool:
-        is_other = "tfevents" in os.path.basename(path) or path.lower().endswith(_OTHER_SUFFIXES)
-        return not is_other and compression_of(path) is not None and bool(_first_keys(path))
+        is_other = "tfevents" in os.path.basename(path) or path.lower().endswith(OTHER_SUFFIXES)
+        return not is_other and compression_of(path) is not None and bool(first_keys(path))
 
     def _divided(self, names: list[str]) -> dict[str, list[str]]:
         splits = by_split(names)
@@ -125,7 +119,7 @@ class RecordSource(FileSource[str]):
         # A list or a glob names exactly the shards that the user wants.
         chosen = {listing.path for listing in self.listings()}
         found = [path for path in self.parts[split] if path not in chosen]
-        for path, present, count in _missing_shards(found):
+        for path, present, count in missing_shards(found):
             message = f"only {present} of its set's {count} shards are here. Copy the rest."
             self.report(path, "missing shards", message, "kept")
         self._claims = {}
@@ -250,15 +244,6 @@ class RecordSource(FileSource[str]):
         return plain if is_worth_it else set()
 
 
-def nearest(record_file: str, companions: Sequence[str]) -> list[str]:
-    """Returns those that share most folders with the file, and of these any named for its split."""
-    folder, name = os.path.split(record_file)
-    shared = {each: shared_start(steps(folder), steps(each)[:-1]) for each in companions}
-    near = [each for each in companions if shared[each] == max(shared.values())]
-    split = split_of(name, os.path.basename(folder))
-    return [each for each in near if split and split_of(os.path.basename(each)) == split] or near
-
-
 def _claimed_split(features: Features) -> str | None:
     """The split that a record names, in a feature or in the names of its features."""
     key, split = _claim_of(tuple(features))
@@ -271,18 +256,6 @@ def _claim_of(keys: tuple[str, ...]) -> tuple[str, str | None]:
     return next((key for key in keys if key.lower() in _SPLIT_KEYS), ""), split_carried_by(keys)
 
 
-def _first_keys(path: str) -> list[str]:
-    return [key for each in schema.sample([path], 1, lambda fault: None) for key in each]
-
-
-def _by_carried_split(paths: list[str]) -> dict[str, list[str]]:
-    """Divides files whose names tell no split by the names of their features, if those do."""
-    splits: dict[str, list[str]] = {}
-    for path in paths if len(paths) > 1 and split_carried_by(_first_keys(paths[0])) else ():
-        splits.setdefault(split_carried_by(_first_keys(path)) or TRAIN, []).append(path)
-    return splits if len(splits) > 1 else {TRAIN: paths}
-
-
 def _in_file(image: bytes | np.ndarray, path: str, record: Record) -> Any:
     data = image if isinstance(image, bytes) else image.tobytes()
     # Searching for the whole image is slow, and its first bytes nearly always find it.
@@ -292,68 +265,3 @@ def _in_file(image: bytes | np.ndarray, path: str, record: Record) -> Any:
     return (
         image if start < 0 or record.offset is None else InFile(image, path, record.offset + start)
     )
-
-
-def record_names(listing: Listing, most_tried: int | None = None) -> Iterator[str]:
-    """Yields the record files: first those that are named so, and then those that begin as one."""
-    unsure = []
-    for name in listing.names:
-        base = name.rpartition("/")[2].lower()
-        # TensorBoard's logs are TFRecord files too.
-        if not base.endswith(_OTHER_SUFFIXES) and "tfevents" not in base:
-            if _RECORD_NAME.fullmatch(base):
-                yield name
-            else:
-                unsure.append(name)
-    if not listing.is_folder and not unsure and not _RECORD_NAME.fullmatch(listing.names[0]):
-        unsure = listing.names
-    for name in unsure[:most_tried]:
-        if compression_of(listing.full(name)) is not None:
-            yield name
-
-
-def first_record_file(listing: Listing) -> str | None:
-    """Quickly finds a file that begins with a record, or else a lone file named as one."""
-    for name in itertools.islice(record_names(listing, _MOST_TRIED), _MOST_TRIED):
-        if not listing.is_folder or compression_of(listing.full(name)) is not None:
-            return listing.full(name)
-    return None
-
-
-def by_split(names: Sequence[str]) -> dict[str, list[str]]:
-    """Divides a folder's files by the split that the file, or else the nearest folder, names."""
-    splits: dict[str, list[str]] = defaultdict(list)
-    others: list[str] = []
-    for name in sorted(names, key=_in_number_order):
-        split = split_of(*reversed(name.split("/")))
-        (splits[split] if split else others).append(name)
-    has_train, has_validation = TRAIN in splits, VALIDATION in splits
-    for name in others:
-        if not has_validation and re.search(r"(?<![a-z])eval(uation)?(?![a-z])", name, re.I):
-            split = VALIDATION
-        elif has_train:
-            # Such as "extra" or "trainval": never mixed into train, never passed over.
-            stem = re.sub(rf"({_SHARD}|[-_][0-9]+)$", "", name.split(".")[0].split("/")[0])
-            split = re.sub(r"\W+", "_", stem, flags=re.ASCII)[:64] or "other"
-        else:
-            split = TRAIN
-        splits[split].append(name)
-    return dict(splits)
-
-
-def _missing_shards(paths: Sequence[str]) -> Iterator[tuple[str, int, int]]:
-    """Yields a file of each incomplete set of shards, with how many it has and should have.
-
-    One shard alone is taken for a sample, not for an incomplete copy.
-    """
-    sets = defaultdict(list)
-    for path in paths:
-        if found := re.fullmatch(rf"(.*){_SHARD}([^/]*)", path):
-            sets[found[1], int(found[3]), found[4]].append(path)
-    for (_, count, _), own in sets.items():
-        if 1 < len(own) < count:
-            yield own[0], len(own), count
-
-
-def _in_number_order(name: str) -> list[str | int]:
-    return [int(part) if n % 2 else part for n, part in enumerate(re.split("([0-9]+)", name))]

@@ -151,3 +151,25 @@ def test_arrays_that_are_named_as_the_image_keep_their_values(tmp_path, key, fea
     folder = prepared(tmp_path, {key: feature, "label": LABEL}, rows)
     [example] = kerasrec.builder(folder, feature_keys={"image": key}).examples()
     np.testing.assert_array_equal(example["image"], pixels, strict=True)
+
+
+def test_another_label_is_reported_unless_one_was_chosen(tmp_path):
+    rows = {"train": [{**row, "species": 0} for row in IMAGE_ROWS]}
+    builder = warned(prepared(tmp_path, {**IMAGE_FEATURES, "species": LABEL}, rows))
+    assert kinds(builder) == ["unread features"]
+    chosen = kerasrec.builder(tmp_path, feature_keys={"label": "label"})
+    assert "These features were not read: 'species'." in chosen.info.how_read
+
+
+@pytest.mark.parametrize(
+    ("feature", "value", "task"),
+    [
+        (np.float32, 0.5, "regression"),
+        (features.Sequence(LABEL), [0, 1], "multi-label"),
+        (features.Image(), PIXELS[1], "segmentation"),
+    ],
+)
+def test_another_task_is_named(tmp_path, feature, value, task):
+    rows = {"train": [{"image": PIXELS[0], "label": value}]}
+    with pytest.raises(kerasrec.KerasrecError, match=f"seems to be for {task}"):
+        kerasrec.load(prepared(tmp_path, {**IMAGE_FEATURES, "label": feature}, rows))

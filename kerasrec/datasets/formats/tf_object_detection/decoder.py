@@ -15,8 +15,9 @@ from kerasrec.datasets.formats.tf_object_detection.label_maps import (
     classes_of_label_map,
     classes_of_pairs,
 )
+from kerasrec.datasets.record_files import nearest
 from kerasrec.datasets.record_images import ImageDecoder
-from kerasrec.datasets.record_source import RecordSource, nearest
+from kerasrec.datasets.record_source import RecordSource
 from kerasrec.datasets.record_values import CORNERS, corner_rows, numbers, text_of
 from kerasrec.features.checking import Checker
 from kerasrec.preparing.class_choice import ClassChoice

@@ -20,13 +20,8 @@ from kerasrec.datasets.formats.tf_object_detection.decoder import (
     have_objects,
 )
 from kerasrec.datasets.formats.tf_object_detection.label_maps import label_maps_near
-from kerasrec.datasets.record_source import (
-    Decoder,
-    RecordSource,
-    by_split,
-    first_record_file,
-    record_names,
-)
+from kerasrec.datasets.record_files import by_split, first_record_file, record_names
+from kerasrec.datasets.record_source import Decoder, RecordSource
 from kerasrec.interop.warning_place import warn
 from kerasrec.records import schema
 from kerasrec.records.scanning import stop

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 
 from kerasrec.core.errors import DataError, OptionError, brief, listed
 from kerasrec.datasets.annotation_files import numbered_lines
-from kerasrec.datasets.record_source import RecordSource, nearest
+from kerasrec.datasets.record_files import nearest
+from kerasrec.datasets.record_source import RecordSource
 from kerasrec.datasets.record_values import text_of
 from kerasrec.features.labels import MOST_CLASSES
 from kerasrec.records.features import Features

@@ -21,9 +21,10 @@ from kerasrec.datasets.formats.tf_object_detection.label_maps import (
 from kerasrec.datasets.formats.tfrecords.boxes import BoxDecoder
 from kerasrec.datasets.formats.tfrecords.names import Numbering, listed_names, pairs_in
 from kerasrec.datasets.formats.tfrecords.roles import ROLES, assign
+from kerasrec.datasets.record_files import first_record_file
 from kerasrec.datasets.record_images import ImageDecoder
 from kerasrec.datasets.record_keys import account_of
-from kerasrec.datasets.record_source import Decoder, RecordSource, first_record_file
+from kerasrec.datasets.record_source import Decoder, RecordSource
 from kerasrec.datasets.record_values import (
     are_whole,
     column,

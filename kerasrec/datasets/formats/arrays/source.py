@@ -1,37 +1,38 @@
-"""Arrays in memory, or in `.npz` files."""
+"""Turns arrays of inputs and of labels into examples, and tells their task."""
 
 import functools
 import itertools
 import math
 import os
-import re
 import zipfile
-import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from kerasrec.core import files, machine, signatures
+from kerasrec.core import files, signatures
 from kerasrec.core.errors import DataError, OptionError, brief, listed, unknown
 from kerasrec.core.paths import Listing, absolute, is_documentation
 from kerasrec.core.source_options import ImageOptions, TextOptions, as_written
-from kerasrec.core.splits import TRAIN, split_name, split_of, usual_split
+from kerasrec.core.splits import TRAIN, split_name, split_of
 from kerasrec.datasets.file_source import FileSource
+from kerasrec.datasets.formats.arrays.npz import (
+    INPUT_KEY,
+    LABEL_KEY,
+    NAMES_KEY,
+    load_arrays,
+    role_of,
+    rows_by_split,
+    tells_a_split,
+    texts_in,
+)
 from kerasrec.datasets.record_keys import answer_in
-from kerasrec.datasets.record_values import task_of_label, text_of
+from kerasrec.datasets.record_values import task_of_label
 
 _TEXT, _IMAGE = "text_classification", "image_classification"
 Rows = np.ndarray | Sequence[Any]
 
 _PLAIN = (str, bytes, os.PathLike, list, tuple, int, float, type(None))
-_SPLIT_WORDS = re.compile(r"train(ing)?|test(ing)?|val(id(ation|ate)?)?|dev|[^a-z0-9]")
-_INPUT_KEY = re.compile(r"x|images?|imgs?|data|inputs?|features|texts?|tokens|arr0")
-_LABEL_KEY = re.compile(r"y|labels?|targets?|arr1")
-_NAMES_KEY = re.compile(r"(class|label|target)names|classes")
-_SPLIT_KEY = re.compile(r"splits?|subsets?|sets?|partitions?|folds?|usage")
-# With a split's word, as in "train_idx" or "is_test".
-_ROWS_KEY = re.compile(r"idxs?|index|ind(ice|exe)?s?|ids?|mask|is|")
 
 
 class _Arrays(NamedTuple):
@@ -81,33 +82,34 @@ class Arrays(FileSource[_Arrays], ImageOptions, TextOptions):
         found: dict[str, list[_Arrays]] = {}
         for name in names:
             path = listing.full(name)
-            arrays = _load(path)
+            arrays = load_arrays(path)
             own_split = (None if is_alone else split_of(name)) or TRAIN
             keys = self._keys_in(path, list(arrays), own_split)
             names_keys = {
-                split_of(k): k for k in reversed(arrays) if _NAMES_KEY.fullmatch(_role(k))
+                split_of(k): k for k in reversed(arrays) if NAMES_KEY.fullmatch(role_of(k))
             }
             used = {key for pair in keys.values() for key in pair}
             for split, (x, y) in keys.items():
-                names_key = names_keys.get(split) or next(iter(names_keys.values()), "")
-                classes = _texts(arrays[names_key]) if names_key else None
+                names_key = next(filter(None, map(names_keys.get, (split, None, *names_keys))), "")
+                classes = texts_in(arrays[names_key]) if names_key else None
                 part = _Arrays(
                     f"{name}:{x}", arrays[x], f"{name}:{y}", arrays.get(y), listing.folder, classes
                 )
                 part, division = _checked(part), {}
                 if list(keys) == [TRAIN] and not isinstance(self.x, Mapping):
-                    division = _division(
+                    division = rows_by_split(
                         {k: arrays[k] for k in arrays if k not in used}, len(part.x)
                     )
                 used |= {names_key, *(key for key, _ in division.values())}
-                for own, (_, rows) in (division or {split: ("", None)}).items():
-                    found.setdefault(own, []).append(part._replace(rows=rows))
+                divided = {own: part._replace(rows=rows) for own, (_, rows) in division.items()}
+                for own, each in (divided or {split: part}).items():
+                    found.setdefault(own, []).append(each)
             self._note_unread(path, sorted(arrays.keys() - used))
         return found
 
     def _note_unread(self, path: str, keys: list[str]) -> None:
         self._unread |= dict.fromkeys(keys)
-        splits = [*filter(_tells_a_split, keys)]
+        splits = [*filter(tells_a_split, keys)]
         # Who names `x` and `y` has chosen the labels, but may not know of a split.
         if told := keys if self.x is None else splits:
             message = f"{listed(told)} were not read."
@@ -126,8 +128,8 @@ class Arrays(FileSource[_Arrays], ImageOptions, TextOptions):
                     raise unknown(f"array of {path}:", key, keys)
             return chosen
         x, y = (
-            [(split_of(key) or split, key) for key in keys if pattern.fullmatch(_role(key))]
-            for pattern in (_INPUT_KEY, _LABEL_KEY)
+            [(split_of(key) or split, key) for key in keys if pattern.fullmatch(role_of(key))]
+            for pattern in (INPUT_KEY, LABEL_KEY)
         )
         inputs, labels = dict(x), dict(y)
         if not y or labels.keys() - inputs.keys() or (len(inputs), len(labels)) != (len(x), len(y)):
@@ -217,7 +219,7 @@ class Arrays(FileSource[_Arrays], ImageOptions, TextOptions):
                 keys = [name.removesuffix(".npy") for name in archive.namelist()]
         except zipfile.BadZipFile:
             return False
-        return any(_LABEL_KEY.fullmatch(_role(key)) for key in keys)
+        return any(LABEL_KEY.fullmatch(role_of(key)) for key in keys)
 
     @classmethod
     def recognise(cls, listing: Listing) -> int:
@@ -231,41 +233,11 @@ def _archives(listing: Listing) -> list[str]:
     return listing.with_suffix(".npz") if listing.is_folder else listing.names
 
 
-def _role(key: str) -> str:
-    return _SPLIT_WORDS.sub("", key.lower())
-
-
-def _texts(array: np.ndarray) -> list[str]:
-    return [text_of(x) if isinstance(x, bytes) else str(x) for x in array.ravel().tolist()]
-
-
 def _named(label: Any, names: list[str]) -> Any:
     written = as_written(label)
     if not written.isdecimal() or (isinstance(label, str) and label in names):
         return label
     return names[int(written)] if int(written) < len(names) else f"id {written}"
-
-
-def _tells_a_split(key: str) -> bool:
-    return bool(
-        _SPLIT_KEY.fullmatch(_role(key)) or (split_of(key) and _ROWS_KEY.fullmatch(_role(key)))
-    )
-
-
-def _division(others: Mapping[str, np.ndarray], count: int) -> dict[str, tuple[str, np.ndarray]]:
-    """Returns the key and the rows of each split, if some arrays put every row in exactly one."""
-    found = {}
-    for key in filter(_tells_a_split, others):
-        array, split = others[key].ravel(), split_of(key)
-        if array.dtype.kind in "SU" and len(array) == count:
-            words = np.array([usual_split(each) or "" for each in _texts(array)])
-            found |= {n: (key, np.flatnonzero(words == n)) for n in np.unique(words).tolist() if n}
-        elif split and len(array) == count and np.isin(array, (0, 1)).all():
-            found[split] = key, np.flatnonzero(array)
-        elif split and array.dtype.kind in "iu":
-            found[split] = key, np.sort(array)
-    rows = np.sort(np.concatenate([np.empty(0, int), *(own for _, own in found.values())]))
-    return found if len(found) > 1 and np.array_equal(rows, np.arange(count)) else {}
 
 
 def _by_split(x: Any, y: Any, split: str = TRAIN) -> dict[str, tuple[Any, Any]]:
@@ -297,28 +269,6 @@ def _as_array(name: str, value: Any) -> np.ndarray:
         return np.asarray(value)
     except ValueError:
         raise DataError(f"{name} has rows of unequal lengths: {brief(value)}. Pad them.") from None
-
-
-def _load(path: str) -> dict[str, np.ndarray]:
-    try:
-        with files.open_binary(path) as file, zipfile.ZipFile(file) as archive:
-            members = [each for each in archive.infolist() if each.filename.endswith(".npy")]
-            if (size := sum(each.file_size for each in members)) > machine.free_memory():
-                raise MemoryError(f"it unpacks to {size:,} bytes, more than the free memory")
-            return {
-                each.filename.removesuffix(".npy"): np.lib.format.read_array(archive.open(each))
-                for each in members
-            }
-    except (OSError, EOFError, ValueError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-        if "allow_pickle" in str(error):
-            raise DataError(
-                f"{path} holds pickled objects, which can run code when read. If you trust it, "
-                "open it with np.load(..., allow_pickle=True) and pass the arrays as `x=`, `y=`."
-            ) from None
-        raise DataError(
-            f"{path} cannot be read as an .npz file: {error}. Save it again with `np.savez`, or "
-            "pass arrays (memory-mapped, if large) as `x=` and `y=`."
-        ) from error
 
 
 def _rows_of(name: str, values: Any) -> Rows:
