@@ -181,7 +181,8 @@ def test_the_classes_of_masks_and_the_original_ids_follow_the_options(tmp_path, 
 
 
 def test_each_reader_of_a_config_has_its_own_label_map(tmp_path):
-    reader = "{}_input_reader {{ label_map_path: '{n}.txt' tf_record_input_reader {{ input_path: '{n}.record' }} }}\n"
+    inputs = "tf_record_input_reader {{ input_path: '{n}.record' }}"
+    reader = "{}_input_reader {{ label_map_path: '{n}.txt' " + inputs + " }}\n"
     config = reader.format("train", n="x") + reader.format("eval", n="y")
     for name, order in (("x", ANIMALS), ("y", ANIMALS[::-1])):
         write(

@@ -193,5 +193,5 @@ def test_known_companions_of_records_are_explained(tmp_path):
     kerasrec.records.write([{"image": FILES[0], "label": 0}], tmp_path / "train.record")
     names = ["train.record.idx", "pipeline.config", "model/ckpt-1.data-00000-of-00001"]
     write(tmp_path, {**dict.fromkeys(names, "0 1"), "train_labels.csv": "filename,class\na.jpg,x"})
-    builder = kerasrec.builder(tmp_path)
+    builder = kerasrec.builder("tfrecords", path=tmp_path)
     assert (kinds(builder), "unexplained" in " ".join(builder.info.how_read)) == ([], False)

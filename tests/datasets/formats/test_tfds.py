@@ -104,7 +104,7 @@ def test_a_catalogue_name_is_prepared_and_follows_its_supervised_keys(tmp_path, 
     builder = warned(name)
     assert [(e["text"], e["label"]) for e in builder.examples()] == [("Café 1", 1)]
     assert (list(builder.info.splits), kinds(builder)) == (["train"], ["unlabelled split"])
-    assert warned(name).info.path == builder.info.path
+    assert kerasrec.builder(name).info.path == builder.info.path
 
 
 def test_a_failed_download_is_explained(tmp_path, monkeypatch):
