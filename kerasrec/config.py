@@ -190,7 +190,7 @@ def _relative_to(folder: str, value: Any) -> Any:
         return {key: _relative_to(folder, item) for key, item in value.items()}
     if isinstance(value, list):
         return [_relative_to(folder, item) for item in value]
-    if value is None or value == "":
+    if value is None or value == "" or isinstance(value, Blank):
         return value
     path = paths.absolute(str(value), folder)
     if "," in str(value) and not files.exists(path):

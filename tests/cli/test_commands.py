@@ -190,8 +190,7 @@ def test_classes_are_chosen_and_mapped_by_flags(command):
     assert command("info", "t.yaml", "--json").json["splits"]["train"]["class_counts"] == counts
 
 
-def test_info_says_how_the_source_was_read(command, monkeypatch):
-    monkeypatch.setattr("kerasrec.preparing.source.Source.how_read", lambda _: ["One.", "Two."])
+def test_info_says_how_the_source_was_read(command):
     printed = command("info", reviews("r.csv")).out.splitlines()
     sentences = kerasrec.builder("r.csv").info.how_read
     assert printed[1 : 1 + len(sentences)] == sentences != []
