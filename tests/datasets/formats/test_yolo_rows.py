@@ -124,3 +124,16 @@ def test_a_row_that_does_not_fit_kpt_shape_is_reported(tmp_path):
 
 def test_pixels_between_commas_are_no_rows(tmp_path):
     assert not has_rows(str(write(tmp_path / "a.txt", "684,8,273,116,0,0,0,0")))
+
+
+@pytest.mark.parametrize(
+    ("row", "box"),
+    [
+        ("0 0.5 0.5 0.5 0.5 0.9", [24, 16, 72, 48]),
+        ("0 0.4 0.4 0.6 0.4 0.6 0.5 0.5 0.5 0.5 0.6 0.4 0.6", [38.4, 25.6, 57.6, 38.4]),
+        ("0 0.4 0.4 0.6 0.4 0.5 0.6", [38.4, 25.6, 57.6, 38.4]),
+        ("0 0 0 1 0 1 1 0 1 0 0", [0, 0, 96, 64]),
+    ],
+)
+def test_ordinary_rows_raise_no_question(tmp_path, row, box):
+    np.testing.assert_allclose(boxes(prepared(dataset(tmp_path, row))), [box], atol=0.01)

@@ -170,3 +170,11 @@ def test_the_lists_of_a_copy_mean_its_own_images(tmp_path):
     write(labelled(tmp_path / "old", "obj/a.jpg") / "train.txt", f"{tmp_path}/old/obj/a.jpg")
     builder = prepared(shutil.copytree(tmp_path / "old", tmp_path / "new"))
     assert (ids(builder), kinds(builder)) == ({"train": ["obj/a.jpg"]}, OUTSIDE)
+
+
+def test_the_lists_of_folds_are_no_splits(tmp_path):
+    labelled(tmp_path, "images/a.jpg", "images/b.jpg")
+    for fold, names in enumerate(["ab", "ba"]):
+        for split, name in zip(("train", "val"), names, strict=True):
+            write(tmp_path / f"splits/fold{fold}/{split}.txt", f"images/{name}.jpg")
+    assert letters(prepared(tmp_path)) == {"train": "ab"}

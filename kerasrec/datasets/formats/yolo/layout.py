@@ -194,11 +194,15 @@ class Dataset:
                 exact[split].append(path)
             elif split := split_of(stem(path)):
                 loose[split].append(path)
+        # Several for one split are folds, or subsets.
+        lone = {s: own for s, own in loose.items() if len(own) == 1 and s not in exact}
+        if self._source.validation_split:
+            lone = {}
         if exact:
-            return exact | {split: own for split, own in loose.items() if split not in exact}
+            return exact | lone
         shared, folders = common_folder(images), set(map(os.path.dirname, images))
         has_folders = any(split_of_folder(each, listing.path, shared) for each in folders)
-        return loose if TRAIN in loose and len(loose) > 1 and not has_folders else {}
+        return lone if TRAIN in lone and len(lone) > 1 and not has_folders else {}
 
     def _image_lists(self, listing: Listing, label_stems: set[str]) -> list[str]:
         near = [
@@ -265,7 +269,7 @@ class Dataset:
 
     def _listed(self, path: str) -> list[Item]:
         self.lists.append(path)
-        folders = self.description.folders if self.description else []
+        folders = self.description.folders if self.description else [self._home]
         rows = [*locating.listed_images(path, folders)]
         home = self._home_of(path)
         found = [image for _, _, image in rows if image]

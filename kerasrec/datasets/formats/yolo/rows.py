@@ -18,8 +18,8 @@ _ROW = re.compile(r"\d+(\.0*)?([ \t]+[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?){4}(\
 _SEPARATOR = re.compile(r"\s*;\s*|\s*,\s+|\s+")
 # A box may overhang its image, but a value this large is in pixels or per cent.
 _LARGEST_VALUE = 2
-# With fewer rows than this, a trait that they all share may be chance.
-_MANY = 8
+# In fewer values than this, keypoints may trace an outline by chance.
+_MANY_VALUES = 80
 _PREDICTIONS = "so they may be a model's predictions. Remove those that you do not trust"
 
 
@@ -139,10 +139,14 @@ def judge_six(by_file: Sequence[Sequence[_Values]]) -> Finding:
     before, after = (float(np.mean(~_fit(boxes))) for boxes in (rows[:, :4], rows[:, 1:]))
     if min(before, after) > 0.5 and (rows[:, 1:4] >= _LARGEST_VALUE).any():
         return Finding("box_first")  # They are in pixels, which each row will say.
+    is_first = before < after
     if before >= after / 2 and after >= before / 2:
-        return Finding(None, "", "The box may be the first four numbers or the last four.", choices)
-    form: Form = "box_first" if before < after else "box_last"
-    place, extra = ("after", rows[:, 4]) if before < after else ("before", rows[:, 0])
+        # Both would fit, but a confidence is mostly high, and mostly comes last.
+        if not (is_first := bool((rows[:, 4] > np.maximum(rows[:, 0], 0.5)).all())):
+            cause = "The box may be the first four numbers or the last four."
+            return Finding(None, "", cause, choices)
+    form: Form = "box_first" if is_first else "box_last"
+    place, extra = ("after", rows[:, 4]) if is_first else ("before", rows[:, 0])
     if ((extra >= 0) & (extra <= 1)).all():
         message = f"its rows have a confidence {place} the box, {_PREDICTIONS}"
         return Finding(form, "predictions", message)
@@ -217,7 +221,11 @@ def _as_pose(rows: np.ndarray) -> Finding | None:
         return Finding("box_first", "keypoints", message)
     # Keypoints seldom trace an outline, but any three points do.
     are_convex = all(map(cv2.isContourConvex, outlines))
-    if length > 7 and not crossing and (are_convex or len(rows) * length >= _MANY * 10):
+    # A width and a height have no reason to lie among the points, as a second corner does.
+    others = np.delete(outlines, 1, axis=1)
+    is_among = (others.min(axis=1) <= outlines[:, 1]) & (outlines[:, 1] <= others.max(axis=1))
+    is_outline = are_convex or rows.size >= _MANY_VALUES or (length > 10 and is_among.all())
+    if length > 7 and not crossing and is_outline:
         return None
     choices: dict[str, dict[str, Any]] = {
         "To read the boxes before the keypoints": {"kpt_shape": shape},
