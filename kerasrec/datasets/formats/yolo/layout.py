@@ -188,7 +188,11 @@ class Dataset:
     def _split_lists(self, listing: Listing, images: Sequence[str]) -> dict[str, list[str]]:
         """Lists such as valid.txt, and for the splits that have none, such as cats_valid.txt."""
         exact, loose = defaultdict(list), defaultdict(list)
-        for path in self._image_lists(listing, set(map(stem, images))):
+        labels = set(map(self._labels.of, images))
+        texts = [
+            path for path in map(listing.full, listing.with_suffix(".txt")) if path not in labels
+        ]
+        for path in _image_lists(texts, listing.folder):
             is_near = path[len(listing.folder) :].count("/") < 3
             if is_near and (split := split_of(stem(path), whole=True)):
                 exact[split].append(path)
@@ -204,15 +208,6 @@ class Dataset:
         has_folders = any(split_of_folder(each, listing.path, shared) for each in folders)
         return lone if TRAIN in lone and len(lone) > 1 and not has_folders else {}
 
-    def _image_lists(self, listing: Listing, label_stems: set[str]) -> list[str]:
-        near = [
-            n
-            for n in listing.with_suffix(".txt")
-            if n.count("/") < 4 and stem(n) not in label_stems
-        ]
-        near.sort(key=lambda name: (not split_of(stem(name)), name.count("/") > 1))
-        return [*filter(locating.is_image_list, map(listing.full, near[: 5 * SAMPLE]))]
-
     def _among_labels(self, images: Sequence[str], listing: Listing) -> list[str]:
         """Training leaves its plots in the dataset's folder, and they are not background images."""
         folders = {os.path.dirname(image) for image in images if self._labels.of(image)}
@@ -226,20 +221,21 @@ class Dataset:
 
     def _explain_the_rest(self, listing: Listing, expects_unlisted: bool) -> None:
         """With `expects_unlisted`, lists may leave out some images of the folders that they use."""
-        source, taken = self._source, self.label_files()
-        of_training = {*map(listing.full, filter(_OF_TRAINING.search, listing.names))} - {*taken}
-        source.pass_over("that belong to a training run", sorted(of_training))
+        source, top = self._source, listing.full("")
+        taken = {path for item in self.items() for path in item[:2]}
+        rest = [name for name in listing.names if top + name not in taken]
+        of_training = map(listing.full, filter(_OF_TRAINING.search, rest))
+        source.pass_over("that belong to a training run", of_training)
+        texts = [top + name for name in rest if name.lower().endswith(".txt")]
         by_folder = defaultdict(list)
-        for path in map(listing.full, listing.with_suffix(".txt")):
-            if path not in taken and path not in of_training and not source.is_passed_over(path):
-                by_folder[os.path.dirname(path)].append(path)
+        for path in itertools.filterfalse(source.is_passed_over, texts):
+            by_folder[os.path.dirname(path)].append(path)
         spare = [path for group in by_folder.values() for path in _with_rows(group)]
         if spare:
             images, own = source.images_under(listing.path), set(spare)
             unread = [image for image in images if self._labels.of(image) in own]
             source.pass_over(_IN_NO_SPLIT, unread)
-        lists = self._image_lists(listing, set(map(stem, [*taken, *spare])))
-        lists = [path for path in lists if path not in self.lists]
+        lists = _image_lists(sorted({*texts} - {*spare, *self.lists}), listing.folder)
         source.pass_over("that list images for no split", lists)
         if expects_unlisted and not lists:
             used = set(self.label_folders())
@@ -329,6 +325,14 @@ def _description_of(listing: Listing) -> Description | None:
     # One that is too damaged to be recognised must not leave the classes nameless.
     found = found or [listing.full(name) for name in listing.names if name == "data.yaml"]
     return descriptions.describe(found[0]) if found else None
+
+
+def _image_lists(texts: Iterable[str], top: str) -> list[str]:
+    """The lists of images among some text files near the top. Only the likeliest are opened."""
+    depths = {path: path[len(top) :].count("/") for path in texts}
+    near = [path for path, depth in depths.items() if depth <= 4]
+    near.sort(key=lambda path: (not split_of(stem(path)), depths[path] > 2))
+    return [*filter(locating.is_image_list, near[: 5 * SAMPLE])]
 
 
 def _with_rows(texts: Sequence[str]) -> Sequence[str]:

@@ -139,12 +139,11 @@ def judge_six(by_file: Sequence[Sequence[_Values]]) -> Finding:
     before, after = (float(np.mean(~_fit(boxes))) for boxes in (rows[:, :4], rows[:, 1:]))
     if min(before, after) > 0.5 and (rows[:, 1:4] >= _LARGEST_VALUE).any():
         return Finding("box_first")  # They are in pixels, which each row will say.
-    is_first = before < after
-    if before >= after / 2 and after >= before / 2:
-        # Both would fit, but a confidence is mostly high, and mostly comes last.
-        if not (is_first := bool((rows[:, 4] > np.maximum(rows[:, 0], 0.5)).all())):
-            cause = "The box may be the first four numbers or the last four."
-            return Finding(None, "", cause, choices)
+    is_tie = before >= after / 2 and after >= before / 2
+    # Where both would fit, a confidence is mostly high, and mostly comes last.
+    is_first = (rows[:, 4] > np.maximum(rows[:, 0], 0.5)).all() if is_tie else before < after
+    if is_tie and not is_first:
+        return Finding(None, "", "The box may be the first four numbers or the last four.", choices)
     form: Form = "box_first" if is_first else "box_last"
     place, extra = ("after", rows[:, 4]) if is_first else ("before", rows[:, 0])
     if ((extra >= 0) & (extra <= 1)).all():
