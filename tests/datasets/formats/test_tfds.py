@@ -173,3 +173,11 @@ def test_another_task_is_named(tmp_path, feature, value, task):
     rows = {"train": [{"image": PIXELS[0], "label": value}]}
     with pytest.raises(kerasrec.KerasrecError, match=f"seems to be for {task}"):
         kerasrec.load(prepared(tmp_path, {**IMAGE_FEATURES, "label": feature}, rows))
+
+
+def test_its_own_files_are_explained_and_a_stray_one_is_not(tmp_path):
+    folder = prepared(tmp_path, IMAGE_FEATURES, {"train": IMAGE_ROWS})
+    assert "unexplained" not in " ".join(kerasrec.builder(tmp_path).info.how_read)
+    kerasrec.records.write(IMAGE_ROWS, folder / "more.tfrecord")
+    (problem,) = warned("tfds", path=tmp_path).info.problems
+    assert "more.tfrecord" in f"{problem.where} {problem.message}"

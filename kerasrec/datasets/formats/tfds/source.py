@@ -23,6 +23,10 @@ from kerasrec.records.manifest import is_store
 _INFO_NAME = "dataset_info.json"
 # No "namespace:name": that fetches and runs code from a community index.
 _CATALOGUE_NAME = re.compile(r"\w+(/[\w.-]+)?(:[0-9*.]+)?")
+_OWN_FILE = re.compile(
+    r"^(dataset_info|features|metadata)\.json$|\.(labels\.txt|(image|text|audio|video)\.\w+)$"
+    r"|-of-[0-9]+|-.*\.(tfrecord|array_record|parquet)"
+)
 # data_dir/name/config/version, and one folder that wraps it.
 _DEEPEST_INFO = 4
 
@@ -108,7 +112,6 @@ class Tfds(FileSource[_Shard], ImageOptions, TextOptions):
         folder = _one_folder(listing)
         own = (name for name in listing.names if re.search(r"(^|/)downloads/|incomplete", name))
         self.pass_over("that TFDS downloaded or left unfinished", map(listing.full, own))
-        self.pass_over("that TFDS keeps with the dataset", [os.path.join(folder, "")])
         try:
             info = tfds.builder_from_directory(folder).info
             schema = Schema(info, self._keys)
@@ -211,7 +214,7 @@ class Tfds(FileSource[_Shard], ImageOptions, TextOptions):
     def watched_files(self) -> Iterable[str]:
         for folder in map(_one_folder, self.listings()):
             for name in files.children(folder):
-                if re.search(r"\.(json|txt)$|-of-[0-9]+|\.(tfrecord|array_record|parquet)", name):
+                if _OWN_FILE.search(name):
                     yield os.path.join(folder, name)
 
     def count_hint(self, split: str) -> int:

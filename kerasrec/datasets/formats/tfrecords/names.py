@@ -17,16 +17,16 @@ from kerasrec.records.features import Features
 
 def listed_names(records: Sequence[str], paths: Sequence[str]) -> dict[str, dict[int, str]]:
     """Returns the name of each id in each record file, from the names file nearest to it."""
-    names, found = {path: _names_in(path) for path in paths}, {}
-    for record in records if paths else ():
-        first, *others = near = nearest(record, paths)
+    names, found = {path: own for path in paths if (own := _names_in(path))}, {}
+    for record in records if names else ():
+        first, *others = near = nearest(record, [*names])
         if any(names[other] != names[first] for other in others):
             raise OptionError(
                 f"{', '.join(near)} give different class names for {record}. Pass the right ones "
                 "as `class_names=`."
             )
         found[record] = names[first]
-    return found if all(found.values()) else {}
+    return found
 
 
 def pairs_in(features: Features, id_key: str, name_key: str) -> Iterator[tuple[int, str]]:
