@@ -80,6 +80,10 @@ class FileSource(Source[Part]):
         """The class names in the source's own order."""
         return None
 
+    def settings(self) -> dict[str, Any]:
+        """See `Plan.settings`."""
+        return {}
+
     def count_hint(self, split: str) -> int | None:
         return None
 
@@ -97,7 +101,7 @@ class FileSource(Source[Part]):
         self._ask_about(self._accounts, splits, self._watched)
         hints = [*map(self.count_hint, splits)]
         count = None if None in hints else sum(filter(None, hints))
-        return Plan(task, splits, names, self.bounding_box_format, count)
+        return Plan(task, splits, names, self.bounding_box_format, count, self.settings())
 
     def examples(self, split: str) -> Iterator[dict[str, Any]]:
         if list(self.parts) == [TRAIN]:

@@ -32,6 +32,7 @@ class Plan(Generic[Part]):
         class_names: The classes that the source declares, in its own order.
         box_format: The format of its boxes, by Keras's name.
         count: About how many examples there are, if that is cheap to know.
+        settings: What the source has found out for its task's features, by the settings' names.
     """
 
     task: str
@@ -39,6 +40,7 @@ class Plan(Generic[Part]):
     class_names: Sequence[str] | None = None
     box_format: str = "xyxy"
     count: int | None = None
+    settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
 
 class Source(SourceOptions, abc.ABC, Generic[Part]):
@@ -89,7 +91,8 @@ class Source(SourceOptions, abc.ABC, Generic[Part]):
     @functools.cached_property
     def schema(self) -> Schema:
         """The features of its examples, with the settings that the options give them."""
-        return Schema.of_task(self.plan.task, {**self.options, "box_format": self.plan.box_format})
+        found = {"box_format": self.plan.box_format, **self.plan.settings}
+        return Schema.of_task(self.plan.task, {**self.options, **found})
 
     def examples(self, split: str) -> Iterator[Any]:
         """Reads a split. Extend it to report what belongs to no one part."""
