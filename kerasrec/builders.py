@@ -201,35 +201,36 @@ class Builder(SourceOptions):
         return reader.examples(select(reader.store, split).numbers)
 
     @public_entry
-    def encode(self, texts: str | Sequence[str], feature: str | None = None) -> np.ndarray:
+    def encode(self, texts: str | Sequence[Any], feature: str | None = None) -> Any:
         """Encodes texts exactly as in training.
 
         Args:
-            texts: A list of texts. One `str` gives a batch of one.
+            texts: A list of texts, or of pairs. One `str`, or one tuple of two, is a batch of one.
             feature: The name of the text feature, if there are several.
 
         Returns:
-            Token ids, as `int32 [len(texts), max_length]`.
+            Token ids, as `int32 [len(texts), max_length]`. Pairs give a tuple of two such.
 
         Example:
             ```python
             ids = kerasrec.builder("topics").encode(["The match ended in a draw"])
             ```
         """
-        return _text_feature(self, feature).encode([texts] if isinstance(texts, str) else [*texts])
+        text = _text_feature(self, feature)
+        return text.encode(text.as_batch(texts))
 
     @public_entry
     def decode(
         self, ids: "np.ndarray | tf.Tensor | Sequence[Any]", feature: str | None = None
-    ) -> str | list[str]:
+    ) -> Any:
         """Turns token ids back into text, without the padding.
 
         Args:
-            ids: One row of ids, or a batch of them.
+            ids: One row of ids, or a batch of them. For pairs it may be a tuple of two such.
             feature: The name of the text feature, if there are several.
 
         Returns:
-            The text of a row, or a list of texts for a batch.
+            The text of a row, or a list of texts for a batch. A tuple gives pairs of texts.
 
         Example:
             ```python
@@ -237,11 +238,7 @@ class Builder(SourceOptions):
             texts = topics.decode(topics.encode("The match ended in a draw"))
             ```
         """
-        text = _text_feature(self, feature)
-        rows = np.asarray(ids).tolist() if hasattr(ids, "__array__") else list(ids)
-        if rows and np.ndim(rows[0]):
-            return [text.decode(np.asarray(row).tolist()) for row in rows]
-        return text.decode(rows)
+        return _text_feature(self, feature).decode_given(ids)
 
     def __repr__(self) -> str:
         place = "" if self.path is None else f" of {brief(self.path, 200)}"
@@ -263,7 +260,8 @@ def _text_feature(builder: Builder, name: str | None) -> FittedText:
 class TextClassificationBuilder(TextOptions, Builder):
     """`generate` yields `{"text": str, "label": name or id}`; `text` may also be token ids.
 
-    A batch is `(int32 [B, max_length], int32 [B])`.
+    A batch is `(int32 [B, max_length], int32 [B])`. If the examples also have a "text_pair", the
+    inputs are a tuple of two such arrays.
 
     Args:
         **options: Source options, among them `tokenizer`, `max_tokens` and `max_length`.

@@ -138,6 +138,7 @@ ADDED = {
     "kerasrec.features.Image": "max_side exif",
     "kerasrec.features.Tensor": "shape dtype",
     "kerasrec.features.Text": "tokenizer max_tokens max_length",
+    "kerasrec.features.TextPair": "tokenizer max_tokens max_length",
     "command check": f"source --json {_STORING} --set",
     "command info": f"source --json {_STORING} --set",
     "command prepare": f"source --json {_STORING} --set",

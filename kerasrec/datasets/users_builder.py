@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
@@ -9,6 +10,7 @@ from kerasrec.core.errors import DataError, OptionError, listed
 from kerasrec.core.source_options import CLASS_OPTIONS, ImageOptions, SourceOptions, TextOptions
 from kerasrec.features.feature import Feature
 from kerasrec.features.schema import CUSTOM, Schema
+from kerasrec.features.text_pair import PAIRS
 from kerasrec.preparing.source import Plan, Source
 
 # The attributes by which a task's builder sets its features, with each one's name in the feature.
@@ -28,6 +30,7 @@ class UsersBuilder(Source[str]):
         self.options = dict(options)
         self._builder, self._task = builder, task
         self.users_builder = builder
+        self._begun: dict[str, Iterable[Any]] = {}
         vars(self).update(name=builder.name or type(builder).__name__, version=builder.version)
         if task == CUSTOM:
             # However the builder came by its features' settings, they decide what is stored.
@@ -53,7 +56,10 @@ class UsersBuilder(Source[str]):
                     f"{owner} declares features, but its base class has fixed ones. Subclass "
                     "kerasrec.Builder instead."
                 )
-            return super().schema
+            schema = super().schema
+            if "text" not in schema.inputs or not self._begins_with_a_pair():
+                return schema
+            return Schema.of_task(self._task, {**self.options, **self.plan.settings, PAIRS: True})
         schema = Schema.declared(owner, found[0] and builder.inputs, found[1] and builder.targets)
         for attribute, setting in _TASK_SETTINGS.items():
             value = getattr(builder, attribute, None)
@@ -65,12 +71,27 @@ class UsersBuilder(Source[str]):
                 )
         return schema
 
+    def _begins_with_a_pair(self) -> bool:
+        """Looks at the first example. `read` goes on from there, so `generate` runs only once."""
+        for split in self.plan.splits:
+            examples = iter(self.read(split))
+            head = list(itertools.islice(examples, 1))
+            self._begun[split] = itertools.chain(head, examples)
+            for first in head:
+                # A pandas row has `keys`, and is no Mapping.
+                if hasattr(first, "keys") and "text_pair" in first.keys():  # noqa: SIM118
+                    return first["text_pair"] is not None
+                return isinstance(first, tuple) and getattr(first, "text_pair", None) is not None
+        return False
+
     def watched_files(self) -> Iterable[str]:
         yield from super().watched_files()
         for feature in self.schema.features.values() if self._task == CUSTOM else ():
             yield from feature.watched_files()
 
     def read(self, part: str) -> Iterable[Any]:
+        if part in self._begun:
+            return self._begun.pop(part)
         examples: Iterable[Any] | None = self._builder.generate(part)
         if examples is None:
             name = type(self._builder).__name__

@@ -5,5 +5,6 @@ from kerasrec.features.class_label import ClassLabel
 from kerasrec.features.image import Image
 from kerasrec.features.tensor import Tensor
 from kerasrec.features.text import Text
+from kerasrec.features.text_pair import TextPair
 
-__all__ = ["Boxes", "ClassLabel", "Image", "Tensor", "Text"]
+__all__ = ["Boxes", "ClassLabel", "Image", "Tensor", "Text", "TextPair"]

@@ -200,7 +200,8 @@ def naming(entry: FeatureEntry) -> Iterator[None]:
 
 def missing_key(example: Mapping[str, Any], key: str, wanted: Sequence[str]) -> Unusable:
     found = [name for name in map(str, example) if not name.startswith("_")]
-    near = suggestion(key, found).replace("Did you mean", "Is it under")
+    spare = [name for name in found if name not in wanted]
+    near = suggestion(key, spare).replace("Did you mean", "Is it under")
     return Unusable(
         "missing key",
         f"the example has no {brief(key)}, only {listed(found)}.{near} "

@@ -28,6 +28,7 @@ class Sample:
         text: The first text of an example with no picture. Given token ids have none.
         tokens: The tokens of that text, if it has a vocabulary.
         ids: Its token ids, unless it is a raw string.
+        pair: The `text`, `tokens` and `ids` of the second text, if the first is one of a pair.
         captions: Every other value.
     """
 
@@ -41,6 +42,7 @@ class Sample:
     text: str | None = None
     tokens: list[str] | None = None
     ids: list[int] | None = None
+    pair: "Sample | None" = None
     captions: list[Caption] = dataclasses.field(default_factory=list)
 
     @property

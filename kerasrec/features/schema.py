@@ -12,11 +12,12 @@ from kerasrec.features.feature import Feature
 from kerasrec.features.image import Image
 from kerasrec.features.tensor import Tensor
 from kerasrec.features.text import Text
+from kerasrec.features.text_pair import PAIRS, TextPair
 from kerasrec.records.manifest import FeatureEntry
 
 # By the name that manifests give them.
 KINDS: dict[str, type[Feature]] = {
-    kind.__name__: kind for kind in (Boxes, ClassLabel, Image, Tensor, Text)
+    kind.__name__: kind for kind in (Boxes, ClassLabel, Image, Tensor, Text, TextPair)
 }
 # The inputs and the targets of each task.
 TASKS: dict[str, tuple[dict[str, type[Feature]], dict[str, type[Feature]]]] = {
@@ -39,6 +40,7 @@ class Schema(NamedTuple):
         """Each feature takes the options that have the names of its settings."""
 
         def made(kind: type[Feature]) -> Feature:
+            kind = TextPair if kind is Text and options.get(PAIRS) else kind
             settings = options_model(kind).model_fields.keys() & options.keys()
             return kind(**{name: options[name] for name in settings})
 

@@ -3,7 +3,7 @@
 import functools
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,19 +23,17 @@ from kerasrec.features.feature import (
     Batcher,
     Column,
     Feature,
-    Field,
     Fitted,
     Getters,
     Layout,
     Statistics,
-    active_steps,
     strings,
 )
 from kerasrec.features.labels import Labels
-from kerasrec.features.sample import Caption, Histogram, Sample, SizeScatter
+from kerasrec.features.sample import Histogram, SizeScatter
+from kerasrec.features.text_batches import TextBatcher
 from kerasrec.features.tokenizers import FittedTokenizer, PretrainedTokenizer, Ragged
 from kerasrec.records import writing
-from kerasrec.records.columns import binary_column, offsets_of
 
 LONGEST_TEXT = 16_000_000
 _LONGEST_DEFAULT_LENGTH = 512
@@ -51,7 +49,7 @@ class _Content(NamedTuple):
     tokens: Any
 
 
-class _Facts(NamedTuple):
+class TextFacts(NamedTuple):
     has_texts: bool
     largest_id: int | None
     longest: int
@@ -78,7 +76,7 @@ class FittedText(Fitted):
     def vocabulary(self) -> list[str] | None:
         return list(self.tokenizer.vocabulary) if self.tokenizer else None
 
-    @property
+    @functools.cached_property
     def tokens_key(self) -> str:
         return f"{self.prefix}tokens"
 
@@ -87,19 +85,17 @@ class FittedText(Fitted):
         return self.layout["tokenizer"] == _GIVEN_IDS
 
     def to_records(self, content: _Content, labels: Labels | None) -> dict[str, pa.Array]:
-        texts, tokens = content
-        columns = {}
-        if texts is not None:
-            columns[self.name] = texts
-            if isinstance(self.tokenizer, FittedTokenizer):
-                tokens = self.tokenizer.look_up(tokens, self.layout["max_length"])
-            elif self.tokenizer:
-                tokens = self.tokenizer.encode(texts, self.max_length)
-        if tokens is not None:
-            # Raw bytes parse and pad in one op, several times faster than a list of varints.
-            ids = tokens.ids.astype("<i4")
-            columns[self.tokens_key] = binary_column(ids, offsets_of(tokens.lengths))
+        columns = {} if content.texts is None else {self.name: content.texts}
+        if self.max_length:
+            columns[self.tokens_key] = self.ids_to_store(content).as_column("<i4")
         return columns
+
+    def ids_to_store(self, content: _Content) -> Ragged:
+        if isinstance(self.tokenizer, FittedTokenizer):
+            return self.tokenizer.look_up(content.tokens, self.layout["max_length"])
+        if self.tokenizer:
+            return self.tokenizer.encode(content.texts, self.max_length)
+        return content.tokens
 
     def tfds_features(self) -> dict[str, Any]:
         features = {} if self._came_as_ids else {self.name: writing.tfds_text()}
@@ -127,7 +123,7 @@ class FittedText(Fitted):
         return lambda position: np.frombuffer(tokens[position], "<i4").copy()
 
     def batcher(self, options: PipelineOptions, chain: Chain | None) -> Batcher:
-        return _TextBatcher(self, options)
+        return TextBatcher(self, options)
 
     def accept(self, before: Example, after: Example, scene: Scene | None) -> None:
         if isinstance(before[self.name], str) and not isinstance(after[self.name], str):
@@ -137,20 +133,30 @@ class FittedText(Fitted):
             if ids.ndim != 1 or not ((ids >= 0) & (ids < 2**31) & (ids % 1 == 0)).all():
                 raise ValueError(f"{self.name!r} must be token ids from 0, not {brief(ids)}")
 
-    def encode(self, texts: Sequence[Any]) -> np.ndarray:
+    def tokenize(self, texts: Sequence[Any]) -> Ragged:
+        """The ids of texts, if it has a `max_length`. Given ids are as they came."""
+        if self.tokenizer:
+            return self.tokenizer.encode(as_strings(texts), self.layout["max_length"])
+        if any(isinstance(text, str) for text in texts):
+            raise _no_vocabulary()
+        return Ragged.of(texts)
+
+    def encode(self, texts: Sequence[Any]) -> Any:
         """What the model gets for these texts: padded ids, or strings without a tokenizer."""
-        if self._came_as_ids and self.max_length:
-            if any(isinstance(text, str) for text in texts):
-                raise _no_vocabulary()
-            return Ragged.of(texts).padded(self.max_length, self.pad_id)
-        for text in texts:
-            if not isinstance(text, str):
-                raise OptionError(f"A text must be a str. Received: {brief(text)}.")
-        if self.tokenizer is None or self.max_length is None:
-            return np.array(texts, object)
-        column = pa.array([text.encode(errors="replace") for text in texts], pa.large_binary())
-        rows = self.tokenizer.encode(column.view(pa.large_string()), self.max_length)
-        return rows.padded(self.max_length, self.pad_id)
+        if self.max_length is None:
+            return np.array(_all_str(texts), object)
+        return self.tokenize(texts).padded(self.max_length, self.pad_id)
+
+    def as_batch(self, given: Any) -> list[Any]:
+        """What a user gave to be encoded, which may be one example's share."""
+        return [given] if isinstance(given, str) else [*given]
+
+    def decode_given(self, ids: Any) -> Any:
+        """The text of a row of ids, or the texts of a batch."""
+        rows = np.asarray(ids).tolist() if hasattr(ids, "__array__") else list(ids)
+        if rows and np.ndim(rows[0]):
+            return [self.decode(np.asarray(row).tolist()) for row in rows]
+        return self.decode(rows)
 
     def decode(self, ids: Sequence[int]) -> str:
         if self.tokenizer is None:
@@ -225,13 +231,24 @@ class Text(TextOptions, Feature):
         self._definition = self._pretrained_name and tokenizers.fetch_definition(
             self._pretrained_name
         )
+        keys = [key for each in features for key in each.keys()]  # noqa: SIM118
+        self._would_drop_pairs = self.name == "text" and "text_pair" not in keys
 
     def snapshot(self, example: Example) -> int:
         text = example.get(self.name)
         return len(text) if isinstance(text, str | bytes) else super().snapshot(example)
 
     def check(self, example: Example, values: Example, problems: list[Problem]) -> Any:
-        return _checked_text(example[self.name])
+        if self._would_drop_pairs and example.get("text_pair") is not None:
+            remedy = (
+                "no feature reads it. Declare `text` as features.TextPair()"
+                if self.entry.prefix
+                else 'the first example has none. Give each example one, with "" if it is missing'
+            )
+            raise DataError(
+                f"{self.place_of(example)} has a `text_pair`, but {remedy}, or leave that key out."
+            )
+        return checked_text(example[self.name])
 
     def digests(self, values: list[Any]) -> Iterable[int]:
         return map(xxhash.xxh3_64_intdigest, values)
@@ -242,7 +259,7 @@ class Text(TextOptions, Feature):
             if len(kinds) > 1:
                 raise _mixed_texts()
             rows = Ragged.of(values)
-            facts = _Facts(False, int(rows.ids.max()), int(rows.lengths.max()))
+            facts = TextFacts(False, int(rows.ids.max()), int(rows.lengths.max()))
             return Column(_Content(None, rows), facts, rows.lengths)
         texts = pa.array(values, pa.large_binary()).view(pa.large_string())
         tokens = None
@@ -254,13 +271,13 @@ class Text(TextOptions, Feature):
             tokens = tokenizers.split(self.tokenizer, texts)
             sizes = tokens.rows.lengths
         some = [text[:200].decode(errors="ignore") for text in values[:: len(values) // 16 + 1]]
-        facts = _Facts(bool(values), None, int(sizes.max(initial=0)), some)
+        facts = TextFacts(bool(values), None, int(sizes.max(initial=0)), some)
         return Column(_Content(texts, tokens), facts, sizes)
 
     def tally(self, content: _Content, chosen: np.ndarray) -> pa.Table:
         return content.tokens.counts(chosen)
 
-    def doubts(self, facts: list[_Facts]) -> list[tuple[str, str]]:
+    def doubts(self, facts: list[TextFacts]) -> list[tuple[str, str]]:
         some = [text for each in facts for text in each.some_texts]
         numbers = [text for text in some if _ONLY_NUMBERS.fullmatch(text)]
         # Characters are the tokens of choice for codes and sums.
@@ -272,7 +289,9 @@ class Text(TextOptions, Feature):
         )
         return [("texts without words", message)]
 
-    def fit(self, facts: list[_Facts], train_sizes: np.ndarray, tallies: Iterable[Any]) -> Layout:
+    def fit(
+        self, facts: list[TextFacts], train_sizes: np.ndarray, tallies: Iterable[Any]
+    ) -> Layout:
         largest_ids = [each.largest_id for each in facts if each.largest_id is not None]
         longest = max(each.longest for each in facts)
         if largest_ids:
@@ -298,91 +317,19 @@ class Text(TextOptions, Feature):
         return _layout(self.tokenizer, max_length, len(vocabulary), assets)
 
 
-class _TextBatcher(Batcher):
-    feature: FittedText
-    is_as_stored = True
-
-    def __init__(self, feature: FittedText, options: PipelineOptions) -> None:
-        super().__init__(feature, options)
-        width = feature.max_length
-        self.fields = {self.name: Field((width,), np.int32) if width else Field((), object)}
-        # Only a user's function can change a text. Otherwise the stored ids are final.
-        self._uses_stored_ids = bool(width) and not any(
-            s.is_function for s in active_steps(options)
-        )
-
-    def spec(self, for_rows: bool) -> dict[str, Any]:
-        return strings(self.feature.tokens_key) if self._uses_stored_ids else self.feature.spec()
-
-    def rows(self, parsed: Mapping[str, Any]) -> dict[str, Any]:
-        import tensorflow as tf
-
-        width, pad_id = self.feature.max_length, self.feature.pad_id
-        if width is None:
-            return {self.name: parsed[self.name]}
-        tokens = parsed[self.feature.tokens_key]
-        ids = tf.io.decode_raw(tokens, tf.int32, fixed_length=4 * width)
-        if pad_id:
-            ids = tf.where(tf.sequence_mask(tf.strings.length(tokens) // 4, width), ids, pad_id)
-        return {self.name: ids}
-
-    def getters(self, parsed: Arrays) -> Getters:
-        if self._uses_stored_ids:
-            return {self.name: self.feature.stored_ids(parsed)}
-        return self.feature.getters(parsed)
-
-    def collate(self, examples: Sequence[Example]) -> Arrays:
-        values, feature = [example[self.name] for example in examples], self.feature
-        if self._uses_stored_ids and feature.max_length:
-            return {self.name: Ragged.of(values).padded(feature.max_length, feature.pad_id)}
-        return {self.name: feature.encode(values)}
-
-    def buckets(self, sizes: np.ndarray) -> np.ndarray | None:
-        self._widths = _widths(self.options.length_buckets, self.feature.max_length)
-        return np.searchsorted(self._widths[:-1], sizes).astype(np.uint16)
-
-    def narrowed(self, batch: Any) -> Any:
-        import tensorflow as tf
-
-        is_used = tf.reduce_any(batch != self.feature.pad_id, axis=0)
-        longest = tf.reduce_max(tf.cast(is_used, tf.int32) * (tf.range(self._widths[-1]) + 1))
-        return batch[:, : tf.gather(self._widths, tf.searchsorted(self._widths, [longest])[0])]
-
-    def show(self, values: Sequence[Any], samples: Sequence[Sample]) -> None:
-        for value, sample in zip(values, samples, strict=True):
-            text, tokens, ids = self._read_back(value, sample.stored.get(self.name))
-            if sample.pictures or (sample.text, sample.ids) != (None, None):
-                words = " ".join(map(str, ids or ())) if text is None else text
-                sample.captions.append(Caption(self.feature.lead, words, "(no font)"))
-            else:
-                sample.text, sample.tokens, sample.ids = text, tokens, ids
-
-    def _read_back(
-        self, value: Any, stored: Any
-    ) -> tuple[str | None, list[str] | None, list[int] | None]:
-        feature = self.feature
-        if isinstance(value, bytes):
-            return value.decode(), None, None
-        ids = value[: len(np.trim_zeros(value != feature.pad_id, "b"))].tolist()
-        if feature.tokenizer is None:
-            return None, None, ids
-        # After a step, or in a streamed order, the stored text is not what the model got.
-        is_same = stored and np.array_equal(feature.encode([stored])[0, : len(value)], value)
-        tokens = [feature.tokenizer.vocabulary[number] for number in ids]
-        return stored if is_same else feature.decode(ids), tokens, ids
+def as_strings(texts: Sequence[Any]) -> pa.Array:
+    encoded = [text.encode(errors="replace") for text in _all_str(texts)]
+    return pa.array(encoded, pa.large_binary()).view(pa.large_string())
 
 
-def _widths(buckets: bool | list[int], max_length: int | None) -> list[int]:
-    """The widths that a batch may have. Few, since a compiled model is traced for each."""
-    if max_length is None:
-        raise OptionError("`length_buckets` needs token ids, and `tokenizer` is None.")
-    wanted = (
-        buckets if isinstance(buckets, list) else [8 << n for n in range(max_length.bit_length())]
-    )
-    return sorted({width for width in wanted if width < max_length} | {max_length})
+def _all_str(texts: Sequence[Any]) -> Sequence[str]:
+    for text in texts:
+        if not isinstance(text, str):
+            raise OptionError(f"A text must be a str. Received: {brief(text)}.")
+    return texts
 
 
-def _checked_text(text: Any) -> bytes | np.ndarray:
+def checked_text(text: Any) -> bytes | np.ndarray:
     """UTF-8 bytes, or int32 token ids."""
     if isinstance(text, str | bytes):
         try:

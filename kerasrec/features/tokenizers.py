@@ -33,11 +33,12 @@ class Ragged(NamedTuple):
     ids: np.ndarray
     lengths: np.ndarray
 
-    def cut(self, max_length: int) -> "Ragged":
-        if self.lengths.max(initial=0) <= max_length:
+    def cut(self, max_length: int | np.ndarray) -> "Ragged":
+        """Cuts the rows to one length, or each to its own."""
+        if (self.lengths <= max_length).all():
             return self
-        starts = np.repeat(offsets_of(self.lengths)[:-1], self.lengths)
-        kept = np.arange(len(self.ids)) - starts < max_length
+        ends = np.repeat(offsets_of(self.lengths)[:-1] + max_length, self.lengths)
+        kept = np.arange(len(self.ids)) < ends
         return Ragged(self.ids[kept], np.minimum(self.lengths, max_length))
 
     def padded(self, max_length: int, pad_id: int) -> np.ndarray:
@@ -45,6 +46,10 @@ class Ragged(NamedTuple):
         rows = np.full((len(lengths), max_length), pad_id, np.int32)
         rows[np.arange(max_length) < lengths[:, None]] = ids
         return rows
+
+    def as_column(self, dtype: str) -> pa.Array:
+        # Raw bytes parse and pad in one op, several times faster than a list of varints.
+        return binary_column(self.ids.astype(dtype), offsets_of(self.lengths))
 
     @classmethod
     def of(cls, rows: Sequence[Sequence[int] | np.ndarray]) -> "Ragged":
@@ -145,6 +150,12 @@ class PretrainedTokenizer:
         truncation = _library().Truncation(max_length) if max_length else None
         found = self._compiled.encode_batch(texts.to_pylist(), padding=None, truncation=truncation)
         return Ragged.of([encoding.ids for encoding in found])
+
+    @functools.cached_property
+    def added_by_joining(self) -> int:
+        """How many more special tokens a pair has than its two texts have apart. It may be -1."""
+        alone, pair = self._compiled.encode_batch(["a", ("a", "a")], padding=None, truncation=None)
+        return len(pair) - 2 * len(alone)
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._compiled.decode([number for number in ids if number != self.pad_id]))

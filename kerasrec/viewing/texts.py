@@ -1,6 +1,7 @@
 """Texts with their tokens, as plain lines and as HTML."""
 
 import dataclasses
+from collections.abc import Iterator
 
 from kerasrec.features.sample import Sample
 from kerasrec.viewing.wording import as_html, one_line
@@ -18,15 +19,8 @@ class Texts:
         lines = []
         for sample in self.samples:
             lines.append(one_line(sample.label))
-            for name, value in (
-                ("text", sample.text),
-                ("tokens", sample.tokens),
-                ("ids", sample.ids),
-            ):
-                if value is not None:
-                    between = " | " if name == "tokens" else " "
-                    shown = _cut(value) if isinstance(value, str) else between.join(_first(value))
-                    lines.append(f"  {name:<7}{one_line(shown)}")
+            lines += _lines("text", sample)
+            lines += _lines("pair", sample.pair) if sample.pair else []
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
@@ -38,6 +32,14 @@ class Texts:
         return f'<table class="tex2jax_ignore mathjax_ignore">{rows}</table>'
 
 
+def _lines(title: str, sample: Sample) -> Iterator[str]:
+    for name, value in ((title, sample.text), ("tokens", sample.tokens), ("ids", sample.ids)):
+        if value is not None:
+            between = " | " if name == "tokens" else " "
+            shown = _cut(value) if isinstance(value, str) else between.join(_first(value))
+            yield f"  {name:<7}{one_line(shown)}"
+
+
 def _cell(sample: Sample) -> str:
     parts = [] if sample.text is None else [as_html(_cut(sample.text))]
     if sample.ids is not None:
@@ -45,6 +47,7 @@ def _cell(sample: Sample) -> str:
         parts.append(
             " ".join(f'<code title="id {n}">{as_html(token)}</code>' for token, n in pairs)
         )
+    parts += [_cell(sample.pair)] if sample.pair else []
     return "<br>".join(parts)
 
 
