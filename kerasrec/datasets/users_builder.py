@@ -56,10 +56,7 @@ class UsersBuilder(Source[str]):
                     f"{owner} declares features, but its base class has fixed ones. Subclass "
                     "kerasrec.Builder instead."
                 )
-            schema = super().schema
-            if "text" not in schema.inputs or not self._begins_with_a_pair():
-                return schema
-            return Schema.of_task(self._task, {**self.options, **self.plan.settings, PAIRS: True})
+            return super().schema
         schema = Schema.declared(owner, found[0] and builder.inputs, found[1] and builder.targets)
         for attribute, setting in _TASK_SETTINGS.items():
             value = getattr(builder, attribute, None)
@@ -70,6 +67,11 @@ class UsersBuilder(Source[str]):
                     f"have their own settings. Give one of them {setting}={value!r}, or remove it."
                 )
         return schema
+
+    def schema_to_store(self) -> Schema:
+        if self._task != CUSTOM and "text" in self.schema.inputs and self._begins_with_a_pair():
+            return Schema.of_task(self._task, {**self.options, **self.plan.settings, PAIRS: True})
+        return self.schema
 
     def _begins_with_a_pair(self) -> bool:
         """Looks at the first example. `read` goes on from there, so `generate` runs only once."""

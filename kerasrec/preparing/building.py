@@ -69,7 +69,8 @@ class _Preparation:
                 f"{listed(self.splits)}. Leave it out, or choose the files with "
                 'path={"train": ...}.'
             )
-        self.checker = Checker(source.schema, source.class_names or source.plan.class_names)
+        class_names = source.class_names or source.plan.class_names
+        self.checker = Checker(source.schema_to_store(), class_names)
         self.choice = ClassChoice.of(source, self.checker.leader)
         self.problems: list[Problem] = []
         self.chunks: list[Chunk] = []

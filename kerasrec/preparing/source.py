@@ -94,6 +94,10 @@ class Source(SourceOptions, abc.ABC, Generic[Part]):
         found = {"box_format": self.plan.box_format, **self.plan.settings}
         return Schema.of_task(self.plan.task, {**self.options, **found})
 
+    def schema_to_store(self) -> Schema:
+        """`schema`, with what only the examples can tell. Reading follows at once."""
+        return self.schema
+
     def examples(self, split: str) -> Iterator[Any]:
         """Reads a split. Extend it to report what belongs to no one part."""
         for part in self.plan.splits[split]:

@@ -10,7 +10,6 @@ from kerasrec.datasets.users_builder import UsersBuilder
 from kerasrec.features.text_pair import PAIRS
 from tests.builders import Texts
 
-
 pytestmark = pytest.mark.filterwarnings("ignore::kerasrec.DataWarning")
 
 
