@@ -17,6 +17,7 @@ import numpy as np
 
 from kerasrec.augment import albumentations_facts as facts
 from kerasrec.augment.albumentations_reach import reach_after
+from kerasrec.augment.packed_masks import PackedMasks, Patch
 from kerasrec.augment.reach import Reach
 from kerasrec.augment.scene import Objects, Scene
 from kerasrec.augment.step import Context, Extent, Step
@@ -72,6 +73,7 @@ class AlbumentationsStep(Step):
         self.partners = sum(self._mosaics.values())
         self._moves = not all(isinstance(leaf, library().ImageOnlyTransform) for leaf in leaves)
         self._with_classes = any(map(facts.reads_classes, leaves))
+        self._takes_layers = all(map(facts.only_moves_masks, leaves))
         self._clipper = _Clipper(columns=6 + self._with_classes)
         self._filters = any(value for name, value in limits.items() if name != "min_visibility")
         # Transforms keep their generators on themselves, so each call borrows a copy.
@@ -127,10 +129,10 @@ class AlbumentationsStep(Step):
         data = transform(**data)
         self._idle.append(transform)
         scene.take_image(data["image"] * scale if scale != 1 else data["image"])
+        if objects and "masks" in scene.example:
+            self._take_masks(data.get("masks"), scene)
         if objects and (self._filters or self._mosaics or _placement(data) != given):
             self._take_objects(data, objects, scene, transform)
-        elif "masks" in data:
-            scene.example["masks"] = data["masks"]
 
     def _float_scale(self, image: np.ndarray) -> float:
         """albumentations clips floats to 0..1, so others are divided by this on the way."""
@@ -161,7 +163,8 @@ class AlbumentationsStep(Step):
         example = scene.example
         data["bboxes"] = self._rows(scene, 0)
         if len(example.get("masks", ())):
-            data["masks"] = example["masks"].copy()
+            masks = example["masks"] = PackedMasks.of(example["masks"])
+            data["masks"] = np.array([*masks.layers()] if self._takes_layers else masks)
         for key, count in self._mosaics.items():
             if "masks" in example:
                 raise ValueError("it cannot carry instance masks; the built-in Mosaic can")
@@ -174,12 +177,19 @@ class AlbumentationsStep(Step):
                 data[key].append({"image": image, "bboxes": rows})
                 objects.add(scene, [other])
 
+    def _take_masks(self, moved: np.ndarray | None, scene: Scene) -> None:
+        example, size = scene.example, (scene.height, scene.width)
+        if moved is None:
+            example["masks"] = PackedMasks([], *size)
+        elif self._takes_layers:
+            example["masks"] = example["masks"].from_layers(moved, *size)
+        else:
+            example["masks"] = PackedMasks.of(moved)
+
     def _take_objects(
         self, data: dict[str, Any], objects: Objects, scene: Scene, transform: Any
     ) -> None:
         example, height, width = scene.example, scene.height, scene.width
-        if "masks" in example:
-            example["masks"] = data.get("masks", np.zeros((0, height, width), np.uint8))
         rows = self._clipper.filter(data["bboxes"])
         if self._filters:
             processor = next(facts.leaves(transform)).processors["bboxes"]
@@ -237,13 +247,15 @@ def _classes(rows: np.ndarray, count: int, dtype: np.dtype) -> np.ndarray:
     return ids.astype(dtype)
 
 
-def _split_masks(masks: np.ndarray, boxes: list[list[float]]) -> np.ndarray:
+def _split_masks(masks: PackedMasks, boxes: list[list[float]]) -> PackedMasks:
     """A mirrored object is in its mask several times; each box keeps its own part."""
-    parts = np.zeros_like(masks)
-    for index, (x0, y0, x1, y1) in enumerate(boxes):
-        region = index, slice(int(y0), math.ceil(y1)), slice(int(x0), math.ceil(x1))
-        parts[region] = masks[region]
-    return parts
+    parts = []
+    for patch, (x0, y0, x1, y1) in zip(masks.patches, boxes, strict=True):
+        top, left = max(int(y0) - patch.top, 0), max(int(x0) - patch.left, 0)
+        bottom, right = max(math.ceil(y1) - patch.top, 0), max(math.ceil(x1) - patch.left, 0)
+        pixels = patch.pixels[top:bottom, left:right]
+        parts.append(Patch.of(pixels, patch.top + top, patch.left + left))
+    return PackedMasks(parts, *masks.shape[1:])
 
 
 class _Clipper:

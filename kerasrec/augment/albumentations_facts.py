@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import cv2
+import numpy as np
 
 from kerasrec.augment.step import Extent
 from kerasrec.core.errors import OptionError
@@ -83,6 +84,16 @@ def is_users(leaf: Any) -> bool:
 
 def reads_classes(leaf: Any) -> bool:
     return is_users(leaf) or _kind(leaf) == "ConstrainedCoarseDropout"
+
+
+def only_moves_masks(leaf: Any) -> bool:
+    """Whether each pixel of a mask comes out as 0 or as the value of one other pixel."""
+    fills = (getattr(leaf, name, None) for name in ("fill_mask", "mask_drop_value"))
+    return (
+        not (is_users(leaf) or _kind(leaf) == "Morphological" or any(map(np.any, fills)))
+        and getattr(leaf, "mask_interpolation", cv2.INTER_NEAREST) == cv2.INTER_NEAREST
+        and getattr(leaf, "area_for_downscale", None) != "image_mask"
+    )
 
 
 def check_usable(leaf: Any) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from kerasrec.augment.packed_masks import PackedMasks
 from kerasrec.augment.reach import Reach
 from kerasrec.augment.scene import Companion, Example, Scene
 from kerasrec.augment.step import Context, Step
@@ -41,7 +42,9 @@ class FunctionStep(Step):
     ) -> Example:
         """Calls the function on a copy. Fields that it leaves out and need not give are kept."""
         given = {
-            key: value.copy() if isinstance(value, np.ndarray) else value
+            key: np.array(value, order="C")
+            if isinstance(value, np.ndarray | PackedMasks)
+            else value
             for key, value in example.items()
             if key[0] != "_"
         }

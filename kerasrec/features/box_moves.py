@@ -6,7 +6,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from kerasrec.augment.resample import resample
+from kerasrec.augment.packed_masks import PackedMasks
 from kerasrec.augment.scene import Example, Objects, Scene, Tile
 from kerasrec.augment.warp import Matrix, Warp, inverse, overlap
 from kerasrec.features.labels import check_class_ids
@@ -29,10 +29,8 @@ class BoxMoves(Objects):
         example = scene.example
         self.place(scene, *warp.move_boxes(example[self.name].tolist()))
         if "masks" in example:
-            moved = np.empty((len(example["masks"]), scene.height, scene.width), np.uint8)
-            for mask, out in zip(example["masks"], moved, strict=True):
-                resample(mask[:, :, None], warp, out[:, :, None], is_mask=True)
-            example["masks"] = moved
+            masks = PackedMasks.of(example["masks"])
+            example["masks"] = masks.warped(warp, scene.height, scene.width)
 
     def remap(self, scene: Scene, origins: np.ndarray, height: int, width: int) -> None:
         shown = cv2.inRange(origins, (0, 0), (width, height))
@@ -50,7 +48,9 @@ class BoxMoves(Objects):
         boxes = example[self.name].tolist()
         if "masks" in example:
             x, y = (origins[:, :, axis].astype(np.intp) * (shown > 0) for axis in (0, 1))
-            example["masks"] = example["masks"][:, y, x] * (shown > 0)
+            masks = PackedMasks.of(example["masks"])
+            layers = (layer[y, x] & shown for layer in masks.layers())
+            example["masks"] = masks.from_layers(layers, scene.height, scene.width)
         if matrix and upright:
             # Arithmetic keeps fractions of a pixel, and boxes too small to hold a pixel's centre.
             warp = Warp(height, width)
@@ -97,7 +97,8 @@ class BoxMoves(Objects):
         for part in parts:
             part.setdefault(_VISIBLE, np.ones(len(part[self.name]), np.float32))
         for key in self._object_keys(scene.example):
-            scene.example[key] = np.concatenate([part[key] for part in parts])
+            join: Any = PackedMasks.joined if key == "masks" else np.concatenate
+            scene.example[key] = join([part[key] for part in parts])
 
     def follows(self, mixing: str) -> bool:
         return True
@@ -106,12 +107,12 @@ class BoxMoves(Objects):
         self.add(scene, [other])
 
     def tile(self, scene: Scene, parts: Sequence[tuple[Scene, Tile]]) -> None:
-        for part, (left, top, right, bottom) in parts:
+        for part, (left, top, _, _) in parts:
             example = part.example
             example[self.name] = example[self.name] + np.array((left, top) * 2, np.float32)
             if "masks" in example:
-                margins = ((0, 0), (top, scene.height - bottom), (left, scene.width - right))
-                example["masks"] = np.pad(example["masks"], margins)
+                masks = PackedMasks.of(example["masks"])
+                example["masks"] = masks.shifted(top, left, scene.height, scene.width)
         self.add(scene, [part for part, _ in parts[1:]])
 
     def accept(self, before: Example, after: Example, scene: Scene | None) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import math
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ import pyarrow as pa
 import xxhash
 
 from kerasrec.augment.chain import Chain
+from kerasrec.augment.packed_masks import PackedMasks
 from kerasrec.augment.scene import Example
 from kerasrec.core.boxes import BoxFormat, from_xyxy, to_xyxy
 from kerasrec.core.errors import DataError, OptionError, brief, unknown
@@ -29,6 +31,7 @@ from kerasrec.features.feature import (
     Fitted,
     Getters,
     Layout,
+    Packed,
     Statistics,
     active_steps,
     missing_key,
@@ -151,7 +154,9 @@ class FittedBoxes(BoxMoves, Fitted):
                 return values[bounds[at] : bounds[at + 1]].copy()
 
             if key == "masks":
-                return lambda at: masks.decode(list(span(at)), *shapes[at, :2])
+                # Steps, which name what they want, get them packed.
+                form: Any = np.array if wanted is None else PackedMasks.of
+                return lambda at: form(masks.decode(list(span(at)), *shapes[at, :2].tolist()))
             if key.startswith(_PER_IMAGE):
                 return (lambda at: values[at].decode()) if values.dtype == object else values.item
             if values.dtype == object:
@@ -385,7 +390,12 @@ class _BoxBatcher(Batcher):
         self.fields = {feature.prefix + name: field for name, field in self._parts.items()}
         if "masks" in self._parts:
             usual = max(split["num_boxes"] // split["num_examples"] + 1 for split in splits)
-            self.bytes_in_hand = usual * feature.image.usual_pixels
+            self.bytes_in_hand = (usual // 8 + 2) * feature.image.usual_pixels
+            unpack = functools.partial(masks.batch_of, shape=self._parts["masks"].shape)
+            # As if each mask filled the image, at a bit a pixel.
+            self.packed = {
+                f"{feature.prefix}masks": Packed(usual * math.prod(chain.size) // 8, unpack)
+            }
 
     def spec(self, for_rows: bool) -> dict[str, Any]:
         return self.feature.spec(self.options.extra_fields)
@@ -412,9 +422,7 @@ class _BoxBatcher(Batcher):
             if not shape:
                 array = np.array(values, dtype)
             elif name == "masks":
-                array = np.zeros((len(examples), *shape), dtype)
-                for row, own in zip(array, values, strict=True):
-                    row[: len(own)] = own[: self._rows]
+                array = np.fromiter(map(PackedMasks.of, values), object, len(values))
             else:
                 real = np.concatenate([own[: self._rows] for own in values])
                 if name == "boxes":

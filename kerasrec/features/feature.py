@@ -49,6 +49,13 @@ class Field(NamedTuple):
     dtype: Any
 
 
+class Packed(NamedTuple):
+    """A field that is mostly padding, so each row is a small object until its batch is due."""
+
+    row_bytes: int
+    unpack: Callable[[np.ndarray], np.ndarray]
+
+
 class Column(NamedTuple):
     """One feature's values in a chunk of examples.
 
@@ -318,11 +325,13 @@ class Batcher(abc.ABC):
 
     Attributes:
         fields: The arrays that `collate` or `rows` gives. The cache may keep them.
+        packed: Those of the fields for which `collate` gives a vector of objects.
         is_as_stored: Whether `rows` works, which needs no Python for each example.
         bytes_in_hand: About what one decoded example takes, where that is much.
     """
 
     fields: dict[str, Field]
+    packed: Mapping[str, Packed] = {}
     is_as_stored = False
     bytes_in_hand = 0
 

@@ -1,5 +1,7 @@
 """Instance masks, stored as COCO's compressed run lengths. Empty bytes mean no mask."""
 
+import math
+import mmap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,6 +9,7 @@ import cv2
 import numpy as np
 from pycocotools import mask as coco
 
+from kerasrec.augment.packed_masks import EMPTY, PackedMasks, Patch
 from kerasrec.core.errors import brief
 from kerasrec.core.problems import Unusable
 
@@ -37,7 +40,7 @@ def encode(
         counts = _compressed(mask.get("counts"), height, width)
         if size == stored_size:
             return counts
-        mask = decode([counts], height, width)[0]
+        mask = np.array(decode([counts], height, width))[0]
     elif isinstance(mask, bytes):
         mask = cv2.imdecode(np.frombuffer(mask or b"?", np.uint8), cv2.IMREAD_UNCHANGED)
         if mask is None:
@@ -85,15 +88,40 @@ def _compressed(counts: Any, height: int, width: int) -> bytes:
     return bytes(coco.frPyObjects(runs, height, width)["counts"])
 
 
-def decode(encoded: Sequence[bytes], height: int, width: int) -> np.ndarray:
-    """uint8 masks of 0 and 1, of shape [objects, height, width]."""
-    masks = np.zeros((len(encoded), height, width), np.uint8)
-    for mask, counts in zip(masks, encoded, strict=True):
-        if counts:
-            runs = _runs(counts)
-            down_columns = np.repeat(np.arange(len(runs), dtype=np.uint8) & 1, runs)
-            cv2.transpose(down_columns.reshape(width, height), mask)
-    return masks
+def decode(encoded: Sequence[bytes], height: int, width: int) -> PackedMasks:
+    return PackedMasks([_patch(counts, height) for counts in encoded], height, width)
+
+
+def _patch(counts: bytes, height: int) -> Patch:
+    """Decodes only what lies within the mask's bounds. Runs go down one column after another."""
+    edges = np.cumsum(_runs(counts) if counts else [])
+    # The first and the last pixel of each run of ones.
+    ends = edges[: len(edges) // 2 * 2].reshape(-1, 2) - (0, 1)
+    columns, rows = np.divmod(ends[ends[:, 0] <= ends[:, 1]], height)
+    if not len(rows):
+        return EMPTY
+    wraps = (columns[:, 0] != columns[:, 1]).any()
+    top, bottom = (0, height) if wraps else (int(rows.min()), int(rows.max()) + 1)
+    left, down = int(columns[0, 0]), bottom - top
+    across = int(columns[-1, 1]) + 1 - left
+    edges = ((columns - left) * down + rows + (-top, 1 - top)).ravel()
+    runs = np.diff(np.concatenate([[0], edges, [across * down]]))
+    down_columns = np.repeat(np.arange(len(runs), dtype=np.uint8) & 1, runs)
+    bits = np.packbits(cv2.transpose(down_columns.reshape(across, down)), None)
+    return Patch(top, left, down, across, bits)
+
+
+def batch_of(rows: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Draws each row's `PackedMasks` into a uint8 array of `[rows, *shape]`.
+
+    Nearly all of it is padding. Freshly mapped pages are zero, and take neither time nor memory
+    until they are written. They are also aligned, so TensorFlow does not copy them.
+    """
+    memory = mmap.mmap(-1, len(rows) * math.prod(shape), access=mmap.ACCESS_COPY)
+    batch = np.frombuffer(memory, np.uint8).reshape(len(rows), *shape)
+    for zeros, masks in zip(batch, rows, strict=True):
+        masks.draw(zeros)
+    return batch
 
 
 def _runs(counts: bytes) -> np.ndarray:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from kerasrec.augment.packed_masks import PackedMasks
 from kerasrec.augment.scene import Example
 from kerasrec.core import files, machine
 from kerasrec.features.feature import Arrays, Field
@@ -49,10 +50,12 @@ class Budget:
 class RowCache:
     """Finished rows of the first positions in big arrays, so that a batch is one gather."""
 
-    def __init__(self, fields: Mapping[str, Field], count: int, budget: Budget) -> None:
+    def __init__(
+        self, fields: Mapping[str, Field], count: int, budget: Budget, object_bytes: int = 0
+    ) -> None:
         row_bytes = sum(math.prod(s) * np.dtype(dtype).itemsize for s, dtype in fields.values())
         self._budget, self._count = budget, count
-        self._capacity = budget.take(row_bytes + 1, count)
+        self._capacity = budget.take(row_bytes + object_bytes + 1, count)
         self._rows = {n: np.empty((self._capacity, *s), dtype) for n, (s, dtype) in fields.items()}
         # The place past the capacity stands for every position that does not fit.
         self._is_filled = np.zeros(self._capacity + 1, bool)
@@ -106,6 +109,7 @@ class ExampleCache:
         arrays = {n: v for n, v in example.items() if isinstance(v, np.ndarray | LazyJpeg)}
         on_disk = {n for n, v in arrays.items() if self._disk and v.nbytes >= _SMALLEST_ON_DISK}
         size = _EXAMPLE_OVERHEAD + sum(arrays[name].nbytes for name in arrays.keys() - on_disk)
+        size += sum(v.nbytes for v in example.values() if isinstance(v, PackedMasks))
         if not self._budget.take(size):
             self.is_full = True
             return example

@@ -47,7 +47,8 @@ class Loader:
         self.buffers = Buffers(most_idle=usable_cores() + 4)
         # Only the big arrays borrow memory, so that the buffers are of one size.
         self._borrowers = {each.name for each in preprocessor.images} or {next(iter(self.fields))}
-        self._made_fields = dict(self.fields)
+        self._packed = {n: p for each in preprocessor.batchers for n, p in each.packed.items()}
+        self._made_fields = self.fields | dict.fromkeys(self._packed, Field((), object))
         self._row_cache: RowCache | None = None
         self._example_cache: ExampleCache | None = None
 
@@ -58,7 +59,8 @@ class Loader:
             for image in preprocessor.images:
                 narrowest = np.float32 if image.gives_floats else np.uint8
                 self._made_fields[image.name] = Field(self.fields[image.name].shape, narrowest)
-            self._row_cache = RowCache(self._made_fields, len(numbers), budget)
+            packed_bytes = sum(each.row_bytes for each in self._packed.values())
+            self._row_cache = RowCache(self._made_fields, len(numbers), budget, packed_bytes)
         elif options.cache and self.is_heavy and preprocessor.chains:
             disk = DiskSpace(reader.store.path) if options.cache == "disk" else None
             self._example_cache = ExampleCache(budget, disk)
@@ -151,6 +153,9 @@ class Loader:
         result = {}
         for name, (shape, dtype) in self.fields.items():
             rows = arrays[name]
+            if name in self._packed:
+                result[name] = self._packed[name].unpack(rows if chosen is None else rows[chosen])
+                continue
             if chosen is None and rows.dtype == dtype:
                 result[name] = rows
                 continue

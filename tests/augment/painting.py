@@ -97,6 +97,8 @@ def run(example, augment=None, *, seeds=(0,), others=(), dtype=None, size=None, 
     out = np.full((len(seeds), *size, example["image"].shape[2]), 77, dtype)
     examples = [chain.prepare(example)] * len(seeds)
     results = list(chain.run(examples, seeds, out, lambda rng: pool[rng.integers(len(pool))]))
+    if "masks" in example:
+        results = [{**result, "masks": np.array(result["masks"])} for result in results]
     if chain.mixes and "label" in example:
         results = [{**result, "label": LABEL.shares(result["label"])} for result in results]
     return [{**result, "image": image} for result, image in zip(results, out, strict=True)]
