@@ -44,6 +44,8 @@ nav:
       - options.md
       - checks.md
       - classes.md
+      - multilabel.md
+      - regression.md
       - augmentation.md
       - builders.md
       - features.md

@@ -296,6 +296,91 @@ class ImageClassificationBuilder(ImageOptions, Builder):
     _kerasrec_task = "image_classification"
 
 
+class TextMultiLabelBuilder(TextOptions, Builder):
+    """`generate` yields `{"text": str, "labels": a list of names or ids}`. The list may be empty.
+
+    A batch is `(int32 [B, max_length], multi-hot float32 [B, C])`.
+
+    Args:
+        **options: Source options, among them `tokenizer`, `max_tokens` and `max_length`.
+
+    Example:
+        ```python
+        class Posts(kerasrec.TextMultiLabelBuilder):
+            def generate(self, split):
+                yield {"text": "Rain stops play", "labels": ["sport", "weather"]}
+        ```
+    """
+
+    _kerasrec_task = "text_multilabel"
+
+
+class ImageMultiLabelBuilder(ImageOptions, Builder):
+    """`generate` yields `{"image": path, bytes or array, "labels": a list of names or ids}`.
+
+    A batch is `(float32 [B, H, W, C] in 0..255, multi-hot float32 [B, classes])`.
+
+    Args:
+        **options: Source options, among them `max_side` and `exif`.
+
+    Example:
+        ```python
+        class Holidays(kerasrec.ImageMultiLabelBuilder):
+            def generate(self, split):
+                yield {"image": "photos/bay.jpg", "labels": ["beach", "sunset"]}
+        ```
+    """
+
+    _kerasrec_task = "image_multilabel"
+
+
+class TextRegressionBuilder(TextOptions, Builder):
+    """`generate` yields `{"text": str, "value": a number, or a list of K numbers}`.
+
+    A batch is `(int32 [B, max_length], float32 [B] or [B, K])`.
+
+    Args:
+        **options: Source options, among them `tokenizer`, `max_tokens` and `max_length`.
+
+    Attributes:
+        value_names: The name of each number, for `info`, `show` and the report.
+
+    Example:
+        ```python
+        class Ratings(kerasrec.TextRegressionBuilder):
+            def generate(self, split):
+                yield {"text": "Loved it", "value": 4.5}
+        ```
+    """
+
+    _kerasrec_task = "text_regression"
+    value_names: ClassVar[Sequence[str] | None] = None
+
+
+class ImageRegressionBuilder(ImageOptions, Builder):
+    """`generate` yields `{"image": path, bytes or array, "value": a number, or a list of K}`.
+
+    A batch is `(float32 [B, H, W, C] in 0..255, float32 [B] or [B, K])`. No step that moves the
+    image changes the value.
+
+    Args:
+        **options: Source options, among them `max_side` and `exif`.
+
+    Attributes:
+        value_names: The name of each number, for `info`, `show` and the report.
+
+    Example:
+        ```python
+        class Ages(kerasrec.ImageRegressionBuilder):
+            def generate(self, split):
+                yield {"image": "faces/ann.jpg", "value": 31}
+        ```
+    """
+
+    _kerasrec_task = "image_regression"
+    value_names: ClassVar[Sequence[str] | None] = None
+
+
 class DetectionBuilder(ImageOptions, Builder):
     """`generate` yields `{"image": ..., "boxes": [N, 4], "labels": [N]}`.
 
@@ -425,7 +510,15 @@ def state_of(builder: Builder) -> State:
     return builder._kerasrec
 
 
-_TASK_BUILDERS = (DetectionBuilder, ImageClassificationBuilder, TextClassificationBuilder)
+_TASK_BUILDERS = (
+    DetectionBuilder,
+    ImageClassificationBuilder,
+    TextClassificationBuilder,
+    ImageMultiLabelBuilder,
+    ImageRegressionBuilder,
+    TextMultiLabelBuilder,
+    TextRegressionBuilder,
+)
 
 
 @functools.cache

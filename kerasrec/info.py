@@ -46,6 +46,7 @@ class FeatureInfo:
         kind: The name of its class in `kerasrec.features`.
         is_target: Whether it is one of the targets.
         class_names: The name of each class id, or None if it has no classes.
+        value_names: The name of each number of a regression target, or None.
         max_length: The width of a batch of token ids, or None.
         vocabulary_size: The `input_dim` that an `Embedding` needs, or None.
     """
@@ -54,6 +55,7 @@ class FeatureInfo:
         self._feature = feature
         self.kind, self.is_target = feature.entry.kind, feature.entry.is_target
         self.class_names = list(feature.class_names) or None
+        self.value_names: list[str] | None = feature.layout.get("value_names")
         self.max_length: int | None = feature.layout.get("max_length")
         self.vocabulary_size: int | None = feature.layout.get("vocabulary_size")
 
@@ -118,8 +120,8 @@ class DatasetInfo:
         """Weights for `fit(class_weight=...)` that give each class of train the same total."""
         splits = self._reader.store.manifest.splits
         counts = (splits.get(TRAIN) or next(iter(splits.values()))).class_counts
-        share = sum(counts) / max(sum(map(bool, counts)), 1)
-        return {number: share / count if count else 1.0 for number, count in enumerate(counts)}
+        leader = next((each for each in self._reader.features if each.entry.leads), None)
+        return leader.class_weights(counts) if leader else {}
 
     @property
     def vocabulary(self) -> list[str] | None:

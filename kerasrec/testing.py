@@ -106,7 +106,10 @@ def _check_split(builder: Builder, split: str) -> None:
 def _class_ids(values: dict[str, Any], name: str) -> list[int]:
     """From an example or a row of a batch. Boxes keep theirs under "labels", padded with -1."""
     value = values[name]
-    if isinstance(value, dict) or np.ndim(value):
+    if np.ndim(value) == 1:
+        # Several labels are ids in an example, and multi-hot in a batch.
+        value = np.flatnonzero(value) if value.dtype.kind == "f" else value
+    elif isinstance(value, dict) or np.ndim(value):
         value = (value if isinstance(value, dict) else values)["labels"]
     return [number for number in np.ravel(value).tolist() if number >= 0]
 

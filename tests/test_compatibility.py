@@ -136,6 +136,13 @@ ADDED = {
     "kerasrec.features.Boxes": "box_format class_names",
     "kerasrec.features.ClassLabel": "class_names",
     "kerasrec.features.Image": "max_side exif",
+    "kerasrec.features.MultiLabel": "class_names",
+    "kerasrec.ImageMultiLabelBuilder": "options",
+    "kerasrec.ImageRegressionBuilder": "options",
+    "kerasrec.TextMultiLabelBuilder": "options",
+    "kerasrec.TextRegressionBuilder": "options",
+    "builder shapes_multilabel": "path class_names validation_split on_error data_dir max_side "
+    "exif",
     "kerasrec.features.Tensor": "shape dtype",
     "kerasrec.features.Text": "tokenizer max_tokens max_length",
     "kerasrec.features.TextPair": "tokenizer max_tokens max_length",

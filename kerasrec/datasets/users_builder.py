@@ -42,7 +42,10 @@ class UsersBuilder(Source[str]):
         if len(set(names)) < len(names):
             raise OptionError(f"The splits {listed(names)} name one split twice.")
         box_format = getattr(self._builder, "bounding_box_format", "xyxy")
-        return Plan(self._task, {name: [name] for name in names}, box_format=box_format)
+        settings = {"value_names": getattr(self._builder, "value_names", None)}
+        return Plan(
+            self._task, {name: [name] for name in names}, box_format=box_format, settings=settings
+        )
 
     @functools.cached_property
     def schema(self) -> Schema:

@@ -24,7 +24,7 @@ from kerasrec.core.pipeline_options import PipelineOptions
 from kerasrec.core.problems import Problem, Unusable
 from kerasrec.core.validation import validated
 from kerasrec.features.labels import Label, LabelRule, Labels
-from kerasrec.features.sample import Histogram, Sample, SizeScatter
+from kerasrec.features.sample import Plot, Sample
 from kerasrec.interop.tracebacks import public_entry
 from kerasrec.records.manifest import FeatureEntry
 
@@ -38,6 +38,8 @@ Arrays = dict[str, np.ndarray]
 # By key of an example, a function that gives its value at one position of a block of records.
 Getters = dict[str, Callable[[int], Any]]
 Statistics = dict[str, Any]
+# The kind and the message of a problem.
+Fault = tuple[str, str]
 
 _UNCHANGING = {str, bytes, int, float, bool, type(None)}
 
@@ -174,6 +176,18 @@ class Feature(abc.ABC):
         """What `fit` must know of the chosen examples of a chunk, such as counts of words."""
         raise NotImplementedError
 
+    def misfits(self, facts: list[Any]) -> list[dict[int, Fault]]:
+        """For each chunk, by position, the values that only all the others show to be unusable."""
+        return []
+
+    def with_class_ids(self, labels: Labels, class_ids: Mapping[Label, int]) -> Labels:
+        """If it has classes: a chunk's labels as they are stored, once the classes are fitted."""
+        return labels.fitted(class_ids)
+
+    def magnitudes(self, facts: Any) -> np.ndarray | None:
+        """A number for each example of a chunk, whose range a hold-out should cover evenly."""
+        return None
+
     def doubts(self, facts: list[Any]) -> list[tuple[str, str]]:
         """The kind and message of each sign, in all the values together, of a misreading."""
         return []
@@ -277,6 +291,11 @@ class Fitted(Companion, abc.ABC):
         """Figures for one split, from its chunks' facts and which examples of each it has."""
         return {}
 
+    def class_weights(self, counts: Sequence[int]) -> dict[int, float]:
+        """`info.class_weights`, from the counts of its classes in train."""
+        share = sum(counts) / max(sum(map(bool, counts)), 1)
+        return {number: share / count if count else 1.0 for number, count in enumerate(counts)}
+
     @abc.abstractmethod
     def spec(self) -> dict[str, Any]:
         """What `tf.io.parse_example` must read for `getters`."""
@@ -315,7 +334,7 @@ class Fitted(Companion, abc.ABC):
         """Its rows in the table of splits, by title."""
         return {}
 
-    def plots(self, split: Statistics, sizes: np.ndarray | None) -> list[Histogram | SizeScatter]:
+    def plots(self, split: Statistics, sizes: np.ndarray | None) -> Sequence[Plot]:
         """Its plots for one split. Only one feature of a store has its `sizes` in the index."""
         return []
 

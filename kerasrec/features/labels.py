@@ -31,6 +31,9 @@ _MISSING = re.compile(
     r"#(N/A|NA|VALUE!|REF!|DIV/0!|NAME\?|NULL!|NUM!|NV|WERT!)|<NA>|\\N|NaT|nan", re.I
 )
 
+# These may stand for "nothing here", and may also be classes.
+BLANKS = {"null", "n/a", "n.a", "na", "nil", "undefined", "missing", "?", "-", "--", "none"}
+
 
 class _Choice(enum.Enum):
     NOT_CHOSEN = enum.auto()
@@ -143,6 +146,11 @@ class Labels(NamedTuple):
         ids = np.fromiter(map(positions.__getitem__, labels), np.int32, len(labels))
         return cls(list(positions), ids, lengths)
 
+    @classmethod
+    def joined(cls, fitted: Sequence["Labels"]) -> "Labels":
+        _, ids, lengths = zip(*fitted, strict=True)
+        return cls([], np.concatenate(ids), np.concatenate(lengths))
+
     def by_label(self) -> dict[Label, int]:
         counts = np.bincount(self.ids).tolist()
         return {label: count for label, count in zip(self.distinct, counts, strict=False) if count}
@@ -213,6 +221,11 @@ def folded(name: str) -> str:
 
 def is_missing_value(label: Label) -> bool:
     return isinstance(label, str) and bool(_MISSING.fullmatch(label))
+
+
+def is_blank(text: str) -> bool:
+    """Whether a text that should be a number says that there is none."""
+    return folded(text) in {*BLANKS, "", "."} or is_missing_value(text.strip())
 
 
 def sorted_names(names: Iterable[str]) -> list[str]:

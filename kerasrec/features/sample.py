@@ -63,3 +63,15 @@ class SizeScatter(NamedTuple):
     title: str
     # Each size as height, width and count.
     sizes: Sequence[Sequence[int]]
+
+
+class Bars(NamedTuple):
+    """A histogram that is counted already, in equal bins from `least` to `most`."""
+
+    title: str
+    counts: Sequence[int]
+    least: float
+    most: float
+
+
+Plot = Histogram | SizeScatter | Bars

@@ -10,19 +10,26 @@ from kerasrec.features.boxes import Boxes
 from kerasrec.features.class_label import ClassLabel
 from kerasrec.features.feature import Feature
 from kerasrec.features.image import Image
+from kerasrec.features.multi_label import MultiLabel
 from kerasrec.features.tensor import Tensor
 from kerasrec.features.text import Text
 from kerasrec.features.text_pair import PAIRS, TextPair
+from kerasrec.features.values import Values
 from kerasrec.records.manifest import FeatureEntry
 
 # By the name that manifests give them.
 KINDS: dict[str, type[Feature]] = {
-    kind.__name__: kind for kind in (Boxes, ClassLabel, Image, Tensor, Text, TextPair)
+    kind.__name__: kind
+    for kind in (Boxes, ClassLabel, Image, MultiLabel, Tensor, Text, TextPair, Values)
 }
 # The inputs and the targets of each task.
 TASKS: dict[str, tuple[dict[str, type[Feature]], dict[str, type[Feature]]]] = {
     "text_classification": ({"text": Text}, {"label": ClassLabel}),
     "image_classification": ({"image": Image}, {"label": ClassLabel}),
+    "text_multilabel": ({"text": Text}, {"labels": MultiLabel}),
+    "image_multilabel": ({"image": Image}, {"labels": MultiLabel}),
+    "text_regression": ({"text": Text}, {"value": Values}),
+    "image_regression": ({"image": Image}, {"value": Values}),
     "detection": ({"image": Image}, {"boxes": Boxes}),
 }
 # The task of a builder that declares its own features.

@@ -102,7 +102,7 @@ class FittedTensor(Fitted):
         return {self.name: values.__getitem__}
 
     def batcher(self, options: PipelineOptions, chain: Chain | None) -> Batcher:
-        return _TensorBatcher(self, options)
+        return TensorBatcher(self, options)
 
     def follows(self, mixing: str) -> bool:
         return mixing == "blend" and self.field.dtype.kind == "f"
@@ -162,11 +162,14 @@ class Tensor(Feature):
     def digests(self, values: list[np.ndarray]) -> Iterable[int]:
         return (xxhash.xxh3_64_intdigest(value.tobytes()) for value in values)
 
+    def magnitudes(self, facts: np.ndarray) -> np.ndarray:
+        return facts[:, 1]
+
     def fit(self, facts: list[Any], train_sizes: np.ndarray, tallies: Iterable[Any]) -> Layout:
         return Layout({"shape": list(self.shape), "dtype": self.dtype})
 
 
-class _TensorBatcher(Batcher):
+class TensorBatcher(Batcher):
     is_as_stored = True
 
     def __init__(self, feature: FittedTensor, options: PipelineOptions) -> None:

@@ -17,7 +17,7 @@ from kerasrec.core.problems import LeftOut, Problem
 from kerasrec.core.splits import TRAIN, VALIDATION, split_name
 from kerasrec.features.checking import Checker
 from kerasrec.features.feature import Feature, Fitted, Layout, naming
-from kerasrec.features.labels import Label, LabelRule, fit_classes
+from kerasrec.features.labels import Label, LabelRule, Labels, fit_classes
 from kerasrec.features.reading import fitted_features
 from kerasrec.preparing import chunks as steps
 from kerasrec.preparing import holdout, plausibility, policy
@@ -125,6 +125,9 @@ class _Preparation:
                 self.progress.advance(bar, len(chunk.digests))
         for feature in self.checker.features:
             self._judge_labels(feature)
+            misfits = feature.misfits([chunk.facts[feature.name] for chunk in self.chunks])
+            for chunk, faults in zip(self.chunks, misfits, strict=False):
+                self._note(chunk.refuse(faults))
         if self.source.on_error == "warn":
             policy.stop_if_too_many(self.chunks, self.problems, self.checker)
         self.chunks = [chunk for chunk in self.chunks if chunk.count]
@@ -157,7 +160,7 @@ class _Preparation:
         if not feature.lies_on_image:
             faults = plausibility.non_classes(self._label_counts(feature), self.source)
             for chunk in self.chunks if faults else ():
-                self._note(chunk.refuse(feature.name, faults))
+                self._note(chunk.refuse_labels(feature.name, faults))
         where = f"all values of `{feature.name}`"
         doubts = plausibility.doubts(self._label_counts(feature), self.source)
         self._note([Problem(where, kind, message, "kept") for kind, message in doubts])
@@ -174,7 +177,7 @@ class _Preparation:
         owner = f"{feature.name}, " if feature.entry.prefix else ""
         self._note([dataclasses.replace(each, where=owner + each.where) for each in merged])
         for chunk in self.chunks:
-            chunk.labels[feature.name] = chunk.labels[feature.name].fitted(ids)
+            chunk.labels[feature.name] = feature.with_class_ids(chunk.labels[feature.name], ids)
         return [name.encode(errors="backslashreplace").decode() for name in class_names]
 
     def _assign_splits(self) -> Twins:
@@ -193,10 +196,10 @@ class _Preparation:
         if share:
             is_train = split_of == self.splits.index(TRAIN)
             split_of[is_train] += holdout.held_out(digests[is_train], self._strata(), share)
-        leader, class_of = self.checker.leader, None
+        leader, labels = self.checker.leader, None
         if leader and not leader.lies_on_image:
-            class_of = np.concatenate([chunk.labels[leader.name].ids for chunk in self.chunks])
-        twins = Twins(digests, split_of, self.splits, class_of)
+            labels = Labels.joined([chunk.labels[leader.name] for chunk in self.chunks])
+        twins = Twins(digests, split_of, self.splits, labels)
         parts = zip(
             self.chunks, np.split(split_of, cuts), np.split(twins.wanted, cuts), strict=True
         )
@@ -208,11 +211,15 @@ class _Preparation:
     def _strata(self) -> np.ndarray:
         """For the usable examples of train."""
         train, leader = [each for each in self.chunks if each.split == TRAIN], self.checker.leader
-        if leader is None:
-            return np.zeros(sum(chunk.count for chunk in train), int)
-        parts = (chunk.labels[leader.name].without(chunk.refused) for chunk in train)
-        _, ids, lengths = zip(*parts, strict=True)
-        return holdout.strata_of(np.concatenate(ids), np.concatenate(lengths))
+        if leader:
+            labels = Labels.joined([c.labels[leader.name].without(c.refused) for c in train])
+            return holdout.strata_of(labels.ids, labels.lengths)
+        for feature in (each for each in self.checker.features if each.entry.is_target):
+            found = [(feature.magnitudes(c.facts[feature.name]), c.refused) for c in train]
+            parts = [n if out is None else n[~out] for n, out in found if n is not None]
+            if parts:
+                return holdout.quantile_bins(np.concatenate(parts))
+        return np.zeros(sum(chunk.count for chunk in train), int)
 
     def _fit(self, class_names: dict[str, list[str]]) -> tuple[Manifest, dict[str, bytes]]:
         """A manifest that has no splits yet, and the files of the features by name."""

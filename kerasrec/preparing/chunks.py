@@ -18,7 +18,7 @@ from kerasrec.core.errors import DataError, brief, listed
 from kerasrec.core.problems import LeftOut, Problem
 from kerasrec.core.splits import split_name
 from kerasrec.features.checking import Checker
-from kerasrec.features.feature import Feature, Fitted
+from kerasrec.features.feature import Fault, Feature, Fitted
 from kerasrec.features.labels import Label, Labels
 from kerasrec.features.schema import CUSTOM
 from kerasrec.preparing.class_choice import ClassChoice
@@ -44,7 +44,7 @@ class Chunk:
     Attributes:
         facts: Each feature's `Column.facts`, by its name. So with `sizes` and `labels`, for the
             features that have them.
-        refused: Marks the examples that passed their own checks, but whose label proved no class.
+        refused: Marks the examples that passed their own checks, but proved unusable later.
         chosen: For each split, the examples that go there, once the hold-out has been made.
         wanted: The positions of the examples whose ids the writing must give back.
     """
@@ -67,23 +67,33 @@ class Chunk:
         """The number of usable examples."""
         return len(self.digests) - (0 if self.refused is None else int(self.refused.sum()))
 
-    def refuse(self, name: str, faults: Mapping[Label, tuple[str, str]]) -> list[Problem]:
-        """Leaves out each example whose one label of this feature has a kind and message here."""
-        labels = self.labels[name]
-        marks = np.array([label in faults for label in labels.distinct], bool)[labels.ids]
+    def refuse_labels(self, name: str, faults: Mapping[Label, Fault]) -> list[Problem]:
+        """Leaves out each example that has one of these labels in this feature."""
+        distinct, ids, lengths = self.labels[name]
+        found = np.flatnonzero(np.array([label in faults for label in distinct], bool)[ids])
+        owners = np.searchsorted(np.cumsum(lengths), found, side="right").tolist()
+        return self.refuse(
+            {n: faults[distinct[ids[at]]] for n, at in zip(owners, found, strict=True)}
+        )
+
+    def refuse(self, faults: Mapping[int, Fault]) -> list[Problem]:
+        """Leaves out the examples at these positions."""
+        marks = np.zeros(len(self.digests), bool)
+        marks[list(faults)] = True
         if self.refused is not None:
             marks &= ~self.refused
         if not marks.any():
             return []
         self.refused = marks if self.refused is None else marks | self.refused
         ids = _unspool(self.spool)[0]
-        return [
-            Problem(str(ids[n]), *faults[labels.distinct[labels.ids[n]]], split=self.split)
-            for n in np.flatnonzero(marks)
-        ]
+        found = np.flatnonzero(marks).tolist()
+        return [Problem(str(ids[n]), *faults[n], split=self.split) for n in found]
 
     def sizes_of(self, name: str | None) -> np.ndarray:
-        return self.sizes[name] if name in self.sizes else np.ones(len(self.digests), np.uint32)
+        if name in self.sizes:
+            return self.sizes[name]
+        ones = np.ones(len(self.digests), np.uint32)
+        return self.labels[name].lengths if name in self.labels else ones
 
 
 class ShardJob(NamedTuple):

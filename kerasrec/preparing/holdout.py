@@ -4,6 +4,8 @@ import numpy as np
 
 from kerasrec.core.errors import OptionError
 
+_MOST_BINS = 50
+
 
 def held_out(digests: np.ndarray, strata: np.ndarray, share: float) -> np.ndarray:
     """Marks about `share` of each stratum, keeping identical examples on one side.
@@ -32,7 +34,7 @@ def held_out(digests: np.ndarray, strata: np.ndarray, share: float) -> np.ndarra
 
 
 def strata_of(labels: np.ndarray, label_counts: np.ndarray) -> np.ndarray:
-    """Each example's class; with several boxes, their rarest class; with none, -1."""
+    """Each example's class; with several, the rarest; with none, -1."""
     if (label_counts == 1).all():
         return labels
     rarity = np.argsort(np.argsort(np.bincount(labels), kind="stable"))
@@ -41,6 +43,13 @@ def strata_of(labels: np.ndarray, label_counts: np.ndarray) -> np.ndarray:
     if len(labels):
         strata[label_counts > 0] = np.minimum.reduceat(rarity[labels], starts[label_counts > 0])
     return strata
+
+
+def quantile_bins(values: np.ndarray) -> np.ndarray:
+    """Strata of about equal size along the values. Equal values share one."""
+    count = min(len(values) // 5 + 1, _MOST_BINS)
+    edges = np.quantile(values, np.arange(1, count) / count, method="lower")
+    return np.searchsorted(edges, values)
 
 
 def _quotas(totals: np.ndarray, share: float) -> np.ndarray:

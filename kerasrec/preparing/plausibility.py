@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from kerasrec.core.errors import ambiguous, brief, listed
-from kerasrec.features.labels import Label, folded, is_missing_value, sorted_names
+from kerasrec.features.labels import BLANKS, Label, folded, is_missing_value, sorted_names
 from kerasrec.preparing.source import Source
 
 # The kind and the message of a problem.
@@ -16,8 +16,6 @@ Finding = tuple[str, str]
 _INTEGER = re.compile(r"-?[0-9]{1,18}")
 _NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?%?")
 _LIST = re.compile(r"\[.*\]|\{.*\}|\(.*,.*\)", re.DOTALL)
-# These may stand for "no label", and may also be classes.
-_BLANKS = {"null", "n/a", "n.a", "na", "nil", "undefined", "missing", "?", "-", "--", "none"}
 _ORDINARY_WORDS = {"na", "none", "missing", "-"}
 _SENTINEL = re.compile(r"-(1|9+|100)")
 # Ratings in half stars have eleven values, and are classes as often as not.
@@ -81,7 +79,7 @@ def _blank_message(name: str) -> str:
 def _blanks(names: Counter[str], are_cells: bool) -> Iterator[tuple[str, bool]]:
     """Yields the labels that may mark a missing value, each with whether it surely does."""
     short = (name for name in names if len(name) < 10)
-    odd = [n for n in short if is_missing_value(n) or folded(n) in _BLANKS or _is_sentinel(n)]
+    odd = [n for n in short if is_missing_value(n) or folded(n) in BLANKS or _is_sentinel(n)]
     others = {name: count for name, count in names.items() if name not in odd} if odd else {}
     if not others:
         return

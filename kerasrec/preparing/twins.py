@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from kerasrec.core.problems import Problem
+from kerasrec.features.labels import Labels
+from kerasrec.records.columns import offsets_of
 
 _MOST_LISTED = 10_000
 
@@ -16,7 +18,7 @@ class Twins:
     Args:
         digests: The hash of each example's inputs.
         split_of: Each example's position in `splits`, or -1 if it is left out.
-        class_of: Each example's class id, where an example has exactly one.
+        labels: The class ids of each example, where they belong to the example as a whole.
 
     Attributes:
         wanted: Marks the examples whose ids `problems` needs.
@@ -27,9 +29,9 @@ class Twins:
         digests: np.ndarray,
         split_of: np.ndarray,
         splits: Sequence[str],
-        class_of: np.ndarray | None,
+        labels: Labels | None,
     ) -> None:
-        self._split_of, self._splits, self._class_of = split_of, list(splits), class_of
+        self._split_of, self._splits, self._labels = split_of, list(splits), labels
         ordered = np.sort(digests)
         repeated = np.unique(ordered[1:][ordered[1:] == ordered[:-1]])
         # All that follows works on the repeated examples alone, which are usually few.
@@ -40,7 +42,9 @@ class Twins:
         pairs = np.column_stack([some, some[firsts[group_of]]])
         self._leaks = pairs[split_of[pairs[:, 0]] != split_of[pairs[:, 1]]]
         self._conflicts = pairs[:0]
-        if class_of is not None:
+        if labels is not None and len(some):
+            self._starts = offsets_of(labels.lengths)
+            class_of = labels.ids if (labels.lengths == 1).all() else self._set_numbers(some)
             pairs = pairs[class_of[pairs[:, 0]] != class_of[pairs[:, 1]]]
             # One case for each further label of an input.
             cases = np.column_stack([pairs[:, 1], class_of[pairs[:, 0]]])
@@ -61,21 +65,35 @@ class Twins:
             problems.append(Problem(id_of[own], "leak", message, "kept", split))
         problems += _the_rest(self._leaks, "leak", "leaks")
         for own, twin, split in self._cases(self._conflicts):
-            assert self._class_of is not None
-            label, other = (classes[self._class_of[each]] for each in (own, twin))
+            label, other = ([classes[n] for n in self._ids_of(each)] for each in (own, twin))
             message = (
-                f"it is labelled {label!r}, but it is identical to {id_of[twin]}, which is "
-                f"labelled {other!r}. Remove or correct one; if both are right, the data is "
-                "multi-label."
+                f"it is labelled {_spelt(label)}, but it is identical to {id_of[twin]}, which is "
+                f"labelled {_spelt(other)}. Remove or correct one; if both are right, the data is "
+                "multi-label, and one example should have all the labels."
             )
             problems.append(Problem(id_of[own], "conflicting labels", message, "kept", split))
         return problems + _the_rest(self._conflicts, "conflicting labels", "conflicts")
+
+    def _ids_of(self, example: int) -> tuple[int, ...]:
+        assert self._labels is not None
+        return tuple(self._labels.ids[self._starts[example] : self._starts[example + 1]].tolist())
+
+    def _set_numbers(self, some: np.ndarray) -> np.ndarray:
+        """For these examples, a number that those with the same labels share."""
+        seen: dict[tuple[int, ...], int] = {}
+        numbers = np.zeros(len(self._split_of), np.int64)
+        numbers[some] = [seen.setdefault(self._ids_of(n), len(seen)) for n in some.tolist()]
+        return numbers
 
     def _split(self, example: int) -> str:
         return self._splits[self._split_of[example]]
 
     def _cases(self, pairs: np.ndarray) -> Iterator[tuple[int, int, str]]:
         return ((own, twin, self._split(own)) for own, twin in pairs[:_MOST_LISTED].tolist())
+
+
+def _spelt(names: list[str]) -> str:
+    return " and ".join(map(repr, names)) or "with nothing"
 
 
 def _the_rest(pairs: np.ndarray, kind: str, things: str) -> list[Problem]:

@@ -37,6 +37,23 @@ def histogram(values: np.ndarray, unit: str, limit: int | None = None) -> str:
     return _plot(marks, x_end, title, y_end, "examples", 0.5 if step == 1 else 0)
 
 
+def bars(counts: Sequence[int], least: float, most: float) -> str:
+    """Draws counts of equal bins that run from `least` to `most`."""
+    x_end, y_end, edges = len(counts), max(counts), np.linspace(least, most, len(counts) + 1)
+    marks = []
+    for position, count in enumerate(counts):
+        left, top = _x(position, x_end), min(_y(count, y_end), _BOTTOM - bool(count))
+        marks.append(
+            f'<rect x="{left + 0.4:.1f}" y="{top:.1f}" width="{_x(1, x_end) - _LEFT - 0.8:.1f}" '
+            f'height="{_BOTTOM - top:.1f}"><title>{edges[position]:.6g} to '
+            f"{edges[position + 1]:.6g}: {count:,}</title></rect>"
+        )
+    for share, anchor in ((0, "start"), (0.5, "middle"), (1, "end")):
+        words = f"{least + share * (most - least):,.6g}"
+        marks.append(_text(_x(share, 1), _BOTTOM + 15, words, anchor))
+    return _plot(marks, None, "value", y_end, "examples")
+
+
 def size_scatter(image_sizes: Sequence[Sequence[int]]) -> str:
     """A dot for each (height, width, count), larger the commoner it is."""
     heights, widths, counts = np.transpose(image_sizes)
@@ -51,13 +68,21 @@ def size_scatter(image_sizes: Sequence[Sequence[int]]) -> str:
 
 
 def _plot(
-    marks: list[str], x_end: float, x_title: str, y_end: float, y_title: str, shift: float = 0
+    marks: list[str],
+    x_end: float | None,
+    x_title: str,
+    y_end: float,
+    y_title: str,
+    shift: float = 0,
 ) -> str:
-    x_ticks = [tick for tick in _ticks(x_end) if tick + shift <= x_end]
+    """With no `x_end`, the marks hold their own ticks."""
+    x_ticks = (
+        {n: _x(n + shift, x_end) for n in _ticks(x_end) if n + shift <= x_end} if x_end else {}
+    )
     parts = [
         *(f'<path class="grid" d="M{_LEFT} {_y(n, y_end):.1f}H{_RIGHT}"/>' for n in _ticks(y_end)),
         *(_text(_LEFT - 5, _y(n, y_end) + 4, f"{n:,}", "end") for n in _ticks(y_end)),
-        *(_text(_x(n + shift, x_end), _BOTTOM + 15, f"{n:,}") for n in x_ticks),
+        *(_text(x, _BOTTOM + 15, f"{n:,}") for n, x in x_ticks.items()),
         _text((_LEFT + _RIGHT) / 2, _HEIGHT - 6, x_title),
         f'<g transform="rotate(-90)">{_text(-(_TOP + _BOTTOM) / 2, 10, y_title)}</g>',
         *marks,

@@ -4,7 +4,7 @@ import base64
 import io
 import os
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import jinja2
 
 from kerasrec.builders import Builder, state_of
 from kerasrec.core.problems import Problem
-from kerasrec.features.sample import Histogram, Sample
+from kerasrec.features.sample import Bars, Histogram, Sample, SizeScatter
 from kerasrec.interop.tracebacks import public_entry
 from kerasrec.loading import Source, builder_and_options
 from kerasrec.viewing import drawing, plots
@@ -33,6 +33,11 @@ _PLAIN_SAMPLES: dict[str, Any] = {
     "drop_remainder": False,
 }
 _MOST_ROWS = 1000
+_PLOTTERS: dict[type, Callable[..., str]] = {
+    Bars: plots.bars,
+    Histogram: plots.histogram,
+    SizeScatter: plots.size_scatter,
+}
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("kerasrec.viewing", ""),
     autoescape=True,
@@ -104,11 +109,7 @@ def _plots(overview: Overview) -> dict[str, dict[str, str]]:
             numbers = reader.store.numbers(split)
             sizes = reader.store.index["size"][numbers.start : numbers.stop]
             for plot in feature.plots(statistics, sizes if feature.name == reader.sized else None):
-                drawn[feature.lead + plot.title][split] = (
-                    plots.histogram(plot.values, plot.unit, plot.limit)
-                    if isinstance(plot, Histogram)
-                    else plots.size_scatter(plot.sizes)
-                )
+                drawn[feature.lead + plot.title][split] = _PLOTTERS[type(plot)](*plot[1:])
     return drawn
 
 

@@ -64,6 +64,25 @@ class Shapes(SyntheticSource, ImageOptions):
             yield {"image": image, "label": shape}
 
 
+class ShapesMultiLabel(SyntheticSource, ImageOptions):
+    """Synthetic 48x48 pictures of up to three shapes: 3,000 train, 400 validation, 400 test."""
+
+    name = "shapes_multilabel"
+    tasks = ("image_multilabel",)
+    counts = {"train": 3000, "validation": 400, "test": 400}
+
+    def read(self, part: str) -> Iterator[dict[str, Any]]:
+        rng = np.random.default_rng(seeds.derive(self.name, part))
+        for _ in range(self.counts[part]):
+            image, taken, labels = _background(rng, 48, 48), np.zeros((48, 48), bool), []
+            for shape in rng.choice(_SHAPES, rng.choice(4, p=[0.05, 0.15, 0.3, 0.5])).tolist():
+                mask = _paint(rng, image, shape, rng.uniform(7, 10), taken)
+                if mask is not None:
+                    taken |= mask
+                    labels.append(shape)
+            yield {"image": image, "labels": labels}
+
+
 class ShapesDetection(SyntheticSource, ImageOptions):
     """Synthetic 128x96 pictures of up to four shapes, with masks: 400, 64 and 64 images."""
 
