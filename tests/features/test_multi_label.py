@@ -44,7 +44,7 @@ def test_labels_of_any_form_are_sets_of_ids_and_multi_hot():
     for options in ({}, {"streaming": True}, {"preprocess": lambda example, rng: example}):
         found = targets(builder, **options)
         assert (found.dtype, found.tolist()) == (np.float32, expected)
-    assert targets(builder, split="train[1:2]", training=False).tolist() == [[0, 0, 0]]
+    assert targets(Tagged(tags=[[]], class_names=["a", "b"])).tolist() == [[0, 0]]
     kerasrec.testing.check_builder(builder, fit=False)
 
 
