@@ -25,6 +25,7 @@ from kerasrec.core.source_options import (
 )
 from kerasrec.core.splits import TRAIN, usual_split
 from kerasrec.core.validation import validated
+from kerasrec.datasets import tasks
 from kerasrec.datasets.catalogue import built_in_sources
 from kerasrec.datasets.users_builder import UsersBuilder
 from kerasrec.features.reading import StoreReader
@@ -110,6 +111,8 @@ class Builder(SourceOptions):
         model = options_model(type(self))
         names = ClassOptions.model_fields.keys() - model.model_fields.keys()
         class_options = {name: options.pop(name) for name in sorted(names & options.keys())}
+        # Where it is no option, it only confirms the task, and so stays out of the store's key.
+        task = None if "task" in model.model_fields else options.pop("task", None)
         options = dict(vars(validated(model, options)))
         for name in ("path", "data_dir"):
             allowed = (str, os.PathLike, list, tuple, Mapping)[: 5 if name == "path" else 2]
@@ -117,6 +120,7 @@ class Builder(SourceOptions):
                 raise OptionError(f"`{name}` must be a path. Received: {brief(options[name])}.")
         vars(self).update(options)
         self._kerasrec = State(self, list(options), validated(ClassOptions, class_options).given)
+        self._kerasrec.require(task)
 
     @functools.cached_property
     def _kerasrec(self) -> "State":
@@ -417,12 +421,13 @@ class StoredBuilder(Builder):
     _kerasrec_task = ""
 
     def __init__(self, path: str, **options: Any) -> None:
+        task = options.pop("task", None)
         if options:
             raise OptionError(
                 f"{path} is a finished store, so {listed(options)} cannot apply. Load the source "
                 "with them, or pass pipeline options only."
             )
-        super().__init__(path=path)
+        super().__init__(path=path, task=task)
 
 
 class State:
@@ -464,6 +469,24 @@ class State:
             self._source = builder._kerasrec_source(options)
             self._source.was_recognised = was_recognised
         return self._source
+
+    def require(self, task: Any) -> None:
+        """Raises unless `task` is None, or a value of `task=` that fits the builder."""
+        if task is None:
+            return
+        builder = self._builder
+        subject = f"the builder {builder.name or type(builder).__name__}"
+        if isinstance(builder, StoredBuilder):
+            manifest, subject = Store(builder.path).manifest, f"the store {builder.path}"
+            held = tasks.of_features(manifest.task, manifest.features)
+        elif builder._kerasrec_source:
+            held = list(self.source.tasks)
+            held = held if len(held) == 1 else [self.source.plan.task]
+        elif builder._kerasrec_task == CUSTOM:
+            held = tasks.of_features(CUSTOM, self.source.schema.entries())
+        else:
+            held = [builder._kerasrec_task]
+        tasks.require(task, held, subject)
 
     @property
     def reader(self) -> StoreReader:

@@ -13,6 +13,8 @@ from kerasrec.core.errors import OptionError, brief, suggestion, unknown
 from kerasrec.core.keywords import LoadKeywords, PipelineKeywords, SourceKeywords, lists_keywords
 from kerasrec.core.pipeline_options import PipelineOptions
 from kerasrec.core.source_options import ClassOptions
+from kerasrec.core.yaml_options import Blank
+from kerasrec.datasets import tasks
 from kerasrec.datasets.recognition import recognise
 from kerasrec.interop.tracebacks import public_entry
 from kerasrec.records.manifest import MANIFEST_NAME, is_store
@@ -109,8 +111,9 @@ def builder_and_options(
 def _builder(source: Source, options: dict[str, Any]) -> Builder:
     register_built_ins()
     if isinstance(source, Builder):
-        for name in options:
+        for name in sorted(options.keys() - {"task"}):
             raise unknown("option for a builder that is already made:", name, _PIPELINE_NAMES)
+        state_of(source).require(options.get("task"))
         return source
     if isinstance(source, type) and issubclass(source, Builder):
         return _construct(source, options)
@@ -158,6 +161,7 @@ def _from_name(name: str, options: dict[str, Any]) -> Builder:
 
 def _from_path(path: paths.PathOption, options: dict[str, Any]) -> Builder:
     config.refuse_python_file(path)
+    options = {k: v for k, v in options.items() if k != "task" or not isinstance(v, Blank)}
     found = [each for group in paths.by_split(path).values() for each in group]
     if len(found) == 1 and not isinstance(path, Mapping):
         if config.is_config(found[0]):
@@ -166,7 +170,7 @@ def _from_path(path: paths.PathOption, options: dict[str, Any]) -> Builder:
         if is_store(folder):
             return StoredBuilder(paths.absolute(folder), **options)
     listing = paths.Listing(found[0])
-    found_format = recognise(listing, path)
+    found_format = recognise(listing, path, tasks.checked(options.get("task")))
     # An OD pipeline config is itself the source, and there `path` means its records.
     own_option = found_format.path_option(listing)
     if own_option in options:
@@ -210,7 +214,7 @@ def _registered(name: str) -> type[Builder]:
 def _construct(builder_class: type[Builder], options: dict[str, Any]) -> Builder:
     model = options_model(builder_class)
     options = config.without_blanks(options, model)
-    known = [*model.model_fields, *ClassOptions.model_fields, *_PIPELINE_NAMES]
+    known = [*model.model_fields, *ClassOptions.model_fields, *_PIPELINE_NAMES, "task"]
     # A builder with its own `__init__` may take further keywords.
     if builder_class.__init__.__module__.startswith("kerasrec."):
         for name in sorted(options.keys() - known):

@@ -20,6 +20,7 @@ def _flag(kind: Any, metavar: str, help: str, *names: str) -> Any:
 DataDir = Annotated[str | None, typer.Option(metavar="FOLDER", help="Where stores are kept.")]
 STORING: Flags = {
     "path": _flag(str, "PATH", "The files, where SOURCE names a format."),
+    "task": _flag(str, "TASK", "classification, multilabel, regression, detection, segmentation."),
     "validation_split": _flag(float, "SHARE", "Hold out this share of train."),
     "class_names": _flag(str, "NAMES", "A list such as '[cat, dog]', or a file of names."),
     "classes": _flag(str, "NAMES", "Keep only these: a list, or a file of names."),

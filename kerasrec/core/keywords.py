@@ -21,6 +21,8 @@ class SourceKeywords(TypedDict, total=False):
 
     Attributes:
         path: Where the data lies: a path, a list, a glob, or a mapping from split to those.
+        task: `"classification"`, `"multilabel"`, `"regression"`, `"detection"` or
+            `"segmentation"`. It is needed only where the data can be read in several ways.
         class_names: The classes in the order of their ids, as a list or a file of one name a line.
         classes: The only classes to keep, in the order of their ids. Other examples are left out.
             In detection other boxes are, and their images stay.
@@ -37,6 +39,7 @@ class SourceKeywords(TypedDict, total=False):
     """
 
     path: PathOption | None
+    task: Literal["classification", "multilabel", "regression", "detection", "segmentation"] | None
     class_names: Sequence[str | int] | np.ndarray | OnePath | None
     classes: Sequence[str | int] | np.ndarray | OnePath | None
     class_map: Mapping[Any, str | int | None] | None

@@ -6,7 +6,7 @@ from collections import Counter
 from kerasrec.core.errors import OptionError, ambiguous, listed, load_line
 from kerasrec.core.paths import Listing, PathOption, is_documentation
 from kerasrec.core.signatures import IMAGE_SUFFIXES, has_image_suffix
-from kerasrec.datasets import unsupported
+from kerasrec.datasets import tasks, unsupported
 from kerasrec.datasets.catalogue import built_in_sources
 from kerasrec.datasets.file_source import FileSource
 from kerasrec.datasets.mask_pairs import masks_among
@@ -14,13 +14,16 @@ from kerasrec.datasets.mask_pairs import masks_among
 _SAMPLE = 16
 
 
-def recognise(listing: Listing, given: PathOption) -> type[FileSource]:
+def recognise(listing: Listing, given: PathOption, task: str | None = None) -> type[FileSource]:
     """The one format that is surest of this listing, which is the first that `given` names."""
     formats = {n: each for n, each in built_in_sources().items() if issubclass(each, FileSource)}
     scores = {name: each.recognise(listing) for name, each in formats.items()}
-    highest = max(scores.values())
+    asked = {"task": task} if task else {}
+    if task:
+        scores = _for_task(task, scores, formats, listing, given)
+    highest = max(scores.values(), default=0)
     best = [name for name, score in scores.items() if score and score == highest]
-    readings = {f"To read it as {name}": load_line(name, path=given) for name in best}
+    readings = {f"To read it as {name}": load_line(name, path=given, **asked) for name in best}
     # A format that fits only for want of better must not hide what the data really is.
     seems = _other_annotations(listing, alone=highest >= 2) if highest < 3 else None
     if seems := seems or (_masks(listing) if highest < 2 else None):
@@ -35,6 +38,29 @@ def recognise(listing: Listing, given: PathOption) -> type[FileSource]:
         f"{listing.path} fits no known layout. {_seen(listing)} Point at the dataset's own file or "
         f"folder, or name its builder, as in load(NAME, path=...), from: {', '.join(formats)}."
     )
+
+
+def _for_task(
+    task: str,
+    scores: dict[str, float],
+    formats: dict[str, type[FileSource]],
+    listing: Listing,
+    given: PathOption,
+) -> dict[str, float]:
+    """The scores of the formats that can give this task. Raises if the data is for another."""
+    able = {n: score for n, score in scores.items() if tasks.is_among(task, formats[n].tasks)}
+    highest, own = max(scores.values()), max(able.values(), default=0)
+    # Any JSON file passes for a table, for want of better.
+    weak = [n for n, score in able.items() if score == own and not formats[n].guesses_labels]
+    if highest > own and (not own or (highest == 3 and own < 2 and weak)):
+        name = max(scores, key=scores.__getitem__)
+        held = tasks.described(formats[name].tasks)
+        raise ambiguous(
+            f"task={task!r} does not fit {listing.path}. It has the layout of {name}, which is "
+            f"for {held}.",
+            {"To read it as it is": load_line(given)},
+        )
+    return able
 
 
 def _other_annotations(listing: Listing, alone: bool) -> str | None:

@@ -3,11 +3,14 @@ import re
 import typing
 
 import pytest
+from pydantic.fields import FieldInfo
 
 import kerasrec
 from kerasrec.core.declared_options import options_model
 from kerasrec.core.keywords import LoadKeywords, PipelineKeywords, SourceKeywords
 from kerasrec.core.pipeline_options import PipelineOptions
+from kerasrec.core.source_options import ClassOptions
+from kerasrec.datasets import tasks
 
 
 def words_in(hint):
@@ -20,6 +23,8 @@ def words_in(hint):
 def test_the_keywords_are_the_options_that_are_checked():
     builders = (kerasrec.TextClassificationBuilder, kerasrec.DetectionBuilder)
     source = {n: f for each in builders for n, f in options_model(each).model_fields.items()}
+    source |= ClassOptions.model_fields
+    source["task"] = FieldInfo.from_annotation(typing.Literal[tasks.NAMES])
     pipeline = PipelineOptions.model_fields
     for group, fields in [
         (SourceKeywords, source),
