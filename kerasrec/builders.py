@@ -15,6 +15,7 @@ from kerasrec.core.config_origin import ConfigOrigin
 from kerasrec.core.declared_options import options_model
 from kerasrec.core.errors import OptionError, brief, listed, unknown
 from kerasrec.core.keywords import PipelineKeywords, lists_keywords
+from kerasrec.core.mask_options import MaskOptions
 from kerasrec.core.pipeline_options import PipelineOptions, Preset
 from kerasrec.core.source_options import (
     CLASS_OPTIONS,
@@ -415,6 +416,30 @@ class DetectionBuilder(ImageOptions, Builder):
         super().__init__(**options)
 
 
+class SegmentationBuilder(ImageOptions, MaskOptions, Builder):
+    """`generate` yields `{"image": ..., "mask": ...}`, with any mask that `features.Mask` takes.
+
+    A batch is `(float32 [B, H, W, C] in 0..255, int32 [B, H, W])`. Padding, and whatever a step
+    uncovers, is `ignore_id`.
+
+    Args:
+        **options: Source options, among them `ignore_id`, `max_side` and `exif`.
+
+    Attributes:
+        mask_colors: The (red, green, blue) of each class by its name, for masks in colour.
+
+    Example:
+        ```python
+        class Roads(kerasrec.SegmentationBuilder):
+            def generate(self, split):
+                yield {"image": "images/street.jpg", "mask": "masks/street.png"}
+        ```
+    """
+
+    _kerasrec_task = "segmentation"
+    mask_colors: ClassVar[Mapping[Any, Sequence[int]] | None] = None
+
+
 class StoredBuilder(Builder):
     """Opens a store by its path. It needs neither the sources nor the builder that made it."""
 
@@ -541,6 +566,7 @@ _TASK_BUILDERS = (
     ImageRegressionBuilder,
     TextMultiLabelBuilder,
     TextRegressionBuilder,
+    SegmentationBuilder,
 )
 
 

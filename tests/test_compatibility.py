@@ -143,6 +143,10 @@ ADDED = {
     "kerasrec.TextRegressionBuilder": "options",
     "builder shapes_multilabel": "path class_names validation_split on_error data_dir max_side "
     "exif",
+    "kerasrec.features.Mask": "class_names ignore_id colors",
+    "kerasrec.SegmentationBuilder": "options",
+    "builder shapes_segmentation": "path class_names validation_split on_error data_dir max_side "
+    "exif ignore_id",
     "kerasrec.features.Tensor": "shape dtype",
     "kerasrec.features.Text": "tokenizer max_tokens max_length",
     "kerasrec.features.TextPair": "tokenizer max_tokens max_length",

@@ -29,13 +29,15 @@ def resample(
     out: np.ndarray,
     *,
     is_mask: bool = False,
+    uncovered: int = 0,
     may_decode_small: bool = False,
 ) -> None:
     """Fills `out`, which has the image's dtype. Both are HWC; `image` may be lazy.
 
+    `uncovered` is what a mask holds where the warp shows nothing of it.
     `may_decode_small` lets a large lazy image shrink itself, which changes its pixels a little.
     """
-    fill = BLACK if is_mask else warp.fill or BLACK
+    fill = (float(uncovered),) * 3 if is_mask else warp.fill or BLACK
     interpolation = "nearest" if is_mask else warp.interpolation
     source, window = warp.source_rect(), warp.window
     if warp.cuts:

@@ -30,12 +30,18 @@ class Companion:
         """Follows the image through a warp whose result has the scene's size."""
 
     def follows(self, mixing: str) -> bool:
-        """Whether it can follow a step that mixes examples by "blend" or by "tile"."""
+        """Whether it can follow a step that mixes examples by "blend", "paste" or "tile"."""
         return False
 
     def blend(self, scene: "Scene", other: "Scene", weight: float) -> None:
         """The scene's image now holds this share of itself, and the rest of the other's."""
         raise NotImplementedError
+
+    def paste(
+        self, scene: "Scene", other: "Scene", region: tuple[slice, slice], weight: float
+    ) -> None:
+        """The scene's image now holds this region of the other's, and this share of itself."""
+        self.blend(scene, other, weight)
 
     def tile(self, scene: "Scene", parts: Sequence[tuple["Scene", Tile]]) -> None:
         """The scene's image now holds these parts side by side. The first is its own."""
@@ -69,6 +75,12 @@ class Objects(Companion, abc.ABC):
     @abc.abstractmethod
     def remap(self, scene: "Scene", origins: np.ndarray, height: int, width: int) -> None:
         """Follows a move that is known only by the x and y from which each pixel came."""
+
+
+class Dense(Companion):
+    """A companion with a class id for each pixel, and `ignore_id` wherever a step uncovers one."""
+
+    ignore_id: int
 
 
 @dataclass(frozen=True)

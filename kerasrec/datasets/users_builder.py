@@ -16,6 +16,7 @@ from kerasrec.preparing.source import Plan, Source
 # The attributes by which a task's builder sets its features, with each one's name in the feature.
 _TASK_SETTINGS = {
     "bounding_box_format": "box_format",
+    "ignore_id": "ignore_id",
     **{name: name for name in (*TextOptions.__annotations__, *ImageOptions.__annotations__)},
 }
 
@@ -42,7 +43,10 @@ class UsersBuilder(Source[str]):
         if len(set(names)) < len(names):
             raise OptionError(f"The splits {listed(names)} name one split twice.")
         box_format = getattr(self._builder, "bounding_box_format", "xyxy")
-        settings = {"value_names": getattr(self._builder, "value_names", None)}
+        settings = {
+            "value_names": getattr(self._builder, "value_names", None),
+            "colors": getattr(self._builder, "mask_colors", None),
+        }
         return Plan(
             self._task, {name: [name] for name in names}, box_format=box_format, settings=settings
         )

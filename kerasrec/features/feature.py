@@ -74,6 +74,22 @@ class Column(NamedTuple):
     labels: Labels | None = None
 
 
+class FoundClasses(NamedTuple):
+    """The class names, if none are declared, and whether class 0 is where no object lies."""
+
+    names: Sequence[str] | None
+    has_background: bool
+
+
+class LateLabels(NamedTuple):
+    """For each chunk, its labels, which of its examples are left out, and its problems."""
+
+    labels: list[Labels]
+    refused: list[np.ndarray]
+    problems: list[list[Problem]]
+    how_read: list[str]
+
+
 @dataclasses.dataclass
 class Layout:
     """What a feature decided once it had seen all the data."""
@@ -92,6 +108,8 @@ class Feature(abc.ABC):
     is_image: ClassVar[bool] = False
     # Whether its values are places in the schema's first image.
     lies_on_image: ClassVar[bool] = False
+    # Whether it takes all its values together to tell the labels of any one.
+    has_late_labels: ClassVar[bool] = False
 
     if TYPE_CHECKING:  # `named` sets these. They are no settings.
         name: str
@@ -174,6 +192,14 @@ class Feature(abc.ABC):
 
     def tally(self, content: Any, chosen: np.ndarray) -> Any:
         """What `fit` must know of the chosen examples of a chunk, such as counts of words."""
+        raise NotImplementedError
+
+    def find_classes(self, facts: list[Any], declared: Sequence[str]) -> FoundClasses:
+        """If it has late labels: works out what they are."""
+        raise NotImplementedError
+
+    def late_labels(self, facts: list[Any], choose: Callable[[Any], Any]) -> LateLabels:
+        """After `find_classes`: the labels, with `choose` applied as in `relabel`."""
         raise NotImplementedError
 
     def misfits(self, facts: list[Any]) -> list[dict[int, Fault]]:

@@ -57,6 +57,8 @@ class Picture:
     digest: int = 0
     was_jpeg: bool = False
     orientation: int = 1
+    # The orientation that `turn_upright` has undone.
+    turned: int = 1
     # The file and offset of `data`, for as long as it is unchanged.
     place: tuple[str, int] | None = None
     repair: str = ""
@@ -87,11 +89,8 @@ class Picture:
 
     def turn_upright(self) -> None:
         if self.orientation != 1:
-            axes = (1, 0, 2) if self.orientation >= 5 else (0, 1, 2)
-            rows = -1 if self.orientation in (3, 4, 7, 8) else 1
-            columns = -1 if self.orientation in (2, 3, 6, 7) else 1
-            self.change(lambda pixels: pixels.transpose(axes)[::rows, ::columns])
-            self.orientation = 1
+            self.change(lambda pixels: upright(pixels, self.orientation))
+            self.turned, self.orientation = self.orientation, 1
 
     def shrink(self, max_side: int | None) -> None:
         if max_side and len(self.shape) == 3 and max(self.shape[:2]) > max_side:
@@ -107,6 +106,13 @@ class Picture:
             colours = "RGB" if self.shape[2] == 3 else "GRAY"
             return bytes(simplejpeg.encode_jpeg(self.data, 95, colours, "444", fastdct=False))
         return bytes(cv2.imencode(".png", np.ascontiguousarray(self.data[..., ::-1]))[1])
+
+
+def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """A view of stored pixels as this EXIF orientation shows them."""
+    rows = -1 if orientation in (3, 4, 7, 8) else 1
+    columns = -1 if orientation in (2, 3, 6, 7) else 1
+    return (pixels.swapaxes(0, 1) if orientation >= 5 else pixels)[::rows, ::columns]
 
 
 def decode(data: bytes, channels: int) -> np.ndarray:
@@ -173,7 +179,7 @@ def _open_bytes(data: bytes) -> Picture:
     if not data:
         raise Unusable("empty image", "the image file is empty. Replace or remove it.")
     try:
-        with Image.open(io.BytesIO(data), formats=_readable_formats()) as image:
+        with Image.open(io.BytesIO(data), formats=readable_formats()) as image:
             _check_pixel_count(image.height, image.width)
             # Decoding a lossless JPEG at a smaller scale overruns its buffer.
             if is_jpeg(data) and not is_lossless(data):
@@ -184,7 +190,7 @@ def _open_bytes(data: bytes) -> Picture:
                 picture = _open_png(data, image)
             else:
                 picture = _converted(image)
-            picture.orientation = _orientation(image)
+            picture.orientation = orientation_of(image)
             return picture
     except Unusable:
         raise
@@ -198,7 +204,7 @@ def _open_bytes(data: bytes) -> Picture:
         raise Unusable("corrupt image", message) from None
 
 
-def _readable_formats() -> list[str]:
+def readable_formats() -> list[str]:
     Image.init()
     return [name for name in _FORMATS if name in Image.OPEN]
 
@@ -265,7 +271,7 @@ def _note_low_bytes(picture: Picture, high_bytes: np.ndarray, data: bytes) -> No
 
 def _open_tiff(data: bytes, image: Image.Image) -> Picture:
     """Pillow turns a TIFF as it decodes it. That is undone, so that `exif` decides."""
-    orientation = _orientation(image)
+    orientation = orientation_of(image)
     is_cut = image.mode.startswith("RGB") and np.max(image.getexif().get(_BITS_TAG, 8)) == 16
     picture = _converted(image)
     if is_cut:
@@ -287,7 +293,7 @@ def _try_jpeg(data: bytes, mode: str) -> tuple[str, bool]:
     return "", image_levels.levels_of(small) is ORDINARY
 
 
-def _orientation(image: Image.Image) -> int:
+def orientation_of(image: Image.Image) -> int:
     has_tags = "exif" in image.info or image.format == "TIFF"
     try:
         tag = image.getexif().get(_ORIENTATION_TAG, 1) if has_tags else 1

@@ -10,6 +10,7 @@ from kerasrec.features.boxes import Boxes
 from kerasrec.features.class_label import ClassLabel
 from kerasrec.features.feature import Feature
 from kerasrec.features.image import Image
+from kerasrec.features.mask import Mask
 from kerasrec.features.multi_label import MultiLabel
 from kerasrec.features.tensor import Tensor
 from kerasrec.features.text import Text
@@ -20,7 +21,7 @@ from kerasrec.records.manifest import FeatureEntry
 # By the name that manifests give them.
 KINDS: dict[str, type[Feature]] = {
     kind.__name__: kind
-    for kind in (Boxes, ClassLabel, Image, MultiLabel, Tensor, Text, TextPair, Values)
+    for kind in (Boxes, ClassLabel, Image, Mask, MultiLabel, Tensor, Text, TextPair, Values)
 }
 # The inputs and the targets of each task.
 TASKS: dict[str, tuple[dict[str, type[Feature]], dict[str, type[Feature]]]] = {
@@ -31,6 +32,7 @@ TASKS: dict[str, tuple[dict[str, type[Feature]], dict[str, type[Feature]]]] = {
     "text_regression": ({"text": Text}, {"value": Values}),
     "image_regression": ({"image": Image}, {"value": Values}),
     "detection": ({"image": Image}, {"boxes": Boxes}),
+    "segmentation": ({"image": Image}, {"mask": Mask}),
 }
 # The task of a builder that declares its own features.
 CUSTOM = "custom"

@@ -75,6 +75,7 @@ class _Preparation:
         self.problems: list[Problem] = []
         self.chunks: list[Chunk] = []
         self.left_out: LeftOut = {}
+        self.how_read: list[str] = []
 
     def result(self) -> Built:
         self._check()
@@ -106,6 +107,7 @@ class _Preparation:
             raise unwritable(self.work, error) from error
         manifest.problem_summary = printable(policy.summary(self.problems)) if self.problems else ""
         manifest.details, manifest.how_read = self.source.details(), self.source.how_read()
+        manifest.how_read += self.how_read
         manifest.how_read += self.choice.how_read() if self.choice else []
         described = {key: kind for each in fitted for key, kind in each.tfds_features().items()}
         classes = {each.class_key: each.class_names for each in with_classes}
@@ -124,7 +126,11 @@ class _Preparation:
                 self.chunks.append(chunk)
                 self.progress.advance(bar, len(chunk.digests))
         for feature in self.checker.features:
-            self._judge_labels(feature)
+            if feature.has_late_labels:
+                with naming(feature.entry):
+                    self._label_late(feature)
+            else:
+                self._judge_labels(feature)
             misfits = feature.misfits([chunk.facts[feature.name] for chunk in self.chunks])
             for chunk, faults in zip(self.chunks, misfits, strict=False):
                 self._note(chunk.refuse(faults))
@@ -144,6 +150,25 @@ class _Preparation:
         if self.source.on_error == "raise":
             policy.stop_at_first(problems)
         self.problems += problems
+
+    def _label_late(self, feature: Feature) -> None:
+        """Gives the chunks their labels, and only now applies the user's choice of classes."""
+        facts = [chunk.facts[feature.name] for chunk in self.chunks]
+        own = feature.entry.leads and (self.source.plan.class_names or self.source.class_names)
+        found = feature.find_classes(facts, own or vars(feature).get("class_names") or ())
+        if choice := self.choice if feature.entry.leads else None:
+            choice.adopt(found)
+        elif found.names:
+            feature.rule = LabelRule(found.names)
+        late = feature.late_labels(facts, choice.class_of if choice else lambda label: label)
+        if choice:
+            choice.finish()
+            self._note(self.source.problems)
+        self.how_read += late.how_read
+        for chunk, labels, refused, problems in zip(self.chunks, *late[:3], strict=True):
+            chunk.labels[feature.name] = labels
+            chunk.refused = refused if chunk.refused is None else refused | chunk.refused
+            self._note([dataclasses.replace(each, split=chunk.split) for each in problems])
 
     def _label_counts(self, feature: Feature) -> Counter[Label]:
         counts: Counter[Label] = Counter()
@@ -307,6 +332,7 @@ class _Preparation:
             if name in self.chunks[0].labels:
                 ids = np.concatenate([chunk.labels[name].ids_of(mask) for chunk, mask in parts])
                 counts = np.bincount(ids, minlength=len(feature.class_names)).tolist()
+                counts = figures.pop("class_counts", counts)
                 if feature.entry.leads:
                     described.class_counts = counts
                 else:

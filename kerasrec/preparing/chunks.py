@@ -134,7 +134,7 @@ def gather(
                 examples, size, number = [], 0, number + 1
         if name == [*source.plan.splits][-1]:
             source.finish()
-            if choice:
+            if choice and not (checker.leader and checker.leader.has_late_labels):
                 choice.finish()
         yield raw_chunk(split, number, examples)
 

@@ -10,7 +10,7 @@ from kerasrec.augment.scene import Example
 from kerasrec.core.errors import OptionError, brief, listed, suggestion, unknown
 from kerasrec.core.problems import Problem, Unusable
 from kerasrec.core.source_options import as_written
-from kerasrec.features.feature import Feature
+from kerasrec.features.feature import Feature, FoundClasses
 from kerasrec.features.labels import NOT_CHOSEN, Label, LabelRule, Refused, folded, sorted_names
 from kerasrec.preparing.source import Source
 
@@ -60,11 +60,22 @@ class ClassChoice:
         """Changes the example's labels in place, and says whether it is still wanted."""
         return self._leader.relabel(example, self._counted_class)
 
+    def adopt(self, found: FoundClasses) -> None:
+        """Takes what all the values together have told of the classes, before they are chosen."""
+        if found.names:
+            self._own, self._naming = list(found.names), LabelRule(found.names)
+            self._leader.rule = self._leader.rule if self._chooses else self._naming
+        self._results, self._not_chosen = {}, 0
+        if found.has_background and self._classes.declared:
+            background = self._target(self._name_of(0), "0")
+            if background and self._classes.find(background) is None:
+                self._classes = LabelRule([background, *self._classes.declared])
+
     def wanted_problems(self, problems: Iterable[Problem]) -> list[Problem]:
         """What is wrong with a class that is not wanted does not matter."""
         kept = []
         for problem in problems:
-            label = None if problem.label is None else self._class_of(problem.label)
+            label = None if problem.label is None else self.class_of(problem.label)
             if label is not NOT_CHOSEN:
                 is_renamed = self._chooses and isinstance(label, str)
                 kept.append(dataclasses.replace(problem, label=label) if is_renamed else problem)
@@ -109,11 +120,11 @@ class ClassChoice:
         return [line] if self._not_chosen else []
 
     def _counted_class(self, raw: Any) -> Any:
-        result = self._class_of(raw)
+        result = self.class_of(raw)
         self._not_chosen += result is NOT_CHOSEN
         return result
 
-    def _class_of(self, raw: Any) -> Any:
+    def class_of(self, raw: Any) -> Any:
         try:
             return self._results[raw]
         except KeyError:

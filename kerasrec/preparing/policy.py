@@ -30,7 +30,7 @@ def stop_if_too_many(
 ) -> None:
     """Stops if over a tenth of a split, or all of a class, is unusable."""
     splits = dict.fromkeys(chunk.split for chunk in chunks)
-    boxes = next((each.name for each in checker.features if each.lies_on_image), None)
+    boxes = next((f.name for f in checker.features if f.lies_on_image and f.has_sizes), None)
     for split in splits:
         own = [chunk for chunk in chunks if chunk.split == split]
         for action, things, kept in (

@@ -1,5 +1,6 @@
-"""Synthetic pictures of coloured shapes, to classify or to detect."""
+"""Synthetic pictures of coloured shapes, to classify, detect or segment."""
 
+import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,8 +8,10 @@ import cv2
 import numpy as np
 
 from kerasrec.core import seeds
+from kerasrec.core.mask_options import MaskOptions
 from kerasrec.core.source_options import ImageOptions
 from kerasrec.datasets.synthetic.base import SyntheticSource
+from kerasrec.preparing.source import Plan
 
 _SHAPES = ["circle", "cross", "square", "triangle"]
 
@@ -104,3 +107,24 @@ class ShapesDetection(SyntheticSource, ImageOptions):
                     labels.append(shape)
                     masks.append(mask)
             yield {"image": image, "boxes": boxes, "labels": labels, "masks": masks}
+
+
+class ShapesSegmentation(SyntheticSource, ImageOptions, MaskOptions):
+    """Synthetic 64x48 pictures of shapes, with a class for each pixel: 800, 100 and 100 images."""
+
+    name = "shapes_segmentation"
+    tasks = ("segmentation",)
+    counts = {"train": 800, "validation": 100, "test": 100}
+
+    def scan(self) -> Plan[str]:
+        return dataclasses.replace(super().scan(), class_names=["background", *_SHAPES])
+
+    def read(self, part: str) -> Iterator[dict[str, Any]]:
+        rng = np.random.default_rng(seeds.derive(self.name, part))
+        for _ in range(self.counts[part]):
+            image, mask = _background(rng, 48, 64), np.zeros((48, 64), np.uint8)
+            for number in rng.integers(len(_SHAPES), size=4).tolist():
+                covered = _paint(rng, image, _SHAPES[number], rng.uniform(7, 12), mask > 0)
+                if covered is not None:
+                    mask[covered] = number + 1
+            yield {"image": image, "mask": mask}

@@ -1,0 +1,225 @@
+"""Reads one semantic mask, in any form, into its distinct values and where each of them lies."""
+
+import contextlib
+import dataclasses
+import io
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from kerasrec.core import files
+from kerasrec.core.errors import brief
+from kerasrec.core.problems import Unusable
+from kerasrec.features import image_checks, masks
+from kerasrec.features.labels import Label, LabelRule
+
+# What a value is: a number, a palette's index, a bit, a colour as 0xRRGGBB, or an object's label.
+Kind = Literal["grey", "palette", "bit", "colour", "object"]
+# The pixels of a painted mask that no object covers.
+UNPAINTED = ""
+# Stands for the colours past this many in one mask, which can only be blends.
+BLEND, _MOST_COLOURS = -1, 1024
+_SQUARE = np.ones((3, 3), np.uint8)
+
+
+@dataclasses.dataclass
+class Drawing:
+    """A mask whose values are not yet classes, since that depends on the whole dataset.
+
+    Attributes:
+        positions: For each pixel, the position of its value in `values`.
+        values: None is a pixel that is ignored in any case.
+        palette: The colour of each index, if the file has a palette.
+    """
+
+    kind: Kind
+    positions: np.ndarray
+    values: Sequence[Label | None]
+    orientation: int = 1
+    repair: str = ""
+    palette: bytes = b""
+
+    def counts(self) -> tuple[np.ndarray, np.ndarray]:
+        """The pixels of each value, and those of them that lie inside a patch of it."""
+        size = len(self.values)
+        return _histogram(self.positions, size), _histogram(self.positions, size, inner=True)
+
+
+def read(mask: Any, colours: Sequence[int]) -> Drawing:
+    """From a path, a file's bytes, an array or a Pillow image. `colours` are those of classes."""
+    if mask is None:
+        raise Unusable("missing mask", "the image has no mask. Add one, or remove the image.")
+    if isinstance(mask, str | os.PathLike):
+        return _read_file(os.fspath(mask), colours)
+    if isinstance(mask, bytes | Image.Image):
+        try:
+            if isinstance(mask, Image.Image):
+                return _of_image(mask, colours)
+            if mask.startswith(b"\x93NUMPY"):
+                return _of_array(np.load(io.BytesIO(mask)))
+            with Image.open(io.BytesIO(mask), formats=image_checks.readable_formats()) as image:
+                return _of_image(image, colours, mask)
+        except Unusable:
+            raise
+        except Exception as error:  # Each of Pillow's decoders fails in its own way.
+            is_other = isinstance(error, Image.UnidentifiedImageError)
+            cause = "is no image" if is_other else f"is truncated or corrupt ({error})"
+            raise Unusable("unreadable mask", f"the mask {cause}. Save it again as PNG.") from None
+    with contextlib.suppress(TypeError, ValueError):
+        return _of_array(np.asarray(mask))
+    raise Unusable("bad mask", f"the mask is {brief(mask)}. Give a path, bytes or an array.")
+
+
+def paint(objects: Any, size: tuple[int, ...], drawn_size: tuple[float, ...]) -> Drawing:
+    """Paints `(label, shape)` pairs in order. Sizes are height and width."""
+    values: dict[Label | None, int] = {UNPAINTED: 0}
+    positions, rule = np.zeros(size, np.uint8 if len(objects) < 256 else np.uint16), LabelRule(None)
+    for label, shape in objects:
+        position = values.setdefault(None if label is None else rule.clean(label), len(values))
+        patch = masks.decode([masks.encode(shape, size, size, drawn_size)], *size).patches[0]
+        positions[patch.region][patch.pixels > 0] = position
+    return Drawing("object", positions, list(values))
+
+
+def objects_of(mask: Mapping[str, Any]) -> list[tuple[Any, Any]]:
+    try:
+        return [(label, shape) for label, shape in mask["objects"]]
+    except (KeyError, TypeError, ValueError):
+        message = f'the mask is {brief(mask)}. Give {{"objects": [(label, shape), ...]}}.'
+        raise Unusable("bad mask", message) from None
+
+
+def _read_file(path: str, colours: Sequence[int]) -> Drawing:
+    size_and_time = None
+    try:
+        size_and_time = files.size_and_time(path)
+        return read(files.read_bytes(path), colours)
+    except FileNotFoundError:
+        message = f"the mask {path} does not exist. Add it, or correct its name."
+        fault, size_and_time = Unusable("missing mask", message), None
+    except (OSError, ValueError) as error:
+        message = f"the mask cannot be read ({error}). Mend its permissions, or replace it."
+        fault, size_and_time = Unusable("unreadable mask", message), None
+    except Unusable as error:
+        fault = error
+    fault.files[path] = size_and_time
+    raise fault
+
+
+def _of_image(image: Image.Image, colours: Sequence[int], data: bytes = b"") -> Drawing:
+    if image.height * image.width > image_checks.MOST_PIXELS:
+        raise Unusable("bad mask", f"the mask is {image.width}x{image.height}. Shrink or tile it.")
+    if image.format in ("JPEG", "MPO"):
+        drawing = _of_jpeg(np.asarray(image.convert("RGB")), colours)
+    elif image.mode in ("P", "PA"):
+        palette = bytes(image.getpalette() or ())
+        indices = np.atleast_3d(image)[..., 0]
+        drawing = Drawing("palette", np.ascontiguousarray(indices), range(256), palette=palette)
+    elif image.format == "PNG" and image.mode == "RGB" and data[24:25] == b"\x10":
+        # Pillow would keep only the high byte of each value.
+        deep: Any = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+        drawing = _of_array(deep[..., 0] if _is_grey(deep) else np.asarray(image))
+    else:
+        drawing = _of_array(np.asarray(image.convert("RGB") if image.mode == "CMYK" else image))
+    # Pillow has turned a TIFF already.
+    drawing.orientation = 1 if image.format == "TIFF" else image_checks.orientation_of(image)
+    return drawing
+
+
+def _of_array(array: np.ndarray) -> Drawing:
+    if array.dtype.kind not in "buif":
+        raise ValueError("it holds no numbers")
+    if array.ndim == 3 and array.shape[2] == 1:
+        array = array[..., 0]
+    if not array.size or not (array.ndim == 2 or (array.ndim == 3 and array.shape[2] <= 4)):
+        message = f"the mask has shape {array.shape}. Give class ids of shape (height, width)."
+        raise Unusable("bad mask", message)
+    if array.dtype.kind == "f" and not (np.isfinite(array).all() and (array % 1 == 0).all()):
+        raise Unusable("bad mask", "the mask holds fractions or NaN. Give whole class ids.")
+    if array.ndim == 3:
+        return _of_channels(array)
+    if array.dtype == bool:
+        return Drawing("bit", (array.view(np.uint8) > 0).view(np.uint8), range(2))
+    if array.dtype == np.uint8 or 0 <= array.min() <= array.max() <= 255:
+        return Drawing("grey", np.ascontiguousarray(array, np.uint8), range(256))
+    values, positions = _distinct(array.astype(np.int64))
+    if len(values) > 1 << 16:
+        raise Unusable("bad mask", f"the mask has {len(values):,} values. Give class ids.")
+    return Drawing("grey", positions.astype(np.uint16), values.tolist())
+
+
+def _of_channels(array: np.ndarray) -> Drawing:
+    if array.max() == 1 and (array.sum(axis=2) == 1).all():
+        return _of_array(array.argmax(axis=2))
+    if array.shape[2] != 3:
+        array, alpha = array[..., :-1], array[..., -1:]
+        if (alpha != alpha[0, 0]).any():
+            # One colour on a clear ground is drawn by its alpha alone.
+            is_stencil = not array[alpha[..., 0] > 0].any() or (array == array[0, 0]).all()
+            array = alpha if is_stencil else array * (alpha > 0)
+        return _of_array(array)
+    if array.dtype != np.uint8 and not 0 <= array.min() <= array.max() <= 255:
+        if not _is_grey(array):
+            raise Unusable("bad mask", "the mask's colours go outside 0 to 255. Give class ids.")
+        return _of_array(array[..., 0])
+    if _is_grey(array):
+        return Drawing("colour", array[..., 0].astype(np.uint8), range(0, 1 << 24, 0x010101))
+    padded = cv2.cvtColor(np.ascontiguousarray(array, np.uint8), cv2.COLOR_RGB2BGRA)
+    values, positions = _distinct(padded.view("<u4")[..., 0] & 0xFFFFFF)
+    if len(values) > _MOST_COLOURS:
+        usual = np.argsort(-np.bincount(positions.ravel()), kind="stable")[:_MOST_COLOURS]
+        places = np.full(len(values), _MOST_COLOURS)
+        places[usual] = np.arange(_MOST_COLOURS)
+        values, positions = np.append(values[usual].astype(np.int64), BLEND), places[positions]
+    dtype = np.uint8 if len(values) <= 256 else np.uint16
+    return Drawing("colour", positions.astype(dtype), values.tolist())
+
+
+def _of_jpeg(pixels: np.ndarray, colours: Sequence[int]) -> Drawing:
+    """JPEG changes values, so only those that lie far apart can be had back."""
+    grey = np.ascontiguousarray(pixels[..., 1])
+    is_grey = cv2.absdiff(pixels, cv2.cvtColor(grey, cv2.COLOR_GRAY2RGB)).max() < 32
+    patches = np.flatnonzero(_histogram(grey, 256, inner=True) > grey.size / 200)
+    dark, light = (patches <= 8).sum(), (patches >= 247).sum()
+    is_two_valued = dark <= 1 and dark + light == len(patches)
+    if is_grey and is_two_valued and (grey.max() > 191 or grey.min() == grey.max()):
+        repair = "the mask is a JPEG, so its 0 and 255 were restored by a cut at 127."
+        return Drawing("grey", (grey > 127).view(np.uint8), [0, 255], repair=repair)
+    if colours:
+        found, positions = _distinct(pixels.astype(np.int32) @ np.array([1 << 16, 1 << 8, 1]))
+        own, known = (np.asarray(each)[:, None] >> [16, 8, 0] & 255 for each in (found, colours))
+        gaps = np.stack([np.abs(own - colour).max(axis=1) for colour in known])
+        is_plain = (gaps <= 24).sum(axis=0) == 1
+        nearest = np.where(is_plain, gaps.argmin(axis=0), len(colours)).astype(np.uint16)[positions]
+        if (nearest < len(colours)).mean() > 0.8:
+            repair = "the mask is a JPEG, so its pixels that are near no one colour are ignored."
+            return Drawing("colour", nearest, [*colours, None], repair=repair)
+    raise Unusable(
+        "mask saved as JPEG",
+        "the mask is a JPEG with other values than 0 and 255, and JPEG has changed its classes. "
+        "Export it again as PNG.",
+    )
+
+
+def _is_grey(array: np.ndarray) -> bool:
+    return bool((array[..., 0] == array[..., 1]).all() and (array[..., 0] == array[..., 2]).all())
+
+
+def _distinct(array: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`np.unique` with its inverse, which here sorts only the first pixel of each run."""
+    flat = array.ravel()
+    starts = np.flatnonzero(np.append(True, flat[1:] != flat[:-1]))
+    values, positions = np.unique(flat[starts], return_inverse=True)
+    return values, np.repeat(positions, np.diff(starts, append=len(flat))).reshape(array.shape)
+
+
+def _histogram(positions: np.ndarray, size: int, inner: bool = False) -> np.ndarray:
+    flat = positions.ravel()
+    if inner:
+        flat = flat[(cv2.morphologyEx(positions, cv2.MORPH_GRADIENT, _SQUARE) == 0).ravel()]
+    starts = np.flatnonzero(np.append(len(flat) > 0, flat[1:] != flat[:-1]))
+    return np.bincount(flat[starts], np.diff(starts, append=len(flat)), size).astype(np.int64)
