@@ -103,21 +103,40 @@ class AlbumentationsStep(Step):
                 leaf.bbox_labels = [_class_id(leaf, label, names) for label in leaf.bbox_labels]
         return step
 
-    def check(self, has_boxes: bool) -> None:
+    def for_masks(self, ignore_id: int) -> Step:
+        step = AlbumentationsStep(self.transform, self.limits)
+        for leaf in facts.leaves(step.transform):
+            facts.keep_ids(leaf, ignore_id)
+        return step
+
+    def check(self, has_boxes: bool, has_masks: bool = False) -> None:
         for leaf in facts.leaves(self.transform):
-            if not has_boxes and facts.needs_boxes(leaf):
+            if not has_boxes and facts.needs_boxes(leaf, has_masks):
                 raise OptionError(f"albumentations.{type(leaf).__name__} needs boxes.")
+            if not has_masks and facts.needs_masks(leaf):
+                raise OptionError(
+                    f"albumentations.{type(leaf).__name__} needs inputs that examples do not "
+                    "have: a segmentation mask. Call it from a function of (example, rng) that "
+                    "supplies one."
+                )
 
     def apply(self, scene: Scene, context: Context) -> None:
         image = scene.writable_image()
         scale = self._float_scale(image)
         data = {"image": image / scale if scale != 1 else image}
         objects = scene.rules.objects if self._moves else None
+        dense = scene.rules.dense if self._moves else ()
+        if dense:
+            if "masks" in scene.example and objects:
+                raise ValueError("it cannot carry instance masks beside a semantic mask")
+            data["mask"] = _stacked_masks(scene)
         if objects:
-            self._add_objects(data, objects, scene, context)
+            self._add_objects(data, scene)
         elif self._with_classes and scene.rules.objects:
             # A transform that changes only pixels may still choose them by the boxes.
             data["bboxes"] = self._rows(scene, 0)
+        for key, count in self._mosaics.items():
+            data[key] = [self._partner(scene, context) for _ in range(count)]
         try:
             transform = self._idle.pop()
         except IndexError:
@@ -129,6 +148,10 @@ class AlbumentationsStep(Step):
         data = transform(**data)
         self._idle.append(transform)
         scene.take_image(data["image"] * scale if scale != 1 else data["image"])
+        for channel, mask in enumerate(dense):
+            moved = {mask.name: np.atleast_3d(data["mask"])[:, :, channel]}
+            mask.accept(scene.example, moved, scene)
+            scene.example |= moved
         if objects and "masks" in scene.example:
             self._take_masks(data.get("masks"), scene)
         if objects and (self._filters or self._mosaics or _placement(data) != given):
@@ -157,25 +180,27 @@ class AlbumentationsStep(Step):
                 part.check_each_transform = (self._clipper,)
         return transform
 
-    def _add_objects(
-        self, data: dict[str, Any], objects: Objects, scene: Scene, context: Context
-    ) -> None:
+    def _add_objects(self, data: dict[str, Any], scene: Scene) -> None:
         example = scene.example
         data["bboxes"] = self._rows(scene, 0)
         if len(example.get("masks", ())):
             masks = example["masks"] = PackedMasks.of(example["masks"])
             data["masks"] = np.array([*masks.layers()] if self._takes_layers else masks)
-        for key, count in self._mosaics.items():
-            if "masks" in example:
-                raise ValueError("it cannot carry instance masks; the built-in Mosaic can")
-            data[key] = []
-            for _ in range(count):
-                other = context.other_scene()
-                image = other.writable_image()
-                image = image / scale if (scale := self._float_scale(image)) != 1 else image
-                rows = self._rows(other, len(scene.boxes))
-                data[key].append({"image": image, "bboxes": rows})
-                objects.add(scene, [other])
+
+    def _partner(self, scene: Scene, context: Context) -> dict[str, Any]:
+        """Another example for a mosaic. Its objects join the scene's."""
+        objects = scene.rules.objects
+        if objects and "masks" in scene.example:
+            raise ValueError("it cannot carry instance masks; the built-in Mosaic can")
+        other = context.other_scene()
+        image = other.writable_image()
+        data = {"image": image / scale if (scale := self._float_scale(image)) != 1 else image}
+        if scene.rules.dense:
+            data["mask"] = _stacked_masks(other)
+        if objects:
+            data["bboxes"] = self._rows(other, len(scene.boxes))
+            objects.add(scene, [other])
+        return data
 
     def _take_masks(self, moved: np.ndarray | None, scene: Scene) -> None:
         example, size = scene.example, (scene.height, scene.width)
@@ -215,6 +240,12 @@ class AlbumentationsStep(Step):
         if self._with_classes:
             rows[:, _CLASS] = scene.example["labels"]
         return rows
+
+
+def _stacked_masks(scene: Scene) -> np.ndarray:
+    """A copy of the semantic mask. Several are its channels."""
+    masks = [scene.example[each.name] for each in scene.rules.dense]
+    return np.dstack(masks) if len(masks) > 1 else np.array(masks[0])
 
 
 def _placement(data: dict[str, Any]) -> tuple[Any, ...]:

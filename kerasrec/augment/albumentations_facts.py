@@ -31,6 +31,10 @@ _OTHER_RESIZING = {
     "RandomScale",
     "SmallestMaxSize",
 }
+_SCALING = {
+    *("CropAndPad", "LongestMaxSize", "RandomScale", "RandomSizedBBoxSafeCrop", "Resize"),
+    *("SmallestMaxSize", *_WITH_SIZE),
+}
 TRANSPOSING = {"D4", "RandomRotate90", "SquareSymmetry", "Transpose"}
 _FIXED = {
     *("CenterCrop", "Crop", "LongestMaxSize", "Pad", "PadIfNeeded", "Resize", "SmallestMaxSize"),
@@ -45,7 +49,7 @@ _NEEDING_BOXES = {
 }
 _MIRRORING = {"Affine", "Pad", "PadIfNeeded", "Rotate", "SafeRotate", "ShiftScaleRotate"}
 _PADDING_CROPS = {"CenterCrop", "Crop", "RandomCrop"}
-_NEEDING_MORE = {"CropNonEmptyMaskIfExists", "MaskDropout", "RandomCropNearBBox"}
+_NEEDING_MASKS = {"CropNonEmptyMaskIfExists", "MaskDropout"}
 
 
 def parts(transform: Any) -> Iterator[Any]:
@@ -96,10 +100,24 @@ def only_moves_masks(leaf: Any) -> bool:
     )
 
 
+def keep_ids(leaf: Any, ignore_id: int) -> None:
+    """Sets a transform never to interpolate a mask, nor to fill one with class 0."""
+    if getattr(leaf, "fill_mask", None) is not None and not np.any(leaf.fill_mask):
+        leaf.fill_mask = ignore_id
+    if hasattr(leaf, "mask_interpolation"):
+        # In a resize, plain "nearest" is half a pixel off. A warp knows no other.
+        is_resize = base_kind(leaf) in _SCALING
+        leaf.mask_interpolation = cv2.INTER_NEAREST_EXACT if is_resize else cv2.INTER_NEAREST
+    if getattr(leaf, "area_for_downscale", None) == "image_mask":
+        leaf.area_for_downscale = "image"
+    if _kind(leaf) == "CropNonEmptyMaskIfExists":
+        leaf.ignore_values = [*(leaf.ignore_values or ()), ignore_id]
+
+
 def check_usable(leaf: Any) -> None:
     """Refuses transforms that would do nothing, or fail, for want of an input."""
     kind = _kind(leaf)
-    wants_data = kind in _NEEDING_MORE or (
+    wants_data = kind == "RandomCropNearBBox" or (
         kind not in ("", "Mosaic") and "metadata_key" in vars(leaf)
     )
     if wants_data or "image" not in leaf.targets:
@@ -109,7 +127,13 @@ def check_usable(leaf: Any) -> None:
         )
 
 
-def needs_boxes(leaf: Any) -> bool:
+def needs_masks(leaf: Any) -> bool:
+    return _kind(leaf) in _NEEDING_MASKS
+
+
+def needs_boxes(leaf: Any, has_masks: bool) -> bool:
+    if has_masks and (_kind(leaf) == "Mosaic" or getattr(leaf, "mask_indices", None)):
+        return False
     return _kind(leaf) in _NEEDING_BOXES or "bboxes" in leaf.targets_as_params
 
 

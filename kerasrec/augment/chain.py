@@ -12,7 +12,7 @@ from kerasrec.augment.arguments import Size
 from kerasrec.augment.geometry import Resize
 from kerasrec.augment.preset import ImageAugmentor
 from kerasrec.augment.reach import Reach
-from kerasrec.augment.scene import Companion, Example, Objects, Rules, Scene
+from kerasrec.augment.scene import Companion, Dense, Example, Objects, Rules, Scene
 from kerasrec.augment.specs import implied_options, parse_steps
 from kerasrec.augment.step import Context, Step
 from kerasrec.core.errors import KerasrecError, OptionError, StoreError, brief
@@ -71,10 +71,14 @@ class Chain:
     ) -> None:
         augment, preprocess = parse_steps(augment, "augment"), parse_steps(preprocess, "preprocess")
         objects = next((each for each in companions if isinstance(each, Objects)), None)
-        _check(augment, preprocess, companions, has_boxes=objects is not None)
+        dense = [each for each in companions if isinstance(each, Dense)]
+        _check(augment, preprocess, companions, objects is not None, bool(dense))
         if objects:
             augment = [step.for_classes(objects.class_names) for step in augment]
             preprocess = [step.for_classes(objects.class_names) for step in preprocess]
+        if dense:
+            augment = [step.for_masks(dense[0].ignore_id) for step in augment]
+            preprocess = [step.for_masks(dense[0].ignore_id) for step in preprocess]
         fit = Resize(size, resize)
         if not training:
             fit = _plain_resize(augment, fit)
@@ -89,7 +93,7 @@ class Chain:
         thresholds = [step.min_visibility for step in chosen if step.min_visibility is not None]
         visibility = max(thresholds, default=DEFAULT_MIN_VISIBILITY)
         self.size = fit.size
-        self._rules = Rules(fit.size, resize, visibility, image_key, companions, objects)
+        self._rules = Rules(fit.size, resize, visibility, image_key, companions, objects, dense)
         sized = max((at + 1 for at, step in enumerate(preprocess) if step.resizes), default=0)
         steps = [*augment, *preprocess[:sized], fit, *preprocess[sized:]]
         if objects and any(step.copies_boxes for step in steps):
@@ -217,7 +221,11 @@ def _failure(name: str, example: Example, error: Exception) -> KerasrecError:
 
 
 def _check(
-    augment: list[Step], preprocess: list[Step], companions: Sequence[Companion], has_boxes: bool
+    augment: list[Step],
+    preprocess: list[Step],
+    companions: Sequence[Companion],
+    has_boxes: bool,
+    has_masks: bool,
 ) -> None:
     if step := _float_step(augment):
         raise OptionError(
@@ -225,12 +233,15 @@ def _check(
             "other values. Move it to `preprocess`, which runs on every split."
         )
     for step in augment + preprocess:
-        step.check(has_boxes)
+        step.check(has_boxes, has_masks)
+        ways = ("paste", "blend") if step.mixing == "paste" else (step.mixing,)
         for companion in companions if step.partners else ():
-            if not companion.follows(step.mixing):
+            if not any(map(companion.follows, ways)):
+                is_dense = isinstance(companion, Dense)
+                remedy = "Use CutMix or Mosaic." if is_dense else "Leave out the step."
                 raise OptionError(
                     f"{step.name} makes one example of several, and `{companion.name}` cannot be "
-                    "mixed in that way. Leave out the step."
+                    f"mixed in that way. {remedy}"
                 )
     if math.prod(step.partners + 1 for step in augment + preprocess) > MOST_EXAMPLES_MIXED:
         raise OptionError(

@@ -2,6 +2,7 @@
 
 Layers never see boxes: several move them wrongly. A layer instead moves a map of pixel coordinates
 along with the image, as it would a segmentation mask, and boxes and masks are read off that map.
+So no mask is interpolated, whatever the layer would do to it.
 """
 
 from collections.abc import Iterator
@@ -39,9 +40,12 @@ _STILL = {
 _OFFSET = 1024
 
 
-def _coordinate_map(height: int, width: int) -> np.ndarray:
-    """Float32 [height, width, 2]: the x and y of each pixel's centre, plus an offset."""
-    grid = np.empty((height, width, 2), np.float32)
+def _coordinate_map(height: int, width: int, is_marked: bool) -> np.ndarray:
+    """Float32 [height, width, 2]: the x and y of each pixel's centre, plus an offset.
+
+    A marked map has a third channel of the offset alone, which shows where a fill was blended in.
+    """
+    grid = np.full((height, width, 2 + is_marked), _OFFSET, np.float32)
     grid[:, :, 0] = np.arange(width) + (_OFFSET + 0.5)
     grid[:, :, 1] = np.arange(height)[:, None] + (_OFFSET + 0.5)
     return grid
@@ -98,9 +102,10 @@ class KerasStep(Step):
     def extent_after(self, before: Extent | None) -> Extent | None:
         return Extent(self.layer.height, self.layer.width) if self.resizes else before
 
-    def check(self, has_boxes: bool) -> None:
-        if has_boxes and self._kind in _NOT_FOR_BOXES:
-            raise OptionError(f"Boxes cannot follow {self.name}: {_NOT_FOR_BOXES[self._kind]}.")
+    def check(self, has_boxes: bool, has_masks: bool = False) -> None:
+        if (has_boxes or has_masks) and self._kind in _NOT_FOR_BOXES:
+            things = "Boxes" if has_boxes else "Masks"
+            raise OptionError(f"{things} cannot follow {self.name}: {_NOT_FOR_BOXES[self._kind]}.")
 
     def apply(self, scene: Scene, context: Context) -> None:
         image = scene.draw()
@@ -109,10 +114,10 @@ class KerasStep(Step):
             and (getattr(self.layer, "value_range", None) or (0, 255))[1] <= 1
         ):
             raise ValueError("the image is in 0..255, so give the layer value_range=(0, 255)")
-        objects = scene.rules.objects
+        objects, dense = scene.rules.objects, scene.rules.dense
         inputs = {"images": image.astype(np.float32)}
-        if objects and self._moves:
-            inputs["segmentation_masks"] = _coordinate_map(scene.height, scene.width)
+        if (objects or dense) and self._moves:
+            inputs["segmentation_masks"] = _coordinate_map(scene.height, scene.width, bool(dense))
         channels_first = getattr(self.layer, "data_format", None) == "channels_first"
         there, back = ((2, 0, 1), (1, 2, 0)) if channels_first else ((0, 1, 2), (0, 1, 2))
         outputs = self._call(
@@ -124,9 +129,14 @@ class KerasStep(Step):
         if image.dtype == np.uint8 and self._is_for_images:
             result = np.rint(result).clip(0, 255).astype(np.uint8)
         scene.take_image(result)
-        if objects and "segmentation_masks" in outputs:
+        if (objects or dense) and "segmentation_masks" in outputs:
             moved = outputs["segmentation_masks"]
             if not np.array_equal(moved, inputs["segmentation_masks"]):
-                objects.remap(scene, moved - np.float32(_OFFSET), *image.shape[:2])
-        elif objects and result.shape != image.shape:
-            raise ValueError("it changed the image's size, but cannot say where the boxes went")
+                origins = moved[:, :, :2] - np.float32(_OFFSET)
+                if objects:
+                    objects.remap(scene, origins, *image.shape[:2])
+                for mask in dense:
+                    mask.remap(scene, origins, np.abs(moved[:, :, 2] - _OFFSET) < 0.05)
+        elif (objects or dense) and result.shape != image.shape:
+            things = "boxes" if objects else "mask's pixels"
+            raise ValueError(f"it changed the image's size, but cannot say where the {things} went")

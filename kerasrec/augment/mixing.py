@@ -22,7 +22,9 @@ Alpha = Annotated[float, must_be("a number from 0.001 to 1,000", number(0.001, 1
 
 
 class Mosaic(Step):
-    """Puts four detection examples around a random point, each scaled and cropped to its tile.
+    """Puts four examples around a random point, each scaled and cropped to its tile.
+
+    It is for detection and segmentation.
 
     Args:
         size: The size of the result. The default is the dataset's `image_size`.
@@ -52,9 +54,11 @@ class Mosaic(Step):
         self.p = p
         self.min_visibility = min_visibility
 
-    def check(self, has_boxes: bool) -> None:
-        if not has_boxes:
-            raise OptionError("Mosaic needs boxes. For classification use MixUp or CutMix.")
+    def check(self, has_boxes: bool, has_masks: bool = False) -> None:
+        if not (has_boxes or has_masks):
+            raise OptionError(
+                "Mosaic needs boxes or masks. For classification use MixUp or CutMix."
+            )
 
     def extent_after(self, before: Extent | None) -> Extent | None:
         return Extent(*self.size) if self.size else before
@@ -127,7 +131,7 @@ class MixUp(Step):
 
 
 class CutMix(Step):
-    """Pastes a rectangle of another image. The soft label follows the areas exactly.
+    """Pastes a rectangle of another image. A soft label follows the areas, and a mask the pixels.
 
     Args:
         alpha: The rectangle's share of the area is drawn from Beta(alpha, alpha).
@@ -141,13 +145,14 @@ class CutMix(Step):
     """
 
     partners = 1
+    mixing = "paste"
 
     @checked_arguments
     def __init__(self, alpha: Alpha = 1.0, *, p: Fraction = 1.0) -> None:
         self.alpha = alpha
         self.p = p
 
-    def check(self, has_boxes: bool) -> None:
+    def check(self, has_boxes: bool, has_masks: bool = False) -> None:
         if has_boxes:
             raise OptionError("CutMix is for classification. With boxes use Mosaic or MixUp.")
 
@@ -167,7 +172,7 @@ class CutMix(Step):
         image[rows, columns] = patch
         scene.set_image(image)
         for companion in scene.rules.companions:
-            companion.blend(scene, other, 1 - patch.size / image.size)
+            companion.paste(scene, other, (rows, columns), 1 - patch.size / image.size)
 
 
 def _pair(scene: Scene, context: Context) -> tuple[Scene, np.ndarray, np.ndarray]:

@@ -30,7 +30,10 @@ class Companion:
         """Follows the image through a warp whose result has the scene's size."""
 
     def follows(self, mixing: str) -> bool:
-        """Whether it can follow a step that mixes examples by "blend", "paste" or "tile"."""
+        """Whether it can follow a step that mixes examples by "blend" or by "tile".
+
+        Whatever can be blended can also be pasted, and some values follow only "paste".
+        """
         return False
 
     def blend(self, scene: "Scene", other: "Scene", weight: float) -> None:
@@ -82,6 +85,10 @@ class Dense(Companion):
 
     ignore_id: int
 
+    def remap(self, scene: "Scene", origins: np.ndarray, is_shown: np.ndarray) -> None:
+        """Follows a move that is known only by the x and y from which each shown pixel came."""
+        raise NotImplementedError
+
 
 @dataclass(frozen=True)
 class Rules:
@@ -93,6 +100,7 @@ class Rules:
     image_key: str
     companions: Sequence[Companion]
     objects: Objects | None
+    dense: Sequence[Dense] = ()
 
 
 class Scene:

@@ -84,7 +84,11 @@ class Step:
         """The step to run on boxes of these classes. Raises `OptionError` if it names others."""
         return self
 
-    def check(self, has_boxes: bool) -> None:
+    def for_masks(self, ignore_id: int) -> "Step":
+        """The step to run on semantic masks, which must hold this wherever it uncovers them."""
+        return self
+
+    def check(self, has_boxes: bool, has_masks: bool = False) -> None:
         """Raises `OptionError` if the step cannot serve this kind of example."""
 
     def __repr__(self) -> str:

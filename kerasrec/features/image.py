@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from kerasrec.augment.chain import Chain, size_given
-from kerasrec.augment.scene import Example, Objects
+from kerasrec.augment.scene import Dense, Example, Objects
 from kerasrec.core.errors import DataError, OptionError, StoreError
 from kerasrec.core.pipeline_options import PipelineOptions
 from kerasrec.core.problems import Problem, Unusable
@@ -198,13 +198,15 @@ class FittedImage(Fitted):
         side = 640 if has_objects else 224
         stored = tuple(self.layout["shape"] or ())
         size = stored[:2] if stored and max(stored[:2]) <= _LARGEST_KEPT_SIDE else (side, side)
-        for step in steps if has_objects and self.image is not self else ():
+        has_masks = any(isinstance(other, Dense) for other in others)
+        for step in steps if (has_objects or has_masks) and self.image is not self else ():
             try:
                 step.check(has_boxes=False)
             except OptionError:
                 raise OptionError(
-                    f"{step.name} goes by the boxes, which lie on `{self.image.name}` alone, so "
-                    f"`{self.name}` could not follow. Use another step."
+                    f"{step.name} goes by the {'boxes' if has_objects else 'masks'}, which lie on "
+                    f"`{self.image.name}` alone, so `{self.name}` could not follow. Use another "
+                    "step."
                 ) from None
         return Chain(
             options.augment,

@@ -19,6 +19,14 @@ class MaskMoves(Dense):
         resample(mask[:, :, None], warp, moved[:, :, None], is_mask=True, uncovered=self.ignore_id)
         scene.example[self.name] = moved
 
+    def remap(self, scene: Scene, origins: np.ndarray, is_shown: np.ndarray) -> None:
+        if not is_shown.any() and np.ptp(scene.image, axis=(0, 1)).any():
+            raise ValueError("it changes the values of segmentation masks, so they cannot follow")
+        mask, (x, y) = scene.example[self.name], origins.astype(np.intp).transpose(2, 0, 1)
+        moved = mask[y.clip(0, mask.shape[0] - 1), x.clip(0, mask.shape[1] - 1)]
+        moved[~is_shown] = self.ignore_id
+        scene.example[self.name] = moved
+
     def follows(self, mixing: str) -> bool:
         return mixing in ("tile", "paste")
 
@@ -42,7 +50,7 @@ class MaskMoves(Dense):
                 f"{self.name!r} has {found}, but must have the image's {size}. Change both together"
             )
         count = len(self.class_names)
-        is_valid = ((mask >= 0) & (mask < count)) | (mask == np.int64(self.ignore_id))
+        is_valid = ((mask >= 0) & (mask < count)) | (mask == self.ignore_id)
         if mask.dtype.kind == "f":
             is_valid &= mask % 1 == 0
         if not is_valid.all():

@@ -48,6 +48,11 @@ class Sample:
     captions: list[Caption] = dataclasses.field(default_factory=list)
 
     @property
+    def has_tags(self) -> bool:
+        """Whether class names are written on its picture, which then needs more room."""
+        return self.boxes is not None or bool(self.class_maps)
+
+    @property
     def label(self) -> str:
         """The captions on one line."""
         between = "; " if any(": " in each.lead for each in self.captions) else " + "

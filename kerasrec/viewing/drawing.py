@@ -4,6 +4,7 @@ import colorsys
 import math
 from collections.abc import Sequence
 
+import cv2
 import numpy as np
 from PIL import Image, ImageDraw
 
@@ -16,6 +17,7 @@ _SMALLEST_SIDE, _SMALLEST_WITH_BOXES, _LARGEST_SIDE = 160, 288, 448
 _GAP, _LINE = 8, 18
 _LONGEST_NAME = 40
 _MASK_OPACITY = 115
+_MOST_TAGS = 12
 _INK = (30, 30, 30)
 _LUMA = (0.299, 0.587, 0.114)
 
@@ -52,13 +54,15 @@ def tile(sample: Sample, lettering: Lettering) -> Image.Image:
     """An example's images side by side, at a size that is easy to see, with boxes and masks."""
     first, *others = sample.pictures
     height, width = first.shape[:2]
-    smallest = _SMALLEST_SIDE if sample.boxes is None else _SMALLEST_WITH_BOXES
+    smallest = _SMALLEST_WITH_BOXES if sample.has_tags else _SMALLEST_SIDE
     # Whole multiples keep the pixels of a small image square.
     longest = max(height, width)
     scale = math.ceil(smallest / longest) if longest <= _LARGEST_SIDE else _LARGEST_SIDE / longest
     size = max(round(width * scale), 1), max(round(height * scale), 1)
     resample = Image.Resampling.NEAREST if scale >= 1 else Image.Resampling.LANCZOS
     image = Image.fromarray(first).resize(size, resample)
+    tinted = [_tinted(image, *each, lettering) for each in sample.class_maps]
+    image = tinted[0] if tinted else image
     if sample.masks is not None:
         for mask, label in zip(sample.masks, sample.labels, strict=True):
             opacity = Image.fromarray((mask > 0) * np.uint8(_MASK_OPACITY))
@@ -70,19 +74,44 @@ def tile(sample: Sample, lettering: Lettering) -> Image.Image:
         corners = left, top, max(right - 1, left), max(bottom - 1, top)
         pen.rectangle(corners, outline=colour(label), width=2)
     for (left, top, _, _), label in zip(boxes, sample.labels, strict=True):
-        name = lettering.line(Caption("", sample.box_classes[label], f"class {label}"))
-        font = _font(name)
-        length = math.ceil(font.getlength(name)) + 4
-        x, y = max(min(left, size[0] - length), 0), max(top - _LINE + 3, 0)
-        pen.rectangle((x, y, x + length, y + _LINE - 4), fill=colour(label))
-        ink = _INK if np.dot(colour(label), _LUMA) > 135 else "white"
-        pen.text((x + 2, y + _LINE - 6), name, ink, font, "ls")
+        _tag(image, (left, top - _LINE + 3), label, sample.box_classes, lettering)
     row = [image]
-    for pixels in others:
+    for pixels in (*others, *map(np.asarray, tinted[1:])):
         across = max(round(pixels.shape[1] * size[1] / pixels.shape[0]), 1)
         row.append(Image.new("RGB", (_GAP // 2, size[1]), "white"))
         row.append(Image.fromarray(pixels).resize((across, size[1]), resample))
     return Image.fromarray(np.hstack([*map(np.asarray, row)]))
+
+
+def _tinted(
+    picture: Image.Image, ids: np.ndarray, names: Sequence[str], lettering: Lettering
+) -> Image.Image:
+    """Each class in its colour, with its name where it is thickest. Ignored pixels are hatched."""
+    ids = cv2.resize(ids.astype(np.int16), picture.size, interpolation=cv2.INTER_NEAREST_EXACT)
+    image, (rows, columns) = picture.copy(), np.indices(ids.shape)
+    for shade, stripe in (("white", 0), ("black", 4)):
+        image.paste(shade, mask=Image.fromarray((ids < 0) & ((rows + columns) % 8 == stripe)))
+    labels, areas = np.unique(ids[ids >= 0], return_counts=True)
+    shown = [n for n in labels[np.argsort(-areas)].tolist() if names[n].lower() != "background"]
+    for label in shown:
+        image.paste(colour(label), mask=Image.fromarray((ids == label) * np.uint8(_MASK_OPACITY)))
+    for label in shown[:_MOST_TAGS]:
+        depth = cv2.distanceTransform(np.pad(ids == label, 1).view(np.uint8), cv2.DIST_L1, 3)
+        x, y = cv2.minMaxLoc(depth)[3]
+        _tag(image, (x, min(y, image.height - _LINE)), label, names, lettering)
+    return image
+
+
+def _tag(
+    image: Image.Image, at: tuple[int, int], label: int, names: Sequence[str], lettering: Lettering
+) -> None:
+    pen, name = ImageDraw.Draw(image), lettering.line(Caption("", names[label], f"class {label}"))
+    font = _font(name)
+    length = math.ceil(font.getlength(name)) + 4
+    x, y = max(min(at[0], image.width - length), 0), max(at[1], 0)
+    pen.rectangle((x, y, x + length, y + _LINE - 4), fill=colour(label))
+    ink = _INK if np.dot(colour(label), _LUMA) > 135 else "white"
+    pen.text((x + 2, y + _LINE - 6), name, ink, font, "ls")
 
 
 def grid(samples: Sequence[Sample], title: str) -> Image.Image:

@@ -140,5 +140,5 @@ def _photo(sample: Sample, lettering: drawing.Lettering) -> dict[str, Any]:
     return {
         "caption": "; ".join(filter(None, [sample.label, boxes or "no boxes" * has_boxes])),
         "jpeg": base64.b64encode(jpeg.getvalue()).decode(),
-        "is_wide": has_boxes or len(sample.pictures) > 1,
+        "is_wide": sample.has_tags or len(sample.pictures) > 1,
     }
