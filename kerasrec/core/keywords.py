@@ -12,6 +12,7 @@ import numpy.typing as npt
 
 from kerasrec.core.boxes import BoxFormat
 from kerasrec.core.paths import OnePath, PathOption
+from kerasrec.core.pipeline_options import InputFormat
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -78,6 +79,8 @@ class PipelineKeywords(TypedDict, total=False):
         shuffle_buffer_size: The number of examples that are shuffled together while streaming.
         service: The address of a tf.data service that reads and decodes for this process.
         label_mode: Labels are `"int"` ids (the default), one-hot `"categorical"`, or `"binary"`.
+        input_format: Text is an `"array"` of ids (the default), or KerasHub's `"dict"`. Backbones
+            that take no `segment_ids` need `"dict_without_segments"`.
         length_buckets: `True`, or a list of widths, to batch texts of similar length together.
         image_size: The size of the images in a batch, as one number or as (height, width).
         resize: How an image is brought to that size: `"stretch"`, `"pad"` or `"crop"`.
@@ -109,6 +112,7 @@ class PipelineKeywords(TypedDict, total=False):
     shuffle_buffer_size: int | None
     service: str | None
     label_mode: Literal["int", "categorical", "binary"]
+    input_format: InputFormat
     length_buckets: bool | Sequence[int]
     image_size: int | Sequence[int] | None
     resize: Literal["stretch", "pad", "crop"] | None

@@ -1,7 +1,7 @@
 """The options that decide how a store is served. docs/options.md explains each."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -31,6 +31,7 @@ def _a_shard(value: tuple[int, int]) -> tuple[int, int]:
 
 Side = Annotated[Positive, pydantic.Field(le=LARGEST_SIDE)]
 Flag = pydantic.StrictBool
+InputFormat = Literal["array", "dict", "dict_without_segments"]
 
 
 class PipelineOptions(pydantic.BaseModel):
@@ -59,6 +60,7 @@ class PipelineOptions(pydantic.BaseModel):
 
     # Those below belong to some tasks only.
     label_mode: Literal["int", "categorical", "binary"] = "int"
+    input_format: InputFormat = "array"
     length_buckets: Flag | list[Positive] = False
     image_size: Annotated[tuple[Side, Side], pydantic.BeforeValidator(_as_pair)] | None = None
     resize: Literal["stretch", "pad", "crop"] | None = None
@@ -69,6 +71,13 @@ class PipelineOptions(pydantic.BaseModel):
     target_format: Literal["dict", "array"] = "dict"
     max_boxes: Positive | None = None
     extra_fields: Annotated[list[str], pydantic.BeforeValidator(_as_list)] = []
+
+
+def pipeline_names(declared: Collection[str]) -> list[str]:
+    """The keywords that are pipeline options, for a builder that declares these options."""
+    # Builders could have an `input_format` of their own before the pipeline had one.
+    own = {"input_format"}.intersection(declared)
+    return [name for name in PipelineOptions.model_fields if name not in own]
 
 
 @dataclasses.dataclass(frozen=True)

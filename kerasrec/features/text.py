@@ -3,8 +3,8 @@
 import functools
 import json
 import re
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,9 +14,10 @@ import xxhash
 from kerasrec.augment.chain import Chain
 from kerasrec.augment.scene import Example, Scene
 from kerasrec.core.errors import DataError, OptionError, brief
-from kerasrec.core.pipeline_options import PipelineOptions
+from kerasrec.core.pipeline_options import InputFormat, PipelineOptions
 from kerasrec.core.problems import Problem, Unusable
 from kerasrec.core.source_options import TextOptions
+from kerasrec.core.validation import validated
 from kerasrec.features import tokenizers
 from kerasrec.features.feature import (
     Arrays,
@@ -31,7 +32,7 @@ from kerasrec.features.feature import (
 )
 from kerasrec.features.labels import Labels
 from kerasrec.features.sample import Histogram, SizeScatter
-from kerasrec.features.text_batches import TextBatcher
+from kerasrec.features.text_batches import DictBatcher, TextBatcher
 from kerasrec.features.tokenizers import FittedTokenizer, PretrainedTokenizer, Ragged
 from kerasrec.records import writing
 
@@ -57,7 +58,9 @@ class TextFacts(NamedTuple):
 
 
 class FittedText(Fitted):
-    options = frozenset({"length_buckets"})
+    options = frozenset({"input_format", "length_buckets"})
+    array_batcher: ClassVar[type[Batcher]] = TextBatcher
+    dict_batcher: ClassVar[type[DictBatcher]] = DictBatcher
 
     @property
     def max_length(self) -> int | None:
@@ -87,14 +90,14 @@ class FittedText(Fitted):
     def to_records(self, content: _Content, labels: Labels | None) -> dict[str, pa.Array]:
         columns = {} if content.texts is None else {self.name: content.texts}
         if self.max_length:
-            columns[self.tokens_key] = self.ids_to_store(content).as_column("<i4")
+            columns[self.tokens_key] = self.ids_of(content, self.max_length).as_column("<i4")
         return columns
 
-    def ids_to_store(self, content: _Content) -> Ragged:
+    def ids_of(self, content: _Content, max_length: int | None) -> Ragged:
         if isinstance(self.tokenizer, FittedTokenizer):
-            return self.tokenizer.look_up(content.tokens, self.layout["max_length"])
+            return self.tokenizer.look_up(content.tokens, max_length)
         if self.tokenizer:
-            return self.tokenizer.encode(content.texts, self.max_length)
+            return self.tokenizer.encode(content.texts, max_length)
         return content.tokens
 
     def tfds_features(self) -> dict[str, Any]:
@@ -123,7 +126,10 @@ class FittedText(Fitted):
         return lambda position: np.frombuffer(tokens[position], "<i4").copy()
 
     def batcher(self, options: PipelineOptions, chain: Chain | None) -> Batcher:
-        return TextBatcher(self, options)
+        # A target stays as a loss takes it.
+        if options.input_format == "array" or self.entry.is_target:
+            return self.array_batcher(self, options)
+        return self.dict_batcher(self, options)
 
     def accept(self, before: Example, after: Example, scene: Scene | None) -> None:
         if isinstance(before[self.name], str) and not isinstance(after[self.name], str):
@@ -133,10 +139,10 @@ class FittedText(Fitted):
             if ids.ndim != 1 or not ((ids >= 0) & (ids < 2**31) & (ids % 1 == 0)).all():
                 raise ValueError(f"{self.name!r} must be token ids from 0, not {brief(ids)}")
 
-    def tokenize(self, texts: Sequence[Any]) -> Ragged:
-        """The ids of texts, if it has a `max_length`. Given ids are as they came."""
+    def tokenize(self, texts: Sequence[Any], max_length: int | None) -> Ragged:
+        """The ids of texts. Given ids are as they came."""
         if self.tokenizer:
-            return self.tokenizer.encode(as_strings(texts), self.layout["max_length"])
+            return self.tokenizer.encode(as_strings(texts), max_length)
         if any(isinstance(text, str) for text in texts):
             raise _no_vocabulary()
         return Ragged.of(texts)
@@ -145,7 +151,14 @@ class FittedText(Fitted):
         """What the model gets for these texts: padded ids, or strings without a tokenizer."""
         if self.max_length is None:
             return np.array(_all_str(texts), object)
-        return self.tokenize(texts).padded(self.max_length, self.pad_id)
+        return self.tokenize(texts, self.max_length).padded(self.max_length, self.pad_id)
+
+    def encode_given(self, given: Any, input_format: InputFormat) -> Any:
+        """What the model gets, in this format, for what a user gave."""
+        options = validated(PipelineOptions, {"input_format": input_format, "preprocess": []})
+        if input_format == "array":
+            return self.encode(self.as_batch(given))
+        return self.dict_batcher(self, options).encode(self.as_batch(given))
 
     def as_batch(self, given: Any) -> list[Any]:
         """What a user gave to be encoded, which may be one example's share."""
@@ -153,6 +166,8 @@ class FittedText(Fitted):
 
     def decode_given(self, ids: Any) -> Any:
         """The text of a row of ids, or the texts of a batch."""
+        if isinstance(ids, Mapping) and "token_ids" in ids:
+            ids = ids["token_ids"]
         rows = np.asarray(ids).tolist() if hasattr(ids, "__array__") else list(ids)
         if rows and np.ndim(rows[0]):
             return [self.decode(np.asarray(row).tolist()) for row in rows]
@@ -195,6 +210,7 @@ class Text(TextOptions, Feature):
     """A text, given as a `str` or as a row of token ids.
 
     A batch holds `int32 [B, max_length]`, padded at the end, or strings if `tokenizer` is None.
+    With `input_format="dict"`, an input is the dict that KerasHub's backbones take.
     Each text feature fits a vocabulary of its own on the train split.
 
     Args:

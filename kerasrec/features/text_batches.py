@@ -10,13 +10,19 @@ from kerasrec.core.errors import OptionError
 from kerasrec.core.pipeline_options import PipelineOptions
 from kerasrec.features.feature import Arrays, Batcher, Field, Getters, active_steps, strings
 from kerasrec.features.sample import Caption, Sample
-from kerasrec.features.tokenizers import Ragged
+from kerasrec.features.tokenizers import Joined, PretrainedTokenizer, Ragged
 
 
 class _TokenBatcher(Batcher):
     """What the forms share: buckets by length, and a place in a sample."""
 
     is_as_stored = True
+
+    def __init__(self, feature: Any, options: PipelineOptions) -> None:
+        super().__init__(feature, options)
+        # Only a user's function can change a text. Otherwise the stored ids are final.
+        has_function = any(step.is_function for step in active_steps(options))
+        self._uses_stored_ids = bool(feature.max_length) and not has_function
 
     def buckets(self, sizes: np.ndarray) -> np.ndarray | None:
         self._widths = _widths(self.options.length_buckets, self.feature.max_length)
@@ -56,10 +62,6 @@ class TextBatcher(_TokenBatcher):
         super().__init__(feature, options)
         width = feature.max_length
         self.fields = {self.name: Field((width,), np.int32) if width else Field((), object)}
-        # Only a user's function can change a text. Otherwise the stored ids are final.
-        self._uses_stored_ids = bool(width) and not any(
-            s.is_function for s in active_steps(options)
-        )
 
     def spec(self, for_rows: bool) -> dict[str, Any]:
         return strings(self.feature.tokens_key) if self._uses_stored_ids else self.feature.spec()
@@ -127,6 +129,145 @@ class PairBatcher(_TokenBatcher):
     def read_back(self, value: Any, stored: Example) -> Sample:
         sample = self._first.read_back(value[0], stored)
         sample.pair = self._second.read_back(value[1], stored)
+        return sample
+
+
+class DictBatcher(_TokenBatcher):
+    """The dict that KerasHub's backbones take. One text is all segment 0, which BERT asks for."""
+
+    _num_texts = 1
+
+    def __init__(self, feature: Any, options: PipelineOptions) -> None:
+        super().__init__(feature, options)
+        self._check_room()
+        dtypes: dict[str, Any] = {"token_ids": np.int32, "padding_mask": np.bool_}
+        if options.input_format == "dict":
+            dtypes["segment_ids"] = np.int32
+        self._field_names = {key: f"{self.name}.{key}" for key in dtypes}
+        shape = (feature.max_length,)
+        self.fields = self._as_fields({key: Field(shape, dtype) for key, dtype in dtypes.items()})
+
+    def _check_room(self) -> None:
+        feature, tokenizer = self.feature, self.feature.tokenizer
+        subject = f'{feature.lead}input_format="{self.options.input_format}"'
+        if feature.max_length is None:
+            raise OptionError(
+                f"{subject} needs token ids, and `tokenizer` is None. Choose a tokenizer, or leave "
+                "`input_format` out for a model that takes strings."
+            )
+        least = self._num_texts
+        if isinstance(tokenizer, PretrainedTokenizer):
+            least += tokenizer.special_counts[self._num_texts - 1]
+        if feature.max_length < least:
+            raise OptionError(
+                f"{subject} needs a `max_length` of at least {least}, for a token of each text and "
+                f"any that the tokenizer adds. Received: {feature.max_length}."
+            )
+
+    def _as_fields(self, parts: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: parts[key] for key, name in self._field_names.items()}
+
+    @property
+    def _stored_keys(self) -> tuple[str, ...]:
+        """The record key of the ids, and that of the segments if it has any."""
+        return (self.feature.tokens_key,)
+
+    def _texts(self, example: Example) -> Any:
+        return example[self.name]
+
+    def _tokenize(self, texts: Sequence[Any]) -> Joined:
+        tokens = self.feature.tokenize(texts, self.feature.max_length)
+        return Joined(tokens, tokens._replace(ids=np.zeros_like(tokens.ids)))
+
+    def spec(self, for_rows: bool) -> dict[str, Any]:
+        return strings(*self._stored_keys) if self._uses_stored_ids else self.feature.spec()
+
+    def rows(self, parsed: Mapping[str, Any]) -> dict[str, Any]:
+        import tensorflow as tf
+
+        tokens, *segments = (parsed[key] for key in self._stored_keys)
+        ids = _padded_ids(tokens, self.feature)
+        parts = {"token_ids": ids, "padding_mask": _mask(tokens, self.feature)}
+        if not segments:
+            return self._as_fields(parts | {"segment_ids": tf.zeros_like(ids)})
+        narrow = tf.io.decode_raw(segments[0], tf.uint8, fixed_length=self.feature.max_length)
+        return self._as_fields(parts | {"segment_ids": tf.cast(narrow, tf.int32)})
+
+    def getters(self, parsed: Arrays) -> Getters:
+        if not self._uses_stored_ids:
+            return self.feature.getters(parsed)
+        tokens, *segments = (parsed[key] for key in self._stored_keys)
+
+        def stored(position: int) -> tuple[np.ndarray, np.ndarray]:
+            ids = np.frombuffer(tokens[position], "<i4")
+            return ids, np.frombuffer(segments[0][position], "u1") if segments else 0 * ids
+
+        return {self.name: stored}
+
+    def collate(self, examples: Sequence[Example]) -> Arrays:
+        if not self._uses_stored_ids:
+            return self._padded(self._tokenize([*map(self._texts, examples)]))
+        ids, segments = zip(*(example[self.name] for example in examples), strict=True)
+        return self._padded(Joined(Ragged.of(ids), Ragged.of(segments)))
+
+    def _padded(self, joined: Joined) -> Arrays:
+        width = self.feature.max_length
+        return self._as_fields(
+            {
+                "token_ids": joined.tokens.padded(width, self.feature.pad_id),
+                # From the lengths, since a text may hold the very id that pads.
+                "padding_mask": np.arange(width) < joined.tokens.lengths[:, None],
+                "segment_ids": joined.segments.padded(width, 0),
+            }
+        )
+
+    def finish(self, tensors: Mapping[str, Any]) -> Any:
+        return {key: tensors[name] for key, name in self._field_names.items()}
+
+    def encode(self, texts: Sequence[Any]) -> Arrays:
+        return self.finish(self._padded(self._tokenize(texts)))
+
+    def _is_used(self, batch: Any) -> Any:
+        return batch["padding_mask"]
+
+    def read_back(self, value: Any, stored: Example) -> Sample:
+        ids = value["token_ids"][value["padding_mask"]]
+        sample = _sample_of(ids, self.feature)
+        if self._is_stored(ids, stored):
+            sample.text = stored[self.name]
+        return sample
+
+    def _is_stored(self, ids: np.ndarray, stored: Example) -> bool:
+        """After a step, or in a streamed order, the stored text is not what the model got."""
+        if not isinstance(stored.get(self.name), str):
+            return False
+        return np.array_equal(self._tokenize([self._texts(stored)]).tokens.ids, ids)
+
+
+class JoinedBatcher(DictBatcher):
+    """The same dict for a pair, whose two texts share a row."""
+
+    _num_texts = 2
+
+    @property
+    def _stored_keys(self) -> tuple[str, ...]:
+        return self.feature.joined_keys
+
+    def _texts(self, example: Example) -> Any:
+        return [example[side.name] for side in self.feature.sides]
+
+    def _tokenize(self, texts: Sequence[Any]) -> Joined:
+        return self.feature.join(texts)
+
+    def read_back(self, value: Any, stored: Example) -> Sample:
+        """The row is shown in two parts where its segments part it."""
+        ids = value["token_ids"][value["padding_mask"]]
+        is_second = value.get("segment_ids", 0 * ids)[: len(ids)] > 0
+        sample = _sample_of(ids[~is_second], self.feature)
+        sample.pair = _sample_of(ids[is_second], self.feature) if is_second.any() else None
+        if self._is_stored(ids, stored):
+            sample.pair = sample.pair or Sample()
+            sample.text, sample.pair.text = self._texts(stored)
         return sample
 
 

@@ -14,15 +14,12 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from kerasrec.augment.chain import Chain
 from kerasrec.augment.scene import Example, Scene
 from kerasrec.core.errors import OptionError, brief
-from kerasrec.core.pipeline_options import PipelineOptions
 from kerasrec.core.problems import Problem, Unusable
 from kerasrec.features import tokenizers
 from kerasrec.features.feature import (
     Arrays,
-    Batcher,
     Column,
     Feature,
     Getters,
@@ -31,8 +28,10 @@ from kerasrec.features.feature import (
     missing_key,
 )
 from kerasrec.features.labels import Labels
-from kerasrec.features.text import FittedText, Text, TextFacts, checked_text
-from kerasrec.features.text_batches import PairBatcher
+from kerasrec.features.text import FittedText, Text, TextFacts, as_strings, checked_text
+from kerasrec.features.text_batches import JoinedBatcher, PairBatcher
+from kerasrec.features.tokenizers import Joined, PretrainedTokenizer
+from kerasrec.records import writing
 
 # No option of a builder begins with an underscore, so none can be taken for this.
 PAIRS = "_pairs"
@@ -45,7 +44,18 @@ class _Facts(NamedTuple):
 
 
 class FittedTextPair(FittedText):
-    """Its sizes count both texts, as they are when joined."""
+    """Its sizes count both texts, as they are when joined.
+
+    A record holds the ids of each text and also those of the two joined, since a tokenizer's own
+    joining needs the whole texts and would be too slow for each epoch.
+    """
+
+    array_batcher, dict_batcher = PairBatcher, JoinedBatcher
+
+    @property
+    def joined_keys(self) -> tuple[str, str]:
+        """Where a record holds each part of a `Joined`."""
+        return f"{self.tokens_key}_joined", f"{self.prefix}segments"
 
     @functools.cached_property
     def sides(self) -> tuple[FittedText, FittedText]:
@@ -55,10 +65,31 @@ class FittedTextPair(FittedText):
 
     def to_records(self, content: Any, labels: Labels | None) -> dict[str, pa.Array]:
         first, second = self.sides
-        return first.to_records(content[0], None) | second.to_records(content[1], None)
+        columns = first.to_records(content[0], None) | second.to_records(content[1], None)
+        if not self.max_length:
+            return columns
+        if isinstance(self.tokenizer, PretrainedTokenizer):
+            joined = self.tokenizer.join(content[0].texts, content[1].texts, self.max_length)
+        else:
+            whole = [self.ids_of(side, None) for side in content]
+            joined = tokenizers.join(whole[0], whole[1], self.max_length)
+        stored = joined.tokens.as_column("<i4"), joined.segments.as_column("u1")
+        return columns | dict(zip(self.joined_keys, stored, strict=True))
+
+    def join(self, pairs: Sequence[Any]) -> Joined:
+        """What `to_records` would store for these pairs."""
+        first, second = ([pair[side] for pair in pairs] for side in (0, 1))
+        width = self.layout["max_length"]
+        if isinstance(self.tokenizer, PretrainedTokenizer):
+            return self.tokenizer.join(as_strings(first), as_strings(second), width)
+        return tokenizers.join(self.tokenize(first, None), self.tokenize(second, None), width)
 
     def tfds_features(self) -> dict[str, Any]:
-        return self.sides[0].tfds_features() | self.sides[1].tfds_features()
+        features = self.sides[0].tfds_features() | self.sides[1].tfds_features()
+        if self.max_length:
+            for key, dtype in zip(self.joined_keys, ("int32", "uint8"), strict=True):
+                features[key] = writing.tfds_tensor([-1], dtype, "bytes")
+        return features
 
     def summarise(self, facts: list[tuple[Any, np.ndarray]], sizes: np.ndarray) -> Statistics:
         longer = np.concatenate([each.longer[chosen] for each, chosen in facts])
@@ -70,9 +101,6 @@ class FittedTextPair(FittedText):
 
     def getters(self, parsed: Arrays) -> Getters:
         return self.sides[0].getters(parsed) | self.sides[1].getters(parsed)
-
-    def batcher(self, options: PipelineOptions, chain: Chain | None) -> Batcher:
-        return PairBatcher(self, options)
 
     def required_keys(self, example: Example) -> list[str]:
         return [side.name for side in self.sides]
@@ -118,6 +146,7 @@ class TextPair(Text):
     """Two texts with one vocabulary, given under the feature's name and under NAME_pair.
 
     A batch holds a tuple of two `int32 [B, max_length]`, or of strings if `tokenizer` is None.
+    `input_format="dict"` joins the two.
 
     Args:
         tokenizer: "word", "char", "hf:NAME" for a Hugging Face tokenizer, or None.
@@ -173,7 +202,8 @@ class TextPair(Text):
         assert first.sizes is not None and second.sizes is not None
         sizes = first.sizes + second.sizes
         if self._definition and first.facts.has_texts:
-            sizes += tokenizers.pretrained(self._definition).added_by_joining
+            alone, in_pair = tokenizers.pretrained(self._definition).special_counts
+            sizes += in_pair - 2 * alone
         # Given ids are kept whole by default, also when they are joined.
         sides = first.facts._replace(longest=int(sizes.max(initial=0))), second.facts
         longer = np.maximum(first.sizes, second.sizes).astype(np.uint32)

@@ -57,6 +57,25 @@ class Ragged(NamedTuple):
         return cls(ids, np.array([len(row) for row in rows], np.int64))
 
 
+class Joined(NamedTuple):
+    """Each pair of texts as one row of ids, and the segment of each of those ids."""
+
+    tokens: Ragged
+    segments: Ragged
+
+
+def join(first: Ragged, second: Ragged, max_length: int) -> Joined:
+    """Joins rows with nothing between. The longer is cut first, as Hugging Face does it."""
+    shorter = np.minimum(np.minimum(first.lengths, second.lengths), max_length // 2)
+    room = np.where(first.lengths <= second.lengths, shorter, max_length - shorter)
+    first, second = first.cut(room), second.cut(max_length - room)
+    runs = np.column_stack([first.lengths, second.lengths])
+    is_second = np.repeat(np.tile([False, True], len(runs)), runs.ravel())
+    ids, lengths = np.empty(len(is_second), np.int32), runs.sum(axis=1)
+    ids[~is_second], ids[is_second] = first.ids, second.ids
+    return Joined(Ragged(ids, lengths), Ragged(is_second.astype(np.int32), lengths))
+
+
 class Tokens(NamedTuple):
     """Split texts, as rows of positions in their own list of distinct tokens."""
 
@@ -117,12 +136,12 @@ class FittedTokenizer:
         self.vocabulary = vocabulary
         self._known = pa.array(vocabulary, pa.large_string())
 
-    def look_up(self, tokens: Tokens, max_length: int) -> Ragged:
+    def look_up(self, tokens: Tokens, max_length: int | None) -> Ragged:
         ids = pc.index_in(tokens.distinct, self._known).fill_null(UNKNOWN_ID).to_numpy()
-        rows = tokens.rows.cut(max_length)
+        rows = tokens.rows.cut(max_length) if max_length else tokens.rows
         return Ragged(ids[rows.ids], rows.lengths)
 
-    def encode(self, texts: pa.Array, max_length: int) -> Ragged:
+    def encode(self, texts: pa.Array, max_length: int | None) -> Ragged:
         return self.look_up(split(self.kind, texts), max_length)
 
     def decode(self, ids: Sequence[int]) -> str:
@@ -146,16 +165,23 @@ class PretrainedTokenizer:
             self.vocabulary[number] = token
 
     def encode(self, texts: pa.Array, max_length: int | None) -> Ragged:
+        return Ragged.of([each.ids for each in self._encodings(texts.to_pylist(), max_length)])
+
+    def join(self, first: pa.Array, second: pa.Array, max_length: int) -> Joined:
+        pairs = list(zip(first.to_pylist(), second.to_pylist(), strict=True))
+        found = self._encodings(pairs, max_length)
+        return Joined(Ragged.of([e.ids for e in found]), Ragged.of([e.type_ids for e in found]))
+
+    def _encodings(self, inputs: list[Any], max_length: int | None) -> Any:
         # Its own truncation keeps the closing special token.
         truncation = _library().Truncation(max_length) if max_length else None
-        found = self._compiled.encode_batch(texts.to_pylist(), padding=None, truncation=truncation)
-        return Ragged.of([encoding.ids for encoding in found])
+        return self._compiled.encode_batch(inputs, padding=None, truncation=truncation)
 
     @functools.cached_property
-    def added_by_joining(self) -> int:
-        """How many more special tokens a pair has than its two texts have apart. It may be -1."""
-        alone, pair = self._compiled.encode_batch(["a", ("a", "a")], padding=None, truncation=None)
-        return len(pair) - 2 * len(alone)
+    def special_counts(self) -> tuple[int, int]:
+        """How many special tokens it adds to one text, and to a pair."""
+        alone, pair = self._encodings(["", ("", "")], None)
+        return len(alone), len(pair)
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._compiled.decode([number for number in ids if number != self.pad_id]))

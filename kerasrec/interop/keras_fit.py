@@ -59,6 +59,24 @@ def awaited_on_jax() -> Any:
     return None
 
 
+def is_misread_by_running_model(key: str) -> bool:
+    """Whether a model is being fed a dict with this key, and would take it for another input.
+
+    Before 3.16, Keras matches a dict to a model's inputs by the position of its sorted keys.
+    """
+    if tuple(map(int, keras.__version__.split(".")[:2])) >= (3, 16):
+        return False
+    for frame in _keras_calls("fit", "evaluate", "predict"):
+        wanted = getattr(frame.f_locals.get("self"), "_inputs_struct", None)
+        spec = getattr(frame.f_locals.get("x"), "element_spec", None)
+        given = spec[0] if isinstance(spec, tuple) else spec
+        if not (isinstance(wanted, dict) and isinstance(given, dict)):
+            continue
+        if key not in wanted and key in sorted(given)[: len(wanted)]:
+            return True
+    return False
+
+
 def input_of_fit(default: Any) -> Any:
     """The `x` of the `fit` that this thread is running."""
     for frame, _ in traceback.walk_stack(None):

@@ -17,13 +17,14 @@ from kerasrec.core.splits import TRAIN
 from kerasrec.core.validation import validated
 from kerasrec.features.reading import StoreReader
 from kerasrec.features.schema import KINDS
+from kerasrec.interop.keras_fit import is_misread_by_running_model
 from kerasrec.interop.tf_options import leave_gpus_to_keras, without_tuning_thread
 from kerasrec.interop.warning_place import once_for
 from kerasrec.pipeline import devices
 from kerasrec.pipeline.batching import Pipeline
 from kerasrec.pipeline.indexed import as_written, indexed_batches
 from kerasrec.pipeline.modes import choose_mode
-from kerasrec.pipeline.sampler import Selection, select
+from kerasrec.pipeline.sampler import Sampler, Selection, select
 from kerasrec.pipeline.service import service_batches
 from kerasrec.pipeline.streamed import streamed_batches
 
@@ -83,8 +84,17 @@ def pipeline_for(
         pipeline = Pipeline(reader, selection.numbers, options)
     pipeline.sampler.seed_was_drawn = seed_was_drawn
     devices.check_replicas(pipeline.sampler, options)
-    pipeline.clock.before_pass = lambda: devices.follow_running_model(pipeline.sampler, options)
+    pipeline.clock.before_pass = lambda: _follow_running_model(pipeline.sampler, options)
     return pipeline
+
+
+def _follow_running_model(sampler: Sampler, options: PipelineOptions) -> None:
+    devices.follow_running_model(sampler, options)
+    if options.input_format == "dict" and is_misread_by_running_model("segment_ids"):
+        raise OptionError(
+            f"This model takes no `segment_ids`, and Keras {keras.__version__} would feed them to "
+            'it in place of `token_ids`. Load the data with input_format="dict_without_segments".'
+        )
 
 
 def dataset_of(pipeline: Pipeline) -> tf.data.Dataset:
@@ -125,6 +135,8 @@ def _is_training(split: str, selection: Selection, place: int | None) -> bool:
 def _check_options_apply(reader: StoreReader, given: Mapping[str, Any]) -> None:
     of_any = {name for kind in KINDS.values() for name in kind.fitted_class.options}
     own = {name for feature in reader.features for name in feature.options}
+    if not any("input_format" in f.options for f in reader.features if not f.entry.is_target):
+        own.discard("input_format")
     for name in sorted((of_any - own) & given.keys()):
         if given[name] not in (None, PipelineOptions.model_fields[name].default):
             raise OptionError(f"`{name}` does not apply to {reader.subject}. Leave it out.")
