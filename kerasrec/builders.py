@@ -16,7 +16,7 @@ from kerasrec.core.declared_options import options_model
 from kerasrec.core.errors import OptionError, brief, listed, unknown
 from kerasrec.core.keywords import PipelineKeywords, lists_keywords
 from kerasrec.core.mask_options import MaskOptions
-from kerasrec.core.pipeline_options import PipelineOptions, Preset
+from kerasrec.core.pipeline_options import InputFormat, PipelineOptions, Preset, pipeline_names
 from kerasrec.core.source_options import (
     CLASS_OPTIONS,
     ClassOptions,
@@ -92,7 +92,7 @@ class Builder(SourceOptions):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         own = set(cls.__annotations__) - {"bounding_box_format"}
-        for clash in sorted(own & {*PipelineOptions.model_fields, "split", "builder", "per_split"}):
+        for clash in sorted(own & {*pipeline_names(own), "split", "builder", "per_split"}):
             raise OptionError(
                 f"{cls.__name__} declares the option `{clash}`, which `load` already has. "
                 "Give it another name."
@@ -107,9 +107,9 @@ class Builder(SourceOptions):
 
     @public_entry
     def __init__(self, **options: Any) -> None:
-        for name in options.keys() & {*PipelineOptions.model_fields, "split"}:
-            raise OptionError(f"`{name}` decides how data is served: pass it to `as_dataset`.")
         model = options_model(type(self))
+        for name in options.keys() & {*pipeline_names(model.model_fields), "split"}:
+            raise OptionError(f"`{name}` decides how data is served: pass it to `as_dataset`.")
         names = ClassOptions.model_fields.keys() - model.model_fields.keys()
         class_options = {name: options.pop(name) for name in sorted(names & options.keys())}
         # Where it is no option, it only confirms the task, and so stays out of the store's key.
@@ -206,23 +206,30 @@ class Builder(SourceOptions):
         return reader.examples(select(reader.store, split).numbers)
 
     @public_entry
-    def encode(self, texts: str | Sequence[Any], feature: str | None = None) -> Any:
+    def encode(
+        self,
+        texts: str | Sequence[Any],
+        feature: str | None = None,
+        *,
+        input_format: InputFormat = "array",
+    ) -> Any:
         """Encodes texts exactly as in training.
 
         Args:
             texts: A list of texts, or of pairs. One `str`, or one tuple of two, is a batch of one.
             feature: The name of the text feature, if there are several.
+            input_format: The pipeline option with which the model was trained.
 
         Returns:
-            Token ids, as `int32 [len(texts), max_length]`. Pairs give a tuple of two such.
+            Token ids, as `int32 [len(texts), max_length]`. Pairs give a tuple of two such, and
+            the other formats give a dict.
 
         Example:
             ```python
             ids = kerasrec.builder("topics").encode(["The match ended in a draw"])
             ```
         """
-        text = _text_feature(self, feature)
-        return text.encode(text.as_batch(texts))
+        return _text_feature(self, feature).encode_given(texts, input_format)
 
     @public_entry
     def decode(

@@ -15,7 +15,7 @@ from kerasrec.core import files, paths, registry
 from kerasrec.core.config_origin import ConfigOrigin
 from kerasrec.core.declared_options import options_model
 from kerasrec.core.errors import DataError, OptionError, brief
-from kerasrec.core.pipeline_options import PipelineOptions, Preset
+from kerasrec.core.pipeline_options import PipelineOptions, Preset, pipeline_names
 from kerasrec.core.splits import split_name
 from kerasrec.core.validation import validated
 from kerasrec.core.yaml_files import read_yaml
@@ -61,7 +61,7 @@ def is_config(path: str) -> bool:
 
 
 def read_config(path: str) -> Config:
-    declared = _declared_options(path)
+    declared = declared_options(path)
     # A user's builder may have a `classes` of its own, which means what it likes.
     content = read_options(path, OF_NAMES - declared.keys())
     with naming(path):
@@ -90,7 +90,7 @@ def read_config(path: str) -> Config:
                 per_split[split_name(name)] = _pipeline_options(own)
             values |= {f"per_split.{name}.{key}": value for key, value in own.items()}
         values.pop("per_split", None)
-        shared = {key: options.pop(key) for key in PipelineOptions.model_fields if key in options}
+        shared = {key: options.pop(key) for key in pipeline_names(declared) if key in options}
         preset = Preset(_pipeline_options(shared), per_split, split)
 
     folder = os.path.dirname(os.path.abspath(path))
@@ -159,7 +159,7 @@ def naming(place: str) -> Iterator[None]:
         raise type(error)(f"{place}: {error}") from None
 
 
-def _declared_options(path: str) -> dict[str, Any]:
+def declared_options(path: str) -> dict[str, Any]:
     """The type of each option of the builder that a config names."""
     content = read_yaml(path)
     name = content.get("builder") if isinstance(content, Mapping) else None

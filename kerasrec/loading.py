@@ -11,7 +11,7 @@ from kerasrec.core import files, paths, registry
 from kerasrec.core.declared_options import options_model
 from kerasrec.core.errors import OptionError, brief, suggestion, unknown
 from kerasrec.core.keywords import LoadKeywords, PipelineKeywords, SourceKeywords, lists_keywords
-from kerasrec.core.pipeline_options import PipelineOptions
+from kerasrec.core.pipeline_options import PipelineOptions, pipeline_names
 from kerasrec.core.source_options import ClassOptions
 from kerasrec.core.yaml_options import Blank
 from kerasrec.datasets import tasks
@@ -103,9 +103,26 @@ def builder_and_options(
     source: Source, options: Mapping[str, Any]
 ) -> tuple[Builder, dict[str, Any]]:
     """Divides `load`'s keywords between a new builder and its `as_dataset`."""
-    pipeline_options = {k: v for k, v in options.items() if k in _PIPELINE_NAMES}
-    source_options = {k: v for k, v in options.items() if k not in _PIPELINE_NAMES}
+    names = [
+        *pipeline_names(_declared_options(source) if "input_format" in options else ()),
+        "split",
+    ]
+    pipeline_options = {k: v for k, v in options.items() if k in names}
+    source_options = {k: v for k, v in options.items() if k not in names}
     return _builder(source, source_options), pipeline_options
+
+
+def _declared_options(source: Source) -> Mapping[str, Any]:
+    """The options of a builder that is still to be made from its class, its name or a config."""
+    register_built_ins()
+    found = registry.find(source) if isinstance(source, str) else source
+    if isinstance(found, type):
+        return options_model(found).model_fields
+    if not isinstance(source, str | os.PathLike):
+        return {}
+    path = os.path.expanduser(source)
+    path = path if os.path.exists(path) else config.find_config(path) or path
+    return config.declared_options(path) if config.is_config(path) else {}
 
 
 def _builder(source: Source, options: dict[str, Any]) -> Builder:

@@ -113,6 +113,10 @@ _STORING = (
 _SERVING = f"{_STORING} --split --batch-size --image-size --augment --extra-fields --seed"
 # The names that came after those of public.json, with their arguments.
 ADDED = {
+    "pipeline options": "training shuffle batch_size drop_remainder seed repeat initial_epoch "
+    "augment preprocess cache parallelism prefetch device shard streaming num_readers "
+    "shuffle_buffer_size service label_mode input_format length_buckets image_size resize channels "
+    "dtype data_format bounding_box_format target_format max_boxes extra_fields",
     "builder text_folder": "path class_names validation_split on_error data_dir tokenizer "
     "max_tokens max_length encoding labels_from split_lists",
     "builder image_folder": "path class_names validation_split on_error data_dir max_side exif "

@@ -33,6 +33,7 @@ _SERVING = {
     "seed": (0, "fixes the order and the augmentation"),
     "image_size": (224, "one number, or [height, width]"),
     "resize": ("pad", "stretch, pad or crop"),
+    "input_format": ("array", "array, or dict for KerasHub's backbones"),
     "label_mode": ("int", "int, categorical or binary"),
     "bounding_box_format": ("yxyx", "any of Keras's names"),
     "augment": ([{"RandomFlip": {"horizontal": 0.5}}, "ColorJitter"], "training only"),
