@@ -46,6 +46,8 @@ nav:
       - classes.md
       - multilabel.md
       - regression.md
+      - pairs.md
+      - kerashub.md
       - augmentation.md
       - builders.md
       - features.md
