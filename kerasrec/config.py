@@ -24,7 +24,14 @@ from kerasrec.interop.warning_place import once_for, warn
 
 SUFFIXES = (".yaml", ".yml")
 # Source options that may name a file.
-FILE_OPTIONS = ("data_dir", "class_names", "classes", "images", "label_map", "pipeline_config")
+FILE_OPTIONS = (
+    "data_dir",
+    "class_names",
+    "classes",
+    "images",
+    "label_map",
+    "pipeline_config",
+)
 _FLAG_WORDS = {"yes": True, "on": True, "no": False, "off": False}
 
 
@@ -96,8 +103,10 @@ def read_config(path: str) -> Config:
     folder = os.path.dirname(os.path.abspath(path))
     file_options = {*FILE_OPTIONS} - (OF_NAMES & declared.keys())
     file_options |= {n for n, hint in declared.items() if Path in (hint, *get_args(hint))}
+    lists_too = {"path", "split_lists"}
+    lists_too |= {"images", "masks"} if builder in (None, "image_masks") else set()
     for key, value in options.items():
-        if key in ("path", "split_lists") or (key in file_options and isinstance(value, str)):
+        if key in lists_too or (key in file_options and isinstance(value, str)):
             options[key] = _relative_to(folder, value)
     local_tokenizer = os.path.join(folder, str(options.get("tokenizer")).removeprefix("hf:"))
     if str(options.get("tokenizer")).startswith("hf:") and os.path.exists(local_tokenizer):

@@ -15,6 +15,7 @@ from kerasrec.core.pipeline_options import PipelineOptions, pipeline_names
 from kerasrec.core.source_options import ClassOptions
 from kerasrec.core.yaml_options import Blank
 from kerasrec.datasets import tasks
+from kerasrec.datasets.file_source import FileSource
 from kerasrec.datasets.recognition import recognise
 from kerasrec.interop.tracebacks import public_entry
 from kerasrec.records.manifest import MANIFEST_NAME, is_store
@@ -187,7 +188,10 @@ def _from_path(path: paths.PathOption, options: dict[str, Any]) -> Builder:
         if is_store(folder):
             return StoredBuilder(paths.absolute(folder), **options)
     listing = paths.Listing(found[0])
-    found_format = recognise(listing, path, tasks.checked(options.get("task")))
+    task = tasks.checked(options.get("task"))
+    if options.get("masks") and not isinstance(options["masks"], Blank):
+        return _construct(_registered("image_masks"), {"path": path, **options})
+    found_format = recognise(listing, path, task)
     # An OD pipeline config is itself the source, and there `path` means its records.
     own_option = found_format.path_option(listing)
     if own_option in options:
@@ -229,6 +233,11 @@ def _registered(name: str) -> type[Builder]:
 
 
 def _construct(builder_class: type[Builder], options: dict[str, Any]) -> Builder:
+    # A user's subclass of a format stays what it is.
+    source = vars(builder_class).get("_kerasrec_source")
+    given = {key: value for key, value in options.items() if not isinstance(value, Blank)}
+    if source and issubclass(source, FileSource) and (other := source.stand_in(given)):
+        builder_class = _registered(other)
     model = options_model(builder_class)
     options = config.without_blanks(options, model)
     known = [*model.model_fields, *ClassOptions.model_fields, *_PIPELINE_NAMES, "task"]

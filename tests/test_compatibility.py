@@ -121,6 +121,8 @@ ADDED = {
     "max_tokens max_length encoding labels_from split_lists",
     "builder image_folder": "path class_names validation_split on_error data_dir max_side exif "
     "labels_from split_lists",
+    "builder image_masks": "path class_names validation_split on_error data_dir max_side exif "
+    "ignore_id images masks colors split_lists",
     "builder yolo": "path class_names validation_split on_error data_dir max_side exif "
     "kpt_shape row_format",
     "kerasrec.Builder": "options",

@@ -45,6 +45,16 @@ class FileSource(Source[Part]):
         return 0
 
     @classmethod
+    def recognise_as_asked(cls, listing: Listing) -> float:
+        """The same, where `task=` has named a task that this format gives."""
+        return cls.recognise(listing)
+
+    @classmethod
+    def stand_in(cls, options: Mapping[str, Any]) -> str | None:
+        """The name of another format, if that one reads this layout under these options."""
+        return None
+
+    @classmethod
     def holds_labels(cls, path: str) -> bool:
         """Whether this one file, which another format has left unread, has labels in this one."""
         return cls.recognise(Listing(path)) > 1

@@ -6,7 +6,7 @@ import math
 import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from PIL import Image
@@ -19,8 +19,11 @@ _MASK = (
     r"segs?|segm|segmaps?|segmentations?|trimaps?|mattes?|manual|labelids"
 )
 _PHOTO = r"(?:jpe?g|png)?[ _-]?(?:images?|imgs?)|leftimg8bit"
-_MASK_FOLDER = re.compile(rf"{_MASK}|segmentation(class|object)\w*")
-_PHOTO_FOLDER = re.compile(_PHOTO)
+_MASK_FOLDER = re.compile(rf"(?:{_MASK})(_dir|_png)?|segmentation(class|object)\w*")
+_PHOTO_FOLDER = re.compile(rf"(?:{_PHOTO})(_dir|_png)?")
+_ROLE = re.compile(rf"(?:{_MASK_FOLDER.pattern}|{_PHOTO_FOLDER.pattern})(?![a-z])")
+_SPLIT = re.compile(r"[ _-]?(train(ing)?|val(id(ation)?)?|test(ing)?)[ _-]?")
+_LAST_WORD = re.compile(r"[ _.-]+[^\W\d_][^ _.-]*$")
 # As in "train_masks", "trainannot" or "1st_manual".
 _MENTIONS_MASKS = re.compile(rf"({_MASK})(?![a-z])|segmentation|mask")
 _MASK_TAG = re.compile(rf"(?:[ _.-](?:{_MASK}))+(?:[_-]?[0-9]{{1,2}})?$|^(?:{_MASK})[_-]")
@@ -49,7 +52,7 @@ def masks_among(listing: Listing, images: Sequence[str]) -> list[str]:
             by_folder[os.path.dirname(folder)] = name
         elif name in suspects:
             continue
-        by_key[_PHOTO_TAG.sub("", bare)].append(name)
+        by_key[without_tag(bare)].append(name)
     masks: set[str] = set()
     for style, names in styles.items():
         sample = names[:: math.ceil(len(names) / (4 * _MOST_OPENED))]
@@ -64,6 +67,56 @@ def masks_among(listing: Listing, images: Sequence[str]) -> list[str]:
         ):
             masks.update(names)
     return [name for name in images if name in masks]
+
+
+def named_as_masks(images: Sequence[str], known: Sequence[str] = ()) -> list[str]:
+    """Judges by names alone, for data that is known to have masks.
+
+    With `known`, which are surely masks, it adds only those that are named in the same way.
+    """
+    styles, sure = _by_style(images), set(known)
+    if sure:
+        ways = {style[:2] for style, names in styles.items() if not sure.isdisjoint(names)}
+        marks = {mark for mark, _ in ways if _is_named(_MASK_FOLDER, mark)}
+        chosen = [style for style in styles if style[:2] in ways or style[0] in marks]
+    elif sum(map(len, styles.values())) < len(images):
+        chosen = list(styles)
+    else:
+        # Every folder is named like seg_train, so only the last one or a tag can tell.
+        chosen = [style for style in styles if style[1] or _is_named(_MASK_FOLDER, style[0])]
+    return sorted(name for style in chosen for name in styles[style])
+
+
+def keys_of_mask(bare: str) -> Iterator[tuple[str, str]]:
+    """Yields the stems that a mask's image may have, likeliest first, with what the mask adds."""
+    yield bare, ""
+    for key in (untagged := _MASK_TAG.sub("", bare), without_tag(untagged)):
+        if key != bare:
+            yield key, bare.replace(key, "", 1)
+    # As in CamVid's "_L" and Cityscapes' "_gtFine_color".
+    key = bare
+    for _ in range(3):
+        key = _LAST_WORD.sub("", key)
+        yield key, bare[len(key) :]
+
+
+def without_tag(bare: str) -> str:
+    """An image's stem without a word such as "_sat", which its mask does not repeat."""
+    return _PHOTO_TAG.sub("", bare)
+
+
+def is_mask_tag(tag: str) -> bool:
+    return bool(_MASK_TAG.search(tag))
+
+
+def without_roles(folder: str) -> str:
+    """What a folder's name says besides that it holds images or masks: "train" of "trainannot"."""
+    return _ROLE.sub("", folder.lower()).strip(" _-")
+
+
+def _is_named(role: re.Pattern[str], folder: str) -> bool:
+    """Whether a folder is named for a role, with or without a split."""
+    return bool(role.fullmatch(_SPLIT.sub("", folder)))
 
 
 def mentions_masks(folder: str) -> bool:
@@ -96,12 +149,15 @@ def _by_style(images: Sequence[str]) -> dict[_Style, list[str]]:
 
 def _photo_of(mask: str, style: _Style, by_key: dict[str, list[str]]) -> str | None:
     folder, bare, _ = _divided(mask)
-    key = _PHOTO_TAG.sub("", _MASK_TAG.sub("", bare))
-    found = [name for name in by_key.get(key, ()) if name != mask]
+    keys = (without_tag(key) for key, _ in keys_of_mask(bare))
+    namesakes = ([name for name in by_key.get(key, ()) if name != mask] for key in keys)
+    found = next(filter(None, namesakes), [])
     if not style[0]:
         return next((name for name in found if _divided(name)[0] == folder), None)
     own = set(folder.split("/"))
-    others = [name for name in found if style[0] not in _divided(name)[0].split("/")]
+    # What lies in seg_test is no photo of what lies in seg_train.
+    mark = _SPLIT.sub("", style[0])
+    others = [n for n in found if mark not in _SPLIT.sub("", _divided(n)[0]).split("/")]
     return min(others, key=lambda name: len(own ^ {*_divided(name)[0].split("/")}), default=None)
 
 
@@ -111,8 +167,9 @@ def _names_settle(style: _Style, pairs: dict[str, str]) -> bool:
     photos = [*map(_divided, pairs.values())]
     if not mark:
         return suffix == "png" and all(own in ("jpg", "jpeg") for _, _, own in photos)
-    return bool(_MASK_FOLDER.fullmatch(mark)) and all(
-        any(map(_PHOTO_FOLDER.fullmatch, folder.split("/"))) for folder, _, _ in photos
+    return _is_named(_MASK_FOLDER, mark) and all(
+        any(_is_named(_PHOTO_FOLDER, f) or f == without_roles(mark) for f in folder.split("/") if f)
+        for folder, _, _ in photos
     )
 
 

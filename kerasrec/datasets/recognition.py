@@ -5,11 +5,10 @@ from collections import Counter
 
 from kerasrec.core.errors import OptionError, ambiguous, listed, load_line
 from kerasrec.core.paths import Listing, PathOption, is_documentation
-from kerasrec.core.signatures import IMAGE_SUFFIXES, has_image_suffix
+from kerasrec.core.signatures import has_image_suffix
 from kerasrec.datasets import tasks, unsupported
 from kerasrec.datasets.catalogue import built_in_sources
 from kerasrec.datasets.file_source import FileSource
-from kerasrec.datasets.mask_pairs import masks_among
 
 _SAMPLE = 16
 
@@ -17,7 +16,11 @@ _SAMPLE = 16
 def recognise(listing: Listing, given: PathOption, task: str | None = None) -> type[FileSource]:
     """The one format that is surest of this listing, which is the first that `given` names."""
     formats = {n: each for n, each in built_in_sources().items() if issubclass(each, FileSource)}
-    scores = {name: each.recognise(listing) for name, each in formats.items()}
+    able = [name for name, each in formats.items() if task and tasks.is_among(task, each.tasks)]
+    scores = {
+        name: each.recognise_as_asked(listing) if name in able else each.recognise(listing)
+        for name, each in formats.items()
+    }
     asked = {"task": task} if task else {}
     if task:
         scores = _for_task(task, scores, formats, listing, given)
@@ -26,7 +29,7 @@ def recognise(listing: Listing, given: PathOption, task: str | None = None) -> t
     readings = {f"To read it as {name}": load_line(name, path=given, **asked) for name in best}
     # A format that fits only for want of better must not hide what the data really is.
     seems = _other_annotations(listing, alone=highest >= 2) if highest < 3 else None
-    if seems := seems or (_masks(listing) if highest < 2 else None):
+    if seems:
         others = {k: line for k, line in readings.items() if "folder" in k}
         raise ambiguous(f"{listing.path} fits no known layout. It {seems}", others)
     if len(best) == 1:
@@ -55,10 +58,13 @@ def _for_task(
     if highest > own and (not own or (highest == 3 and own < 2 and weak)):
         name = max(scores, key=scores.__getitem__)
         held = tasks.described(formats[name].tasks)
+        readings = {"To read it as it is": load_line(given)}
+        if task == "segmentation":
+            readings["To name the folders"] = load_line(given, images="FOLDER", masks="FOLDER")
         raise ambiguous(
             f"task={task!r} does not fit {listing.path}. It has the layout of {name}, which is "
             f"for {held}.",
-            {"To read it as it is": load_line(given)},
+            readings,
         )
     return able
 
@@ -83,18 +89,6 @@ def _other_annotations(listing: Listing, alone: bool) -> str | None:
     tool = Counter(tools.values()).most_common(1)[0][0]
     return (
         f"seems to hold annotations from {tool}, such as {listed(tools, 2)}. {unsupported.REMEDY}"
-    )
-
-
-def _masks(listing: Listing) -> str | None:
-    images = listing.with_suffix(*IMAGE_SUFFIXES)
-    masks = masks_among(listing, images)
-    if not masks or 4 * len(masks) < len(images):
-        return None
-    return (
-        f"seems to be data for segmentation: {len(masks):,} of its {len(images):,} images are "
-        f"masks of the others, such as {listed(masks[:2])}. kerasrec does not read masks as "
-        "targets yet."
     )
 
 

@@ -4,9 +4,10 @@ import gzip
 import json
 
 import numpy as np
+from PIL import Image
 
 import kerasrec
-from tests.datasets.formats.painted import coco_json, paint, voc_xml, write, yolo_row
+from tests.datasets.formats.painted import HEIGHT, WIDTH, coco_json, paint, voc_xml, write, yolo_row
 
 PETS = ("cat", "dog")
 
@@ -101,9 +102,20 @@ def workbook(path, _names=()):
     write(path.with_suffix(".xlsx"), b"PK\x03\x04")
 
 
+def masks(path, names, ending=""):
+    square = np.pad(np.ones((HEIGHT - 16, WIDTH - 16), np.uint8), 8)
+    for name in names:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(square).save(path.with_name(name.replace(".jpg", f"{ending}.png")))
+
+
+def tagged_masks(path, names):
+    masks(path, names, "_mask")
+
+
 LABELLED_FILES = [
     *(text_table, json_lines, image_table, box_table, name_list, mapping),
-    *(coco, voc, yolo, labelme, cvat, records, archive, workbook),
+    *(coco, voc, yolo, labelme, cvat, records, archive, workbook, tagged_masks),
 ]
 
 
@@ -138,6 +150,12 @@ def idx(root):
     write(root / "train-labels-idx1-ubyte", b"\0\0\x08\x01\0\0\0\x06" + bytes([0, 1] * 3))
 
 
+def listed_masks(root):
+    names = images(root / "JPEGImages")
+    masks(root / "SegmentationClass/x", names)
+    write(root / "ImageSets/Segmentation/train.txt", "\n".join(name[:-4] for name in names))
+
+
 LAYOUTS = {
     "class folders": class_folders,
     "split folders": split_folders,
@@ -153,4 +171,7 @@ LAYOUTS = {
     "records": lambda root: records(root / "train"),
     "arrays": lambda root: archive(root / "digits"),
     "IDX": idx,
+    "a folder of masks": lambda root: masks(root / "masks/x", images(root / "images")),
+    "masks beside images": lambda root: masks(root / "train/x", images(root / "train"), "_mask"),
+    "listed masks": listed_masks,
 }

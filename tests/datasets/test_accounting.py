@@ -180,9 +180,6 @@ def test_label_studios_flat_export_of_texts_is_still_a_table(tmp_path):
         ("labelstudio_samples/data.json", "Label Studio"),
         ("cvat_samples/for_images/export_project", "CVAT"),
         ("cvat_samples/for_video", "CVAT"),
-        ("masks_membrane", "segmentation"),
-        ("masks_roboflow", "segmentation"),
-        ("masks_voc", "segmentation"),
     ],
 )
 def test_real_data_of_another_kind_is_told_what_it_seems(real_data, name, seems):

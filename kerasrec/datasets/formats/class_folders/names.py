@@ -122,6 +122,13 @@ def _is_serial(name: str) -> bool:
     return len(name) == 1 or any(map(str.isdigit, name))
 
 
+def look_like_classes(names: Collection[str], surely: bool = False) -> bool:
+    """Whether folders may be named for classes, and not for patients, tiles or batches."""
+    plain = [name for name in names if not (_is_serial(name) or is_setting(name))]
+    may_be = len(plain) > 1 and not surely
+    return len(names) > 1 and (may_be or any(map(_is_common_class, plain)))
+
+
 def class_level(outer: Collection[str], inner: Collection[str]) -> Level:
     """Judges which are the classes, where each of some folders holds the same inner names."""
 

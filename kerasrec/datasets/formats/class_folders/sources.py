@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from kerasrec.core import files, paths, signatures, text_files
-from kerasrec.core.errors import DataError, OptionError, ambiguous, listed, suggestion
+from kerasrec.core.errors import DataError, OptionError, ambiguous, listed, load_line, suggestion
 from kerasrec.core.paths import Listing, common_folder, is_documentation, is_hidden, stem
 from kerasrec.core.problems import Unusable
 from kerasrec.core.source_options import ImageOptions, TextOptions
@@ -137,9 +137,8 @@ class ClassFolderSource(FileSource[ClassFolder]):
         loose = len(layout.strays) + sum(folder.size for folder in layout.unlabelled)
         seen = f"{reading.listing.path} has {loose:,} {self._things}, and none in a class folder."
         if reading.masks:
-            return (
-                f"{seen} They have masks, so this seems to be segmentation, which is not supported."
-            )
+            line = load_line("image_masks", path=reading.listing.path)
+            return f"{seen} They have masks, so this seems to be segmentation: {line} reads them."
         if unread := unread_labels(reading.listing):
             return f"{seen} {about_unread(unread)}"
         return (

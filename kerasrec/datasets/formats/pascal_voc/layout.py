@@ -4,7 +4,7 @@ import functools
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from kerasrec.core import files
@@ -19,9 +19,9 @@ _BOTH = "trainval"
 
 
 class Entry(NamedTuple):
-    """An XML file. If a list names one that is not there, `where` is the list's line."""
+    """A file. If a list names one that is not there, `where` is the list's line."""
 
-    xml: str
+    file: str
     where: str = ""
 
 
@@ -69,16 +69,29 @@ def _lists_in(root: str) -> list[str]:
 
 
 def divide(lists: Sequence[str], xmls: Sequence[str]) -> dict[str, list[Entry]]:
-    """Returns the entries of each split. A list that only repeats others is no split."""
     by_name = _by_name(xmls)
+    return divide_by(lists, lambda line, _: _xml_of_line(line, by_name))
+
+
+def divide_by(
+    lists: Sequence[str],
+    file_of: Callable[[str, str], str | None],
+    name_of: Callable[[str], str] = stem,
+) -> dict[str, list[Entry]]:
+    """Returns the entries of each split. A list that only repeats others is no split.
+
+    `file_of` finds the file that a line of a list names, and `name_of` gives a list's name.
+    """
     found: dict[str, dict[str, Entry]] = {}
     for path in lists:
-        last_word = stem(path).lower().rpartition("_")[2]
+        last_word = name_of(path).lower().rpartition("_")[2]
         name = _BOTH if last_word == _BOTH else usual_split(last_word)
         entries = found.setdefault(name or re.sub(r"[^\w-]", "_", stem(path), flags=re.A), {})
         for number, line in numbered_lines(path):
-            xml = _xml_of_line(line, by_name)
-            entries.setdefault(xml or line, Entry(xml) if xml else Entry(line, f"{path}:{number}"))
+            file = file_of(line, path)
+            entries.setdefault(
+                file or line, Entry(file) if file else Entry(line, f"{path}:{number}")
+            )
 
     splits = {name: entries for name, entries in found.items() if usual_split(name) and entries}
     taken = {key for entries in splits.values() for key in entries}

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from kerasrec.core import files, paths
 from kerasrec.core.errors import DataError, brief, listed
 from kerasrec.core.paths import Listing, common_folder
 from kerasrec.core.splits import TRAIN
@@ -25,6 +26,7 @@ from kerasrec.datasets.formats.pascal_voc.layout import (
     divide,
     root_of_list,
 )
+from kerasrec.datasets.formats.pascal_voc.official import MASK_FOLDER
 from kerasrec.datasets.formats.pascal_voc.xml_files import text
 
 _FLAGS = ("difficult", "truncated")
@@ -61,6 +63,16 @@ class PascalVoc(PixelAnnotationSource[Entry]):
         xmls = listing.with_suffix(".xml")
         sample = xmls[:: len(xmls) // 8 + 1]
         return 3 if any(cls.holds_labels(listing.full(name)) for name in sample) else 0
+
+    @classmethod
+    def stand_in(cls, options: Mapping[str, Any]) -> str | None:
+        """`image_masks` reads the masks, if they are asked for or if there are no boxes."""
+        if (task := options.get("task")) or options.get("path") is None:
+            return "image_masks" if task == "segmentation" else None
+        first = Listing(next(iter(paths.by_split(options["path"]).values()))[0])
+        root = root_of_list(first) or first.path
+        has_masks = files.exists(os.path.join(root, MASK_FOLDER))
+        return "image_masks" if has_masks and not Listing(root).with_suffix(".xml") else None
 
     @classmethod
     def holds_labels(cls, path: str) -> bool:
@@ -110,7 +122,7 @@ class PascalVoc(PixelAnnotationSource[Entry]):
                 message = f"nothing listed for {split} has an XML file, so there is no such split."
                 self.note(entries[0].where, "split without annotations", message)
                 del splits[split]
-        named = {entry.xml for entries in splits.values() for entry in entries}
+        named = {entry.file for entries in splits.values() for entry in entries}
         unlisted = [xml for xml in xmls if xml not in named] if splits else []
         cause = f"being in no list of {os.path.dirname(lists[0])}"
         self.note_unread(unlisted, "in no split", cause, "Add them to a list to use them.")
@@ -130,28 +142,28 @@ class PascalVoc(PixelAnnotationSource[Entry]):
 
     def read(self, part: Entry) -> Iterator[dict[str, Any]]:
         if part.where:
-            message = f"{brief(part.xml)} has no XML file. Add it, or remove the line."
+            message = f"{brief(part.file)} has no XML file. Add it, or remove the line."
             self.report(part.where, "missing annotation", message)
             return
         try:
-            root = xml_files.parse(part.xml)
+            root = xml_files.parse(part.file)
         except Unreadable as fault:
             self.report(fault.where, "bad XML", fault.cause)
             return
         filename = text(root, "filename")
-        images = self._pairs.images_of(part.xml, filename)
+        images = self._pairs.images_of(part.file, filename)
         if len(images) == 1:
-            yield {"id": self._id(images[0]), "image": images[0], **self._objects(root, part.xml)}
+            yield {"id": self._id(images[0]), "image": images[0], **self._objects(root, part.file)}
         elif images:
             message = f"it may mean any of {', '.join(images[:3])}. Choose a folder with images=."
-            self.report(part.xml, "ambiguous image", message)
+            self.report(part.file, "ambiguous image", message)
         else:
             cause = f"no image is named like this file, or {brief(filename)}."
-            outside = (self._outside(name, part.xml) for name in (filename, text(root, "path")))
-            self._report_missing(part.xml, cause, next(filter(None, outside), None))
+            outside = (self._outside(name, part.file) for name in (filename, text(root, "path")))
+            self._report_missing(part.file, cause, next(filter(None, outside), None))
 
     def _annotation_file(self, part: Entry) -> str:
-        return part.where or part.xml
+        return part.where or part.file
 
     def _objects(self, root: Any, xml: str) -> dict[str, Any]:
         example: dict[str, Any] = {key: [] for key in ("boxes", "labels", "_box_where", *_FLAGS)}

@@ -119,8 +119,7 @@ def test_images_in_no_class_folder_are_refused(tmp_path, names):
 
 
 def test_images_beside_masks_are_not_two_classes(tmp_path):
-    with pytest.raises(kerasrec.KerasrecError, match="fits no known layout"):
-        kerasrec.builder(image_tree(tmp_path, "images/1.png masks/1.png"))
+    assert kerasrec.builder(image_tree(tmp_path, "images/1.png masks/1.png")).name == "image_masks"
 
 
 def test_a_new_image_rebuilds_and_a_saved_model_does_not(tmp_path):

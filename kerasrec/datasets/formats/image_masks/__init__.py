@@ -1,0 +1,1 @@
+"""Images with a mask file each, as segmentation datasets keep them."""
