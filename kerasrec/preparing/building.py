@@ -183,11 +183,11 @@ class _Preparation:
         if feature.entry.leads and self.choice and self.choice.lists_classes:
             return
         if not feature.lies_on_image:
-            faults = plausibility.non_classes(self._label_counts(feature), self.source)
+            faults = plausibility.non_classes(self._label_counts(feature), self.source, feature)
             for chunk in self.chunks if faults else ():
                 self._note(chunk.refuse_labels(feature.name, faults))
         where = f"all values of `{feature.name}`"
-        doubts = plausibility.doubts(self._label_counts(feature), self.source)
+        doubts = plausibility.doubts(self._label_counts(feature), self.source, feature)
         self._note([Problem(where, kind, message, "kept") for kind, message in doubts])
 
     def _fit_classes(self, feature: Feature) -> list[str]:

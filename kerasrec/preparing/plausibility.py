@@ -4,65 +4,119 @@ import difflib
 import re
 import statistics
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-from kerasrec.core.errors import ambiguous, brief, listed
-from kerasrec.features.labels import BLANKS, Label, folded, is_missing_value, sorted_names
+from kerasrec.core.errors import OptionError, ambiguous, brief, listed
+from kerasrec.features.feature import Feature
+from kerasrec.features.labels import BLANKS, Label, folded, is_blank, is_missing_value, sorted_names
+from kerasrec.features.multi_label import MultiLabel
 from kerasrec.preparing.source import Source
 
 # The kind and the message of a problem.
 Finding = tuple[str, str]
 
 _INTEGER = re.compile(r"-?[0-9]{1,18}")
-_NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?%?")
+_THOUSANDS = r"[1-9][0-9]{0,2}([.,'\s][0-9]{3})+([.,][0-9]+)?"
+_NUMBER = re.compile(rf"[-+\u2212]?({_THOUSANDS}|[0-9]+[.,]?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?%?")
+# No list of ids has one with a leading zero, or one twice.
+_ONLY_A_NUMBER = re.compile(r"-.*|.*,0[0-9]+|([0-9]+),\1")
+_NUMBER_LIST = re.compile(r"[\[(][-+0-9.,eE\s]+[\])]")
 _LIST = re.compile(r"\[.*\]|\{.*\}|\(.*,.*\)", re.DOTALL)
 _ORDINARY_WORDS = {"na", "none", "missing", "-"}
 _SENTINEL = re.compile(r"-(1|9+|100)")
 # Ratings in half stars have eleven values, and are classes as often as not.
 _MOST_GRADES = 12
 _MOST_COMPARED = 200
+_SEPARATORS = "|;,+/ "
+_PURPOSES = {
+    "multilabel": "To read several labels for each example",
+    "regression": "To read them as numbers, for regression",
+    "classification": "To take each value as a class",
+}
 
 
-def non_classes(counts: Mapping[Label, int], source: Source) -> dict[Label, Finding]:
+class Look(NamedTuple):
+    """What labels seem to be, if not classes.
+
+    Attributes:
+        seen: That, in full sentences.
+        tasks: The values of `task=` that would read them so.
+        is_sure: Whether they can hardly be classes.
+        is_plain: Whether they are surely for the one task in `tasks`.
+        labels: Those that show it.
+    """
+
+    seen: str
+    tasks: tuple[str, ...]
+    is_sure: bool
+    is_plain: bool = False
+    labels: Sequence[str] = ()
+
+
+def non_classes(
+    counts: Mapping[Label, int], source: Source, feature: Feature
+) -> dict[Label, Finding]:
     """The labels that stand for no one class, so that their examples are left out."""
-    names = _names_among(counts)
+    names, are_tags = _names_among(counts), isinstance(feature, MultiLabel)
     named = set(map(folded, source.named_classes))
     found: dict[Label, Finding] = {}
-    for name, is_sure in _blanks(names, source.task_is_guessed):
+    for name, is_sure in _blanks(names, source.task_is_guessed or are_tags):
         if is_sure and folded(name) not in named:
             message = f"the label {name!r} marks a missing value. Fill it in, or if it is a class, "
             found[name] = "no label", f"{message}pass class_map={{{name!r}: {name!r}}}."
-    joined = _joined_labels(names) if source.task_is_guessed else []
-    if sum(names[name] for name in joined) * 50 <= names.total():
+    joined = _joined_labels(names)[1] if source.task_is_guessed and not are_tags else []
+    if _are_slips(joined, names):
         for name in (name for name in joined if folded(name) not in named):
-            message = f"the label {name!r} is several classes. Keep one, or if it is a class of "
-            found[name] = "bad label", f"{message}its own, pass class_map={{{name!r}: {name!r}}}."
+            message = (
+                f'the label {name!r} is several classes. Keep one, or pass task="multilabel". If '
+                f"it is a class of its own, pass class_map={{{name!r}: {name!r}}}."
+            )
+            found[name] = "bad label", message
     return found
 
 
-def doubts(counts: Mapping[Label, int], source: Source) -> list[Finding]:
+def doubts(counts: Mapping[Label, int], source: Source, feature: Feature) -> list[Finding]:
     """Notices about the labels that are left. Raises if a guessed task cannot be the right one."""
-    names = _names_among(counts)
+    names, are_tags = _names_among(counts), isinstance(feature, MultiLabel)
     named = set(map(folded, source.named_classes))
     found = [
         ("doubtful class", _blank_message(name))
-        for name, _ in _blanks(names, source.task_is_guessed)
+        for name, _ in _blanks(names, source.task_is_guessed or are_tags)
         if folded(name) not in named
     ]
+    if are_tags:
+        return [*found, *_doubts_of_tags(names)]
     found += _likely_slips(names)
     # The user has said that these are classes.
-    if source.options.get("task"):
+    if source.options.get("task") or not (look := other_task(names) or _too_many(counts)):
         return found
-    seen, is_sure = _other_task(names) or _too_many(counts) or ("", False)
-    if seen and is_sure and source.task_is_guessed:
-        line = source.load_line(task="classification")
-        remedy = (
-            "Choose another column with `label_column=`, or group the labels with `class_map=`."
-        )
-        raise ambiguous(f"{source!r}: {seen} {remedy}", {"To take each value as a class": line})
+    if look.is_sure and source.task_is_guessed:
+        remedy = "`label_column=` chooses another column, and `class_map=` groups the labels."
+        raise question(source, f"{look.seen} {remedy}", [*look.tasks, "classification"])
     confirm = 'task="classification"' if source.task_is_guessed else "`class_names`"
-    message = f"{seen} Each value was taken as a class; {confirm} confirms that."
-    return [*found, ("doubtful classes", message)] if seen else found
+    message = f"{look.seen} Each value was taken as a class; {confirm} confirms that."
+    for task in look.tasks if source.task_is_guessed else ():
+        message += f" {_PURPOSES[task]}: {source.load_line(task=task)}"
+    return [*found, ("doubtful classes", message)]
+
+
+def question(source: Source, seen: str, tasks: Sequence[str]) -> OptionError:
+    """The error that gives the line of `load` for each of these tasks."""
+    readings = {_PURPOSES[task]: source.load_line(task=task) for task in tasks}
+    return ambiguous(f"{source!r}: {seen}", readings)
+
+
+def _doubts_of_tags(names: Counter[str]) -> Iterator[Finding]:
+    """Tags are often many, rare and alike. But one that is made of others was not cut apart."""
+    for sign in "|;,":
+        parts = {name: name.split(sign) for name in names if sign in name}
+        if joined := [n for n, own in parts.items() if all(p.strip() in names for p in own)]:
+            message = (
+                f"labels such as {listed(joined[:3])} were each taken as one class, but are made "
+                f"of others. Give them apart; in a table, `label_separator` says where to cut."
+            )
+            yield "doubtful classes", message
 
 
 def _names_among(counts: Mapping[Label, int]) -> Counter[str]:
@@ -130,60 +184,104 @@ def _likely_slips(names: Counter[str]) -> Iterator[Finding]:
             )
 
 
-def _other_task(names: Counter[str]) -> tuple[str, bool] | None:
-    """What the labels seem to be if not classes, and whether that is beyond doubt."""
-    common = [name for name, _ in names.most_common()]
+def other_task(names: Counter[str], separators: str = _SEPARATORS) -> Look | None:
+    """Tells from how often each label occurs whether they are scores or lists."""
+    common = [name for name, _ in names.most_common() if len(name) > 9 or not is_blank(name)]
     numbers = [name for name in common if _NUMBER.fullmatch(name)]
     fractions = [name for name in numbers if not _INTEGER.fullmatch(folded(name))]
-    joined = _joined_labels(names)
-    several = f"{len(joined):,} of the {len(names):,} different labels hold several classes"
-    several += f", such as {listed(joined[:3])}, so this seems to be multi-label data"
-    if fractions and len(numbers) >= 0.9 * len(names) and len(numbers) > 2:
-        is_sure = len(numbers) > _MOST_GRADES or 2 * len(numbers) > max(names.total(), 6)
-        seen = (
-            f"The labels are {len(numbers):,} different numbers, such as {listed(fractions[:3])}, "
-            "so they seem to be scores for regression"
-        )
-        if all("," in name for name in fractions) and joined:
-            return f"{seen}. Or else {several}.", True
-        return f"{seen}.", is_sure and 4 * len(fractions) >= len(numbers)
-    return (f"{several}.", True) if joined else None
+    lists = _as_lists(names, separators)
+    if not fractions or len(numbers) < max(0.9 * len(common), 3):
+        return lists
+    seen = (
+        f"The labels are {len(numbers):,} different numbers, such as {listed(fractions[:3])}, "
+        "so they seem to be scores for regression."
+    )
+    only_numbers = sum(names[name] for name in fractions if _ONLY_A_NUMBER.fullmatch(name))
+    if lists and all("," in n for n in fractions) and 50 * only_numbers <= names.total():
+        # No number has the form of "1,4,7".
+        if set(lists.labels) - set(numbers):
+            return lists
+        return Look(f"{seen} Or else: {lists.seen}", ("regression", "multilabel"), True)
+    is_sure = len(numbers) > _MOST_GRADES or 2 * len(numbers) > max(names.total(), 6)
+    is_sure &= 4 * len(fractions) >= len(numbers) or len(fractions) > _MOST_GRADES
+    return Look(seen, ("regression",), is_sure, is_sure, fractions)
 
 
-def _joined_labels(names: Counter[str]) -> list[str]:
-    """The labels that are lists of others, the commonest first."""
+def _as_lists(names: Counter[str], separators: str) -> Look | None:
+    separator, joined = _joined_labels(names, separators)
+    if not joined:
+        return None
+    seen = (
+        f"{len(joined):,} of the {len(names):,} different labels hold several classes, such as "
+        f"{listed(joined[:3])}, so this seems to be multi-label data."
+    )
+    if separator:
+        # Where most cells with the sign are no such lists, it is a part of names.
+        cut = sum(count for name, count in names.items() if separator in name)
+        is_usual = 3 * sum(names[name] for name in joined) >= cut and separator not in "+/"
+        return Look(seen, ("multilabel",), True, is_usual and not _are_slips(joined, names), joined)
+    rows = [re.split(r"[,\s]+", n[1:-1].strip()) for n in names if _NUMBER_LIST.fullmatch(n)]
+    if len(rows) < 0.9 * len(names) or len(set(map(len, rows))) > 1:
+        return Look(seen, ("multilabel",), True, True, joined)
+    seen = f"The labels are lists of {len(rows[0])} numbers each, such as {listed(joined[:3])}."
+    items = {folded(item) for row in rows for item in row}
+    if items <= {"0", "1"}:
+        is_one_hot = all([*map(folded, row)].count("1") == 1 for row in rows)
+        return Look(seen, ("multilabel",), True, not is_one_hot, joined)
+    if all(map(_INTEGER.fullmatch, items)):
+        return Look(seen, ("multilabel", "regression"), True)
+    return Look(seen, ("regression",), True, True, joined)
+
+
+def _are_slips(joined: Sequence[str], names: Counter[str]) -> bool:
+    return len(joined) < 10 and sum(names[name] for name in joined) * 50 <= names.total()
+
+
+def _joined_labels(names: Counter[str], separators: str = _SEPARATORS) -> tuple[str, list[str]]:
+    """The separator, or "" for brackets, and the labels that are lists, the commonest first."""
     common = [name for name, _ in names.most_common()]
     lists = [name for name in common if _LIST.fullmatch(name)]
-    if 2 * len(lists) > len(names) and any(re.search(r"\S,?\s+\S|\S,\S", n) for n in lists):
-        return [name for name in lists if "," in name] or lists
-    for separator in "|;,+/ ":
-        if not any(separator in name for name in common):
+    if 2 * len(lists) > len(names) and any(re.search(r"\S,?\s+\S|\S,\S|^\[]", n) for n in lists):
+        return "", [name for name in lists if "," in name] or lists
+    for separator in separators:
+        joined = joined_by(separator, common)
+        if not joined:
             continue
-        parts = {n: [*filter(None, map(str.strip, n.split(separator)))] for n in common}
-        uses = Counter(part for own in parts.values() for part in set(own))
-        joined = [n for n, own in parts.items() if len(own) > 1 and all(uses[p] > 1 for p in own)]
-        # In "red|car" each part keeps its place, as it does in a path through a tree of classes.
-        firsts = {own[0] for own in parts.values() if own}
-        moves = any(firsts.intersection(parts[name][1:]) for name in joined)
         # Names such as "very good" and "Sci/Tech" are made of parts too, but never make many.
-        if moves and (separator in "|;," or len(joined) >= max(len(uses), 10)):
-            return joined
-    return []
+        parts = {part.strip() for name in common for part in name.split(separator)}
+        if separator in "|;," or len(joined) >= max(len(parts - {""}), 10):
+            return separator, joined
+    return "", []
 
 
-def _too_many(counts: Mapping[Label, int]) -> tuple[str, bool] | None:
-    """As `_other_task`, for labels that are too many to be classes."""
+def joined_by(separator: str, names: Collection[str]) -> list[str]:
+    """The names that are lists, with this separator, of parts that other names have too."""
+    if not any(separator in name for name in names):
+        return []
+    parts = {n: [*filter(None, map(str.strip, n.split(separator)))] for n in names}
+    uses = Counter(part for own in parts.values() for part in set(own))
+    joined = [n for n, own in parts.items() if len(own) > 1 and all(uses[p] > 1 for p in own)]
+    # In "red|car" each part keeps its place, as it does in a path through a tree of classes.
+    firsts = {own[0] for own in parts.values() if own}
+    return joined if any(firsts.intersection(parts[name][1:]) for name in joined) else []
+
+
+def _too_many(counts: Mapping[Label, int]) -> Look | None:
+    """As `other_task`, for labels that are too many to be classes."""
     total, some = sum(counts.values()), listed(sorted_names(map(str, list(counts)[:3])))
     numbers = [int(n) for n in map(str, counts) if _INTEGER.fullmatch(n)]
     are_numbers = len(numbers) == len(counts) > 0
     hint = "values for regression" if are_numbers else "names, ids or free text"
+    tasks = ("regression",) if are_numbers else ()
+    if any(re.search("[|;,]", str(label)) for label in counts):
+        tasks = ("multilabel",)
     seen = f"There are {len(counts):,} different labels, such as {some}, for {total:,} examples"
     if total >= 20 and len(counts) > 0.8 * total:
-        return f"{seen}, so they seem to be {hint}.", True
+        return Look(f"{seen}, so they seem to be {hint}.", tasks, True)
     if len(counts) >= 100 and statistics.median(counts.values()) <= 5:
-        return f"{seen}. Most have a handful at most, so they may be {hint}.", False
+        return Look(f"{seen}. Most have a handful at most, so they may be {hint}.", tasks, False)
     has_gaps = are_numbers and (min(numbers) > 1 or max(numbers) > 2 * len(numbers))
     if has_gaps and len(counts) >= 30:
         span = f"{brief(min(numbers))} to {brief(max(numbers))}"
-        return f"{seen}. They run from {span}, so they may be {hint}.", False
+        return Look(f"{seen}. They run from {span}, so they may be {hint}.", tasks, False)
     return None

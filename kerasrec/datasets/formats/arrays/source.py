@@ -16,6 +16,7 @@ from kerasrec.core.paths import Listing, absolute, is_documentation
 from kerasrec.core.source_options import ImageOptions, TextOptions, as_written
 from kerasrec.core.splits import TRAIN, split_name, split_of
 from kerasrec.datasets.file_source import FileSource
+from kerasrec.datasets.formats.arrays import targets
 from kerasrec.datasets.formats.arrays.npz import (
     INPUT_KEY,
     LABEL_KEY,
@@ -26,11 +27,28 @@ from kerasrec.datasets.formats.arrays.npz import (
     tells_a_split,
     texts_in,
 )
+from kerasrec.datasets.formats.arrays.targets import Rows
 from kerasrec.datasets.record_keys import answer_in
-from kerasrec.datasets.record_values import task_of_label
+from kerasrec.features.labels import Refused
+from kerasrec.features.schema import TASKS
 
-_TEXT, _IMAGE = "text_classification", "image_classification"
-Rows = np.ndarray | Sequence[Any]
+_TEXT, _IMAGE = "text", "image"
+_READERS = {
+    "classification": targets.one_class,
+    "multilabel": targets.several_classes,
+    "regression": targets.numbers,
+}
+_Task = Literal[
+    "classification",
+    "multilabel",
+    "regression",
+    "image_classification",
+    "image_multilabel",
+    "image_regression",
+    "text_classification",
+    "text_multilabel",
+    "text_regression",
+]
 
 _PLAIN = (str, bytes, os.PathLike, list, tuple, int, float, type(None))
 
@@ -53,16 +71,19 @@ class Arrays(FileSource[_Arrays], ImageOptions, TextOptions):
 
     name = "arrays"
     version = 2
-    tasks = (_TEXT, _IMAGE)
+    tasks = tuple(f"{kind}_{task}" for task in _READERS for kind in (_TEXT, _IMAGE))
 
     x: Any = None
     y: Any = None
-    task: Literal["image_classification", "text_classification"] | None = None
+    task: _Task | None = None
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         super().__init__(options)
         if (self.x is None) != (self.y is None) or (self.x is None and self.path is None):
             raise OptionError('arrays needs both `x` and `y`, or a file, as in path="mnist.npz".')
+        self._given_input, _, self._task = (self.task or "classification").rpartition("_")
+        if self._task == "regression" and self.class_names:
+            raise OptionError("`class_names` names classes, and regression has none. Leave it out.")
         self._given: dict[str, list[_Arrays]] = {}
         self._unread: dict[str, None] = {}
         if self.path is None:
@@ -144,26 +165,30 @@ class Arrays(FileSource[_Arrays], ImageOptions, TextOptions):
         if part.y is None:
             self.report(source, "unlabelled split", "it has no labels, so was not read.", "kept")
             return
-        labels, _ = _labels_of(part.y_name, part.y)
-        if not self.class_options.class_map:
-            _refuse_other_tasks(part.y_name, labels)
-        key = "text" if self.task_name() == _TEXT else "image"
-        if len(self._lists_of_names) > 1:
+        labels = self._targets_of(part).values
+        if self._task == "classification" and not self.class_options.class_map:
+            targets.refuse_other_tasks(part.y_name, labels)
+        (key,), (target,) = TASKS[self.task_name()]
+        if self._task != "regression" and len(self._lists_of_names) > 1:
             labels = [_named(label, part.class_names or []) for label in labels]
         for row in range(len(labels)) if part.rows is None else part.rows.tolist():
             value, label = part.x[row], labels[row]
             if key == "image" and isinstance(value, list | tuple):
                 value = _as_array(f"{source}[{row}]", value)
             name, where = f"{part.x_name}[{row}]", f"{source}[{row}]"
-            yield {"id": name, key: value, "label": label, "_where": where}
+            yield {"id": name, key: value, target: label, "_where": where}
+
+    def _targets_of(self, part: _Arrays) -> targets.Targets:
+        assert part.y is not None
+        return _READERS[self._task](part.y_name, part.y)
 
     @functools.cached_property
-    def _found_task(self) -> str:
+    def _found_input(self) -> str:
         first = self.parts[self.split_names()[0]][0]
-        return _task_of(first.x_name, first.x)
+        return _input_kind(first.x_name, first.x, self._task)
 
     def task_name(self) -> str:
-        return self.task or self._found_task
+        return f"{self._given_input or self._found_input}_{self._task}"
 
     @functools.cached_property
     def _lists_of_names(self) -> list[tuple[str, ...]]:
@@ -178,14 +203,16 @@ class Arrays(FileSource[_Arrays], ImageOptions, TextOptions):
         return lists
 
     def declared_classes(self) -> Sequence[str] | None:
+        if self._task == "regression":
+            return None
         if lists := self._lists_of_names:
             return lists[0] if len(lists) == 1 else [*dict.fromkeys(itertools.chain(*lists))]
         if self.class_names:
             return None
-        widths = [_labels_of(p.y_name, p.y)[1] for p in self.all_parts if p.y is not None]
+        widths = [self._targets_of(p).class_count for p in self.all_parts if p.y is not None]
         if len(known := set(filter(None, widths))) > 1:
             raise DataError(
-                f"The one-hot labels have {listed(sorted(known))} columns in different splits, so "
+                f"The labels have {listed(sorted(known))} columns in different splits, so "
                 "a column may not mean one class. Encode every split alike, or give class ids."
             )
         return [str(number) for number in range(known.pop())] if known else None
@@ -234,6 +261,10 @@ def _archives(listing: Listing) -> list[str]:
 
 
 def _named(label: Any, names: list[str]) -> Any:
+    if isinstance(label, list | tuple):
+        return [_named(each, names) for each in label]
+    if isinstance(label, Refused):
+        return label
     written = as_written(label)
     if not written.isdecimal() or (isinstance(label, str) and label in names):
         return label
@@ -292,47 +323,13 @@ def _rows_of(name: str, values: Any) -> Rows:
     return np.ravel(rows) if is_column and np.asarray(rows).dtype.kind in "OSUT" else rows
 
 
-def _labels_of(name: str, rows: Rows) -> tuple[list[Any], int | None]:
-    """Returns one label an example, and the number of classes where one-hot rows tell it."""
-    # As objects, so that a NaN among names does not become the name "nan".
-    labels = rows if isinstance(rows, np.ndarray) else np.array(rows, object)
-    if labels.ndim == 1 or labels.shape[1:] == (1,):
-        found = labels.ravel().tolist()
-        return [None if type(each).__name__ == "NAType" else each for each in found], None
-    if labels.ndim > 2:
-        raise DataError(
-            f"{name} has shape {labels.shape}, so it seems to be segmentation masks, boxes or "
-            "keypoints, which are other tasks. Give one class for each example."
-        )
-    is_hot = labels == 1
-    for row in np.flatnonzero((is_hot.sum(axis=1) != 1) | ((labels != 0) != is_hot).any(axis=1)):
-        raise DataError(
-            f"{name}[{row}] is {brief(labels[row].tolist())}, which is not one-hot, so this seems "
-            f"to be {task_of_label(np.array(labels[row].tolist()))}. Give one class for each "
-            "example; for the scores of classes, pass y.argmax(axis=1)."
-        )
-    return is_hot.argmax(axis=1).tolist(), labels.shape[1]
-
-
-def _refuse_other_tasks(name: str, labels: list[Any]) -> None:
-    sample = labels[:: len(labels) // 1000 + 1]
-    fractions = [each for each in sample if isinstance(each, float) and 0 < each % 1 < 1]
-    lists = [each for each in sample if isinstance(each, list | tuple | set) and len(each) > 1]
-    for odd, task in ((fractions, "regression"), (lists, "multi-label data")):
-        if 2 * len(odd) > len(sample):
-            raise DataError(
-                f"{name} has values such as {listed(odd[:3])}, so this seems to be {task}, which "
-                "is another task. Give one name or whole number for each example."
-            )
-
-
 def _is_image_file(item: Any) -> bool:
     if isinstance(item, str):
         return signatures.has_image_suffix(item) and os.path.isfile(item)
     return isinstance(item, os.PathLike)
 
 
-def _task_of(name: str, rows: Rows) -> str:
+def _input_kind(name: str, rows: Rows, task: str) -> str:
     """Strings and rows of whole numbers are text; files, pixels and other vectors are images."""
     sample = [each for each in rows[:: math.ceil(len(rows) / 1000)] if each is not None]
     if any(isinstance(each, str | bytes | os.PathLike) for each in sample):
@@ -361,6 +358,6 @@ def _task_of(name: str, rows: Rows) -> str:
     if is_square and values.max() == 255:
         raise OptionError(
             f"{name} has rows of {length} whole numbers up to 255, which may be pixels or token "
-            f'ids. Pass task="{_IMAGE}" or task="{_TEXT}".'
+            f'ids. Pass task="{_IMAGE}_{task}" or task="{_TEXT}_{task}".'
         )
     return _TEXT

@@ -59,8 +59,7 @@ class BoxTable(ImageTableSource, ImageOptions):
 
     @classmethod
     def _is_own(cls, table: Table, listing: Listing) -> bool:
-        has_box = columns.find_box(table) or _packed_box(table)
-        return bool(has_box and columns.image_candidates(table))
+        return columns.has_boxes(table) and bool(columns.image_candidates(table))
 
     @classmethod
     def _is_labelled(cls, table: Table) -> bool:
@@ -112,7 +111,7 @@ class BoxTable(ImageTableSource, ImageOptions):
 
     def _box(self, table: Table) -> tuple[str, list[int]]:
         """Returns the format, and four columns or one that holds all four numbers."""
-        shown, positions = columns.find_box(table) or (None, _packed_box(table))
+        shown, positions = columns.find_box(table) or (None, columns.packed_box(table))
         if self.box_columns:
             given = [columns.given(table, "box_columns", each) for each in self.box_columns]
             shown, positions = shown if given == positions else None, given
@@ -221,10 +220,6 @@ def _unit_of_angles(table: Table, column: Column) -> str:
     angles = [_number(cell) for _, cell in table.rows([column], ignore)]
     is_small = not any(abs(angle) > 2 * math.pi + 0.01 for angle in angles)
     return "radians" if is_small and any(angle % 1 > 0 for angle in angles) else "degrees"
-
-
-def _packed_box(table: Table) -> list[int]:
-    return columns.named(table, {"bbox", "box"})[:1]
 
 
 def _unpacked(box: list[Any]) -> list[Any]:

@@ -82,6 +82,11 @@ def is_number_list(cell: Any) -> bool:
     return isinstance(cell, str) and bool(_NUMBER_LIST.match(cell))
 
 
+def is_box(cell: Any) -> bool:
+    """Whether a cell holds four numbers, which may have decimal commas."""
+    return 4 <= len(re.findall(r"\d[\d.]*(?:[eE][-+]?\d+)?", str(cell)[:200])) <= 8
+
+
 def is_flag(cell: Any) -> bool:
     return isinstance(cell, str) and bool(_FLAG.fullmatch(cell))
 
@@ -91,9 +96,10 @@ def is_set(cell: Any) -> bool:
 
 
 def is_withheld(label: Any, marks: Collection[str]) -> bool:
-    """Whether a label, or each of its one-hot cells, is one of these stand-ins."""
+    """Whether a label, or each of its cells, is one of these stand-ins."""
     if isinstance(label, tuple):
-        return not any(map(is_set, label))
+        filled = (cell for cell in label if is_set(cell) or not is_flag(cell))
+        return all(str(cell).strip() in ("", "-1", "?") for cell in filled)
     return str(label).strip() in marks
 
 

@@ -1,12 +1,15 @@
 """Which columns hold the texts, the images, the boxes and the labels."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any
 
 from kerasrec.core.errors import OptionError, brief, suggestion
-from kerasrec.datasets.formats.tables import cells, split_column
+from kerasrec.datasets.formats.tables import cells, decimals, split_column
 from kerasrec.datasets.formats.tables.table import Column, Table
+from kerasrec.features.labels import is_blank
+from kerasrec.preparing import plausibility
 
 _LEFT, _TOP = "xmin minx x1 left", "ymin miny y1 top"
 _WIDTH, _HEIGHT = "w width", "h height"
@@ -91,6 +94,8 @@ def text_candidates(table: Table, taken: Collection[int] = ()) -> list[int]:
     excluded += split_column.sure_ones(table)
     free = [n for n in free if n not in excluded and not _is_id(table, n)]
     free = [n for n in free if cells.mostly(cells.word_count, table.values(n), 0.5)]
+    if len(free) > 1:
+        free = [n for n in free if not _holds_label_lists(table, n)] or free
     lengths = {n: sum(len(value) for value in table.values(n)) for n in free}
     longest = max(lengths.values(), default=0)
     varied = [n for n in free if not cells.repeats(table.values(n)) or lengths[n] == longest]
@@ -171,7 +176,34 @@ def are_scores(table: Table, position: int) -> bool:
     fractions = {value for value in map(str, values) if re.search(r"[.,]\d*[1-9]", value)}
     # Among many whole numbers, "4,27" is two classes.
     are_lists = "," in "".join(fractions) and cells.mostly(str.isdigit, [*map(str, values)], 0.6)
-    return len(fractions) > 5 and not are_lists and cells.mostly(cells.is_number, values, 0.9)
+    return len(fractions) > 5 and not are_lists and holds_numbers(table, position)
+
+
+def holds_numbers(table: Table, position: int) -> bool:
+    values = [value for value in table.values(position)[:200] if not is_blank(str(value)[:20])]
+    return cells.mostly(decimals.is_number, values)
+
+
+def of_numbers(table: Table, taken: Collection[int]) -> list[int]:
+    """Returns the columns that could be the values of a regression."""
+    return [n for n in _open_columns(table, taken) if holds_numbers(table, n)]
+
+
+def of_label_lists(table: Table, taken: Collection[int]) -> list[int]:
+    return [n for n in _open_columns(table, taken) if _holds_label_lists(table, n)]
+
+
+def _open_columns(table: Table, taken: Collection[int]) -> list[int]:
+    closed = {*taken, *named(table, cells.SPLIT_NAMES), *split_column.sure_ones(table)}
+    return [n for n in range(table.width) if n not in closed and not _is_id(table, n)]
+
+
+def _holds_label_lists(table: Table, position: int) -> bool:
+    values = [str(value)[:300] for value in table.values(position)]
+    # Sentences are joined by spaces too.
+    has_signs = cells.mostly(re.compile(r"^\[|[|;,]").search, values, 0.05)
+    look = plausibility.other_task(Counter(values), "|;,") if has_signs else None
+    return bool(look and look.is_plain and look.tasks == ("multilabel",))
 
 
 def ratings(table: Table) -> list[int]:
@@ -215,6 +247,16 @@ def find_box(table: Table) -> tuple[str, list[int]] | None:
         if all(found):
             return box_format, [each[0] for each in found]
     return None
+
+
+def packed_box(table: Table) -> list[int]:
+    """Returns the column that is named as one with all four numbers of a box, or none."""
+    return named(table, {"bbox", "box"})[:1]
+
+
+def has_boxes(table: Table) -> bool:
+    packed = [table.values(position) for position in packed_box(table)]
+    return bool(find_box(table)) or any(cells.mostly(cells.is_box, each, 0.5) for each in packed)
 
 
 def find_size(table: Table, taken: list[int]) -> list[int]:

@@ -37,6 +37,7 @@ class DelimitedTable(Table):
             if self._head_text.count(hint[1]) * 2 >= self._head_text.count("\n"):
                 options = dataclasses.replace(options, separator=options.separator or hint[1])
         self._dialect = layout.find_dialect(self._head_text, options) or _NO_SEPARATOR
+        self.separator = self._dialect.separator
         head = layout.first_rows(self._head_text, self._dialect, SAMPLE_ROWS, options.quoting)
         self._header: list[str] | None = None
         self._notices: list[tuple[int, str, str]] = []
@@ -221,7 +222,8 @@ class DelimitedTable(Table):
         if filled <= self.width and len(row) in (self.width, self._padded_width):
             return self._padded(row)
         # Only the other cells can show that a longer or shorter row has not shifted.
-        if filled > 1 and self._pattern.fits(self._padded(row), strictly=True):
+        may_fit = filled > 1 and not self._dialect.is_aligned
+        if may_fit and self._pattern.fits(self._padded(row), strictly=True):
             if filled <= self.width:
                 return self._padded(row)
             if len(row) == self._padded_width:

@@ -15,7 +15,7 @@ from kerasrec.core.signatures import IMAGE_SUFFIXES
 from kerasrec.core.source_options import ImageOptions
 from kerasrec.core.splits import split_of
 from kerasrec.datasets.formats.tables import cells, columns, one_hot, pixels, source, table_files
-from kerasrec.datasets.formats.tables.class_table import ClassTable, class_flags
+from kerasrec.datasets.formats.tables.labelled_table import LabelledTable, class_flags
 from kerasrec.datasets.formats.tables.source import Roles, TableFile
 from kerasrec.datasets.formats.tables.table import Column, Table, ignore, positions_of
 from kerasrec.datasets.formats.tables.table_files import is_plain_text, preview, split_of_table
@@ -48,6 +48,10 @@ class ImageTableSource(source.TableSource):
         """Whether a table is of this format, judged by its preview."""
         raise NotImplementedError
 
+    def _is_likely(self, table: Table) -> bool:
+        """Whether one of its own tables is to be preferred to those of which this is false."""
+        return True
+
     @classmethod
     def _previews(cls, listing: Listing) -> Iterator[Table]:
         names = table_files.table_names(listing)
@@ -63,6 +67,8 @@ class ImageTableSource(source.TableSource):
         own = [name for name, table in tables.items() if table and self._is_own(table, listing)]
         # Beside a table that plainly names images, pixels or stems are a by-product.
         own = [name for name in own if _plainly_names_images(tables[name])] or own
+        likely = [name for name in own if (table := tables[name]) and self._is_likely(table)]
+        own = [name for name in own if name in likely or _is_like(name, likely)] if likely else own
         # A competition's test table has only the names of images.
         return [n for n in names if n in own or (split_of_table(n) and _is_like(n, own))] or names
 
@@ -199,11 +205,12 @@ class ImageTableSource(source.TableSource):
         yield [folder for folder in beside if files.is_folder(folder)]
 
 
-class ImageTable(ImageTableSource, ClassTable, ImageOptions):
+class ImageTable(ImageTableSource, LabelledTable, ImageOptions):
     """A table of image file names and labels."""
 
     name = "image_table"
-    tasks = ("image_classification",)
+    input_kind = "image"
+    tasks = ("image_classification", "image_multilabel", "image_regression")
 
     @classmethod
     def _is_labelled(cls, table: Table) -> bool:
@@ -219,16 +226,25 @@ class ImageTable(ImageTableSource, ClassTable, ImageOptions):
             has_text = columns.named(table, cells.TEXT_NAMES[0])
             return table.width > len(positions_of(column)) and not has_text
         found = _name_columns(table)
-        has_labels = found and columns.label_candidates(table, found)
-        return bool(has_labels) and not columns.find_box(table) and _names_images(table, listing)
+        has_labels = found and (columns.label_candidates(table, found) or _other_targets(table))
+        return bool(has_labels) and not columns.has_boxes(table) and _names_images(table, listing)
+
+    def _is_likely(self, table: Table) -> bool:
+        return bool(_other_targets(table)) if self.task == "regression" else _has_classes(table)
 
     @classmethod
-    def recognise(cls, listing: Listing) -> int:
+    def recognise(cls, listing: Listing) -> float:
+        sureness = 0.0
         images = listing.with_suffix(*IMAGE_SUFFIXES)
         folders = {name.split("/")[-2] for name in images if "/" in name}
         has_class_folders = sum(not split_of(folder) for folder in folders) > 1
         for table in cls._previews(listing):
             if has_class_folders and _repeats_folders(table, folders):
+                continue
+            if not _has_classes(table):
+                # Numbers about images also lie beside data of other formats.
+                is_text = columns.named(table, cells.TEXT_NAMES[0])
+                sureness = sureness if has_class_folders or is_text else 1.5
                 continue
             # Posts with a picture each could be either task.
             if columns.named(table, cells.TEXT_NAMES[0]):
@@ -238,7 +254,7 @@ class ImageTable(ImageTableSource, ClassTable, ImageOptions):
                 return 2
             if one_hot.is_one_label(table, class_flags(table, _name_columns(table))):
                 return 2
-        return 0
+        return sureness
 
     def _choose(self, table: Table) -> Roles:
         if self.image_column is not None:
@@ -261,24 +277,26 @@ class ImageTable(ImageTableSource, ClassTable, ImageOptions):
 
     def _from_pixels(self, part: TableFile, roles: Roles) -> Iterator[dict[str, Any]]:
         table = self._table(part)
-        prefix = self._id_prefix(table)
+        prefix, key = self._id_prefix(table), self._target_key
         for number, cell, label in self._labelled_rows(part, roles):
             where = table.place(number)
             try:
                 image = pixels.image_of(cell)
             except Unusable as fault:
-                self.report(where, fault.kind, fault.message, label=label)
+                self.report(
+                    where, fault.kind, fault.message, label=label if type(label) is str else None
+                )
                 continue
-            yield {"id": f"{prefix}{number}", "image": image, "label": label, "_where": where}
+            yield {"id": f"{prefix}{number}", "image": image, key: label, "_where": where}
 
     def _from_names(self, part: TableFile, roles: Roles) -> Iterator[dict[str, Any]]:
         table = self._table(part)
-        prefix = self._id_prefix(table)
+        prefix, key = self._id_prefix(table), self._target_key
         first_rows: dict[str, int] = {}
         for number, name, label in self._labelled_rows(part, roles):
             where = table.place(number)
             if isinstance(name, dict) and (image := name.get("bytes")):
-                yield {"id": f"{prefix}{number}", "image": image, "label": label, "_where": where}
+                yield {"id": f"{prefix}{number}", "image": image, key: label, "_where": where}
                 continue
             name = name.get("path") if type(name) is dict else name
             try:
@@ -293,7 +311,7 @@ class ImageTable(ImageTableSource, ClassTable, ImageOptions):
                     "Remove one if that is not meant."
                 )
                 self.report(where, "image named twice", message, "kept")
-            yield {"id": self._image_id(path), "image": path, "label": label, "_where": where}
+            yield {"id": self._image_id(path), "image": path, key: label, "_where": where}
 
 
 def _route(name: str) -> int:
@@ -313,6 +331,18 @@ def _repeats_folders(table: Table, folders: set[str]) -> bool:
         return not labels and bool(folders.intersection(table.names or ()))
     values = (str(value) for position in labels for value in table.values(position))
     return pixels.find(table) is not None or not folders.isdisjoint(values)
+
+
+def _has_classes(table: Table) -> bool:
+    taken = [position for column in _image_columns(table) for position in positions_of(column)]
+    return bool(columns.label_candidates(table, taken))
+
+
+def _other_targets(table: Table) -> list[int]:
+    """Returns the columns of numbers or of several labels, whose cells need not repeat."""
+    taken = [position for column in _image_columns(table) for position in positions_of(column)]
+    taken += columns.named(table, cells.DETAIL_NAMES - {"count", "year"})
+    return columns.of_numbers(table, taken) + columns.of_label_lists(table, taken)
 
 
 def _name_columns(table: Table) -> list[int]:

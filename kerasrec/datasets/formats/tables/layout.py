@@ -1,5 +1,6 @@
 """Finds a table's separator, the row that it head with, and whether that row is a header."""
 
+import re
 import statistics
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -14,6 +15,7 @@ from kerasrec.datasets.formats.tables.table import ReadOptions, Row
 _SEPARATORS = ("\t", "|", ";", ",")
 _MOST_TITLE_ROWS = 30
 _ROWS_TO_JUDGE = 200
+_ENDS_IN_A_NUMBER = re.compile(r"(  |\.[a-zA-Z]{3,4} )[-+]?\d[-\d.,eE ]{0,200}\r?$")
 _NO_VALUE = {"", "na", "nan", "null", "none", "unknown"}
 
 
@@ -66,7 +68,40 @@ def find_dialect(text: str, options: ReadOptions) -> Dialect | None:
         score = _score(head, options, dialect)
         if score > 0 or options.separator:
             scores[dialect] = score
-    return max(scores, key=scores.__getitem__, default=None)
+    best = max(scores, key=scores.__getitem__, default=None)
+    return _aligned(text, options, best) or best
+
+
+def _aligned(text: str, options: ReadOptions, rival: Dialect | None) -> Dialect | None:
+    """Returns the dialect of names or texts and of numbers that only spaces set apart."""
+    if options.separator not in (None, " ") or (rival and rival.separator not in (",", " ")):
+        return None
+    start = text[:20_000]
+    if rival and rival.separator == ",":
+        # The commas may be those of decimals or of prose.
+        lines = [line for line in start.split("\n") if "," in line]
+        if not cells.mostly(_ENDS_IN_A_NUMBER.search, lines, 0.9):
+            return None
+    elif rival and len({len(each.row) for each in first_rows(start, rival, 50, False)}) == 1:
+        return None
+    for dialect in (Dialect(" ", is_spaced=True), Dialect("  ", is_spaced=True)):
+        head = first_rows(start, dialect, _ROWS_TO_JUDGE, options.quoting)
+        width = usual_width(head)
+        rows = [each.row for each in head if len(each.row) == width]
+        if width < 2 or len(rows) < 0.7 * len(head):
+            continue
+        columns = [*zip(*rows[1:] or rows, strict=True)][:50]
+        numbers = [column for column in columns if cells.mostly(cells.is_number, column, 0.6)]
+        if not 0 < len(numbers) < len(columns):
+            continue
+        if dialect.separator == "  " or options.separator:
+            return dialect
+        # Lists of images with class ids come with many layouts, which their folders describe.
+        has_scores = any(not cell.isdigit() for column in numbers for cell in column)
+        is_wanted = has_scores or not options.is_preview
+        if is_wanted and any(cells.mostly(cells.is_image, column) for column in columns):
+            return dialect
+    return None
 
 
 def _is_spaced(rows: list[list[str]], options: ReadOptions) -> bool:

@@ -1,4 +1,4 @@
-"""A label that is spread over one column of 0 and 1 for each class."""
+"""Labels that are spread over one column of 0 and 1 for each class."""
 
 import functools
 from collections.abc import Sequence
@@ -24,6 +24,12 @@ def flags(table: Table) -> list[int]:
     ]
 
 
+def are_flags(table: Table, positions: Sequence[int]) -> bool:
+    """Whether these columns hold 0 and 1. That of a rare class may be empty so far."""
+    filled = [values for values in map(table.values, positions) if values]
+    return all(cells.mostly(cells.is_flag, values, 0.9) for values in filled)
+
+
 def tally(table: Table, positions: Sequence[int]) -> tuple[int, int]:
     """Counts the rows of the sample in which none, and in which several, of these are set."""
     counts = [sum(map(cells.is_set, row)) for row in table.values(tuple(positions))]
@@ -45,24 +51,27 @@ def without_stranger(table: Table, positions: Sequence[int]) -> list[int]:
 
 
 class Decoder:
-    """Gives the name of the one class that a row's cells mark, or raises `Unusable`."""
+    """Gives the classes that a row's cells mark, or with `is_one` the class. Raises `Unusable`."""
 
-    def __init__(self, names: Sequence[str]) -> None:
-        self._names = names
+    def __init__(self, names: Sequence[str], is_one: bool) -> None:
+        self._names, self._is_one = names, is_one
         self._remembering = functools.lru_cache(4096)(self._decode)
 
-    def __call__(self, row: tuple[Any, ...]) -> str:
+    def __call__(self, row: tuple[Any, ...]) -> str | list[str]:
         return self._remembering(tuple(map(str, row)))
 
-    def _decode(self, row: tuple[str, ...]) -> str:
+    def _decode(self, row: tuple[str, ...]) -> str | list[str]:
         for name, cell in zip(self._names, row, strict=True):
             if cell.strip() and not cells.is_flag(cell):
                 raise Unusable("bad label", f"{name!r} is {brief(cell)}. Write 0 or 1.")
         chosen = [name for name, cell in zip(self._names, row, strict=True) if cells.is_set(cell)]
+        if not self._is_one:
+            return chosen
+        remedy = 'one of them, or pass task="multilabel".'
         if not chosen:
-            message = f"none of the columns {listed(self._names, 4)} is set. Set one of them."
+            message = f"none of the columns {listed(self._names, 4)} is set. Set {remedy}"
             raise Unusable("no label", message)
         if len(chosen) > 1:
-            message = f"several classes are set: {listed(chosen, 4)}. Keep one of them."
+            message = f"several classes are set: {listed(chosen, 4)}. Keep {remedy}"
             raise Unusable("several labels", message)
         return chosen[0]

@@ -36,7 +36,9 @@ class ParquetTable(Table):
         for position, name in enumerate(schema.names):
             with contextlib.suppress(LookupError, TypeError, ValueError):
                 features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-                self.class_names[position] = [*map(str, features[name]["names"])]
+                own = features[name][0] if isinstance(features[name], list) else features[name]
+                names = own["feature"]["names"] if "feature" in own else own["names"]
+                self.class_names[position] = [*map(str, names)]
 
     def _blocks(self, positions: Sequence[int], report: Report) -> Iterator[Block]:
         assert self.names is not None
@@ -69,7 +71,9 @@ def with_classes(
     """Turns the last cell of each row into an id among the file's class names, or into the name."""
     classes = {str(n): n if keeps_ids else name for n, name in enumerate(names)}
     for *row, label in rows:
-        if (found := classes.get(str(label))) is not None:
+        if isinstance(label, list):
+            yield *row, [names[n] if str(n) in classes else n for n in label]
+        elif (found := classes.get(str(label))) is not None:
             yield *row, found
         elif label == "-1":
             message = "the label is -1, which stands for none. Fill it in, or remove the row."

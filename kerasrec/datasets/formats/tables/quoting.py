@@ -49,8 +49,15 @@ class Dialect(NamedTuple):
     # Whether spaces follow each separator, as in `a, "b"`.
     is_spaced: bool = False
 
+    @property
+    def is_aligned(self) -> bool:
+        """Whether cells are set apart by the separator's spaces, or by any more."""
+        return self.is_spaced and not self.separator.strip(" ")
+
     def split(self, line: str) -> list[str]:
         """Cuts a line whose quotes are just text."""
+        if self.is_aligned:
+            return [cell.strip() for cell in line.strip().split(self.separator) if cell] or [""]
         row = line.rstrip("\r").split(self.separator)
         return [cell.lstrip(" ") for cell in row] if self.is_spaced else row
 
@@ -59,6 +66,7 @@ class Dialect(NamedTuple):
         row: list[str] = []
         quoted: list[int] = []
         lines, start, size = [line], 0, 0
+        line = line.rstrip() if self.is_aligned else line
         while True:
             while self.is_spaced and line.startswith(" ", start):
                 start += 1

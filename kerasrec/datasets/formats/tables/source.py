@@ -56,7 +56,7 @@ def _a_column(column: Any) -> int | str:
 def _one_or_several(given: Any) -> int | str | list[int | str]:
     if not isinstance(given, list | tuple) or not given:
         return _a_column(given)
-    return [*map(_a_column, given)] if len(given) > 1 else _a_column(given[0])
+    return [*map(_a_column, given)]
 
 
 def _a_column_or_false(column: Any) -> int | str:
@@ -64,7 +64,7 @@ def _a_column_or_false(column: Any) -> int | str:
 
 
 ColumnOption = Annotated[int | str, pydantic.PlainValidator(_a_column)]
-_LabelOption = Annotated[int | str | list[int | str], pydantic.PlainValidator(_one_or_several)]
+ColumnsOption = Annotated[int | str | list[int | str], pydantic.PlainValidator(_one_or_several)]
 _SplitOption = Annotated[int | str, pydantic.PlainValidator(_a_column_or_false)]
 
 
@@ -88,7 +88,7 @@ class TableSource(FileSource[TableFile]):
 
     version = 2
 
-    label_column: _LabelOption | None = None
+    label_column: ColumnsOption | None = None
     split_column: _SplitOption | None = None
     encoding: Encoding = "utf-8"
     separator: Annotated[str, pydantic.AfterValidator(_a_separator)] | None = None
@@ -99,7 +99,7 @@ class TableSource(FileSource[TableFile]):
         super().__init__(options)
         given = [options.get(f"{role}_column") for role in ("text", "image", "label", "split")]
         given += options.get("box_columns") or ()
-        given += self.label_column if isinstance(self.label_column, list) else ()
+        given += [column for each in given if isinstance(each, list) for column in each]
         names = tuple(column for column in given if isinstance(column, str))
         how = ReadOptions(self.encoding, self.separator, self.header, self.quoting, names)
         self._open = functools.lru_cache(16)(lambda path: table_files.open_table(path, how))
@@ -287,7 +287,7 @@ class TableSource(FileSource[TableFile]):
         else:
             rows = table.rows([*roles.values()], report)
         label = roles.get("label", -1)
-        if isinstance(label, int) and (names := table.class_names.get(label)):
+        if isinstance(label, int) and (names := [*self._class_names(table)]):
             return parquet.with_classes(rows, names, names == self.plan.class_names, report)
         return rows
 
@@ -312,7 +312,7 @@ class TableSource(FileSource[TableFile]):
         seen = columns.several(table, role, candidates)
         return ambiguous(seen, self._readings(table, role, candidates))
 
-    def _readings(self, table: Table, role: str, candidates: Sequence[int]) -> dict[str, str]:
+    def _readings(self, table: Table, role: str, candidates: Sequence[Column]) -> dict[str, str]:
         """Returns a line of `load` for each of these columns, by its purpose."""
         titles = [columns.spelt(table, position) for position in candidates[:MOST_READINGS]]
         return {f"To use {t!r}": self.load_line(**{f"{role}_column": t}) for t in titles}
@@ -376,10 +376,17 @@ class TableSource(FileSource[TableFile]):
             return columns.named(table, {main.plain_names[column]})
         own = {table.title(position): position for position in range(table.width)}
         found = [own[title] for title in map(main.title, column) if title in own]
-        if found and role == "label" and self.label_column is None:
+        if role != "label" or not self._has_class_columns:
+            found = [n for p in column for n in columns.named(table, {main.plain_names[p]})]
+        elif found and self.label_column is None:
             # Each split of an export has columns only for the classes that occur in it.
             found += [n for n in one_hot.flags(table) if table.title(n) not in (main.names or ())]
         return [tuple(found)] if found else []
+
+    @functools.cached_property
+    def _has_class_columns(self) -> bool:
+        """Whether each class has a column of its own."""
+        return False
 
     @functools.cached_property
     def _unlabelled(self) -> list[TableFile]:

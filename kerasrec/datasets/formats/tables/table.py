@@ -58,10 +58,12 @@ class Table:
         names: The column names, if it has any.
         sample: The first rows of data, each `width` long.
         unit: What joins the file's name to a number, to name a place.
+        separator: What lies between its cells, or "" if the file keeps their types.
         class_names: By column, the names that the file gives to the ids in it.
     """
 
     unit = ":"
+    separator = ""
 
     def __init__(self, path: str, options: ReadOptions) -> None:
         self.path, self.options = path, options

@@ -2,18 +2,18 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from kerasrec.core.errors import OptionError, ambiguous, load_line
+from kerasrec.core.errors import OptionError, ambiguous, brief, load_line
 from kerasrec.core.paths import Listing
 from kerasrec.core.signatures import IMAGE_SUFFIXES
 from kerasrec.core.source_options import TextOptions
 from kerasrec.core.splits import split_of
 from kerasrec.datasets.formats.tables import cells, columns, not_text, pixels
-from kerasrec.datasets.formats.tables.class_table import ClassTable, about_scores, class_flags
-from kerasrec.datasets.formats.tables.source import ColumnOption, Roles, TableFile
-from kerasrec.datasets.formats.tables.table import Table, positions_of
+from kerasrec.datasets.formats.tables.labelled_table import LabelledTable, class_flags
+from kerasrec.datasets.formats.tables.source import ColumnsOption, Roles, TableFile
+from kerasrec.datasets.formats.tables.table import Column, Table, positions_of
 from kerasrec.datasets.formats.tables.table_files import (
     TABLE_SUFFIXES,
     is_plain_text,
@@ -21,21 +21,34 @@ from kerasrec.datasets.formats.tables.table_files import (
     split_of_table,
     table_names,
 )
+from kerasrec.features.text_pair import PAIRS
 
 # Names of the second text of a pair, as `cells.plain` spells them.
 _SECOND_TEXT = re.compile(
-    r"(sentence|sent|s|text|question|q|title|string|phrase)(2|b|pair)|hypothesis|paraphrase"
+    r"(sentence|sent|s|text|question|q|title|string|phrase)(2|b|pair)|hypothesis|paraphrase|2string"
 )
-_PAIRS = " They seem to be pairs of texts, which are not supported yet."
+_FIRST_TEXTS = {"hypothesis": {"premise", "text", "sentence"}, "2string": {"1string"}}
 
 
-class TextTable(ClassTable, TextOptions):
+class TextTable(LabelledTable, TextOptions):
     """Texts and labels in CSV, TSV, JSON Lines, JSON or Parquet."""
 
     name = "text_table"
-    tasks = ("text_classification",)
+    input_kind = "text"
+    tasks = ("text_classification", "text_multilabel", "text_regression")
 
-    text_column: ColumnOption | None = None
+    text_column: ColumnsOption | None = None
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        super().__init__(options)
+        if isinstance(self.text_column, list) and len(self.text_column) > 2:
+            raise OptionError(
+                f"`text_column` is one column or a pair. Received: {brief(self.text_column)}."
+            )
+
+    def settings(self) -> dict[str, Any]:
+        is_pair = isinstance(self._main_roles["text"], tuple)
+        return super().settings() | ({PAIRS: True} if is_pair else {})
 
     @classmethod
     def _is_labelled(cls, table: Table) -> bool:
@@ -75,28 +88,35 @@ class TextTable(ClassTable, TextOptions):
         return [name for name in names if name not in notes] or names
 
     def _choose(self, table: Table) -> Roles:
-        text = self._guess_text(table) if self.text_column is None else self._column(table, "text")
-        return {"text": text, "label": self._label(table, [text])}
+        text: Column
+        if isinstance(self.text_column, list):
+            given = tuple(columns.given(table, "text_column", each) for each in self.text_column)
+            text = given if len(given) > 1 else given[0]
+        else:
+            is_given = self.text_column is not None
+            text = self._column(table, "text") if is_given else self._guess_text(table)
+        return {"text": text, "label": self._label(table, positions_of(text))}
 
-    def _guess_text(self, table: Table) -> int:
+    def _guess_text(self, table: Table) -> Column:
         if (images := columns.of_images(table)) and not columns.named(table, *cells.TEXT_NAMES):
             raise OptionError(
                 f"{table.path} names images in the column {columns.described(table, images)}. "
                 'Load it as "image_table" or "box_table" with `path=`, or pass `text_column=`.'
             )
-        label = None if self.label_column is None else self._label(table, ())
-        guesses = columns.text_candidates(table, () if label is None else positions_of(label))
+        taken = () if self.label_column is None else positions_of(self._label(table, ()))
+        guesses = columns.text_candidates(table, taken)
         found = [position for position in guesses if not not_text.kind_of(table, position)]
         if not found:
             self._refuse_other_data(table, guesses)
+        elif (pair := _plain_pair(table, found)) and not set(pair) & set(taken):
+            return pair
         elif not set(found) & set(columns.named(table, cells.TEXT_NAMES[0])):
-            found = sorted({*found, *_second_texts(table)} - {label})
+            found = sorted({*found, *_second_texts(table)} - {*taken})
         if len(found) > 1:
-            note = _PAIRS if _are_pairs(table, found) else ""
-            scores = [
-                n for n in columns.label_candidates(table, found) if columns.are_scores(table, n)
-            ]
-            raise self._several_columns(table, "text", found, note + about_scores(table, scores))
+            both = [tuple(found)] if len(found) == 2 else []
+            readings = self._readings(table, "text", [*found, *both])
+            note = " Two of them can be read as a pair of texts."
+            raise ambiguous(columns.several(table, "text", found) + note, readings)
         return self._column(table, "text", found)
 
     def _refuse_other_data(self, table: Table, guesses: Sequence[int]) -> None:
@@ -121,18 +141,24 @@ class TextTable(ClassTable, TextOptions):
     def _doubts(self, table: Table, roles: Roles) -> Iterator[tuple[str, str]]:
         yield from super()._doubts(table, roles)
         seconds = [n for n in _second_texts(table) if n in self._unused(table)]
-        if seconds and self.text_column is None:
+        if seconds and self.text_column is None and isinstance(roles["text"], int):
             title = columns.spelt(table, roles["text"])
             message = (
-                f"only {title!r} was read, and not {columns.described(table, seconds)}.{_PAIRS} "
-                f"Pass text_column={title!r} to confirm."
+                f"only {title!r} was read, and not {columns.described(table, seconds)}. Pass "
+                f"text_column={[title, columns.spelt(table, seconds[0])]!r} to read pairs of "
+                f"texts, or text_column={title!r} to confirm."
             )
             yield "unused text column", message
 
     def _examples(self, part: TableFile, roles: Roles) -> Iterator[dict[str, Any]]:
-        prefix = self._id_prefix(self._table(part))
-        for number, text, label in self._labelled_rows(part, roles):
-            yield {"id": f"{prefix}{number}", "text": text, "label": label}
+        prefix, key = self._id_prefix(self._table(part)), self._target_key
+        rows = self._labelled_rows(part, roles)
+        if isinstance(roles["text"], int):
+            return ({"id": f"{prefix}{n}", "text": text, key: label} for n, text, label in rows)
+        return (
+            {"id": f"{prefix}{n}", "text": first, "text_pair": second, key: label}
+            for n, (first, second), label in rows
+        )
 
 
 def _second_texts(table: Table) -> list[int]:
@@ -140,14 +166,22 @@ def _second_texts(table: Table) -> list[int]:
     return [n for n in found if cells.mostly(cells.word_count, table.values(n), 0.5)]
 
 
-def _are_pairs(table: Table, texts: Sequence[int]) -> bool:
-    """Whether the names say so, or else two texts of like length."""
-    lengths = sorted(sum(map(len, table.values(position))) for position in texts)
-    are_alike = len(texts) == 2 and lengths[0] * 3 > lengths[1]
-    has_question = columns.named(table, {"question", "query", "premise", "claim"})
-    return bool({*_second_texts(table), *has_question} & set(texts)) or (
-        are_alike and not table.names
-    )
+def _plain_pair(table: Table, texts: Sequence[int]) -> tuple[int, int] | None:
+    """Returns the columns that their names make a pair, or with no header two of one length."""
+    if not table.names:
+        lengths = sorted(sum(map(len, table.values(position))) for position in texts)
+        are_prose = all(cells.mostly(cells.is_sentence, table.values(n), 0.5) for n in texts)
+        is_pair = len(texts) == 2 < table.width and are_prose and 5 * lengths[0] > 4 * lengths[1]
+        return (texts[0], texts[1]) if is_pair else None
+    pairs = []
+    for second in _second_texts(table):
+        name = table.plain_names[second]
+        stem = re.sub("(2|b|pair)$", "", name)
+        firsts = columns.named(table, _FIRST_TEXTS.get(name, {stem, f"{stem}1", f"{stem}a"}))
+        if not columns.named(table, {f"{stem}3", f"{stem}c"}):
+            pairs += [(first, second) for first in firsts if first != second]
+    others = set(texts).intersection(columns.named(table, *cells.TEXT_NAMES)).difference(*pairs)
+    return pairs[0] if len(pairs) == 1 and not others and set(pairs[0]) & set(texts) else None
 
 
 def _is_readable(table: Table) -> bool:

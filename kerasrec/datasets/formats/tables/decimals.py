@@ -1,0 +1,88 @@
+"""Numbers as people write them: with a decimal point or comma, and with thousands set apart."""
+
+import functools
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from kerasrec.core.errors import brief
+from kerasrec.core.problems import Unusable
+from kerasrec.datasets.formats.tables import label_lists
+
+_OTHER_MARK = {".": ",", ",": "."}
+_PLAIN = re.compile(r"[-+]?(?:\d+|\d*([.,])\d+|\d+[.,])(?:[eE][-+]?\d+)?", re.ASCII)
+_EITHER = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}", re.ASCII)
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([., '’])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?", re.ASCII)
+
+
+def is_number(cell: Any) -> bool:
+    if not isinstance(cell, str) or len(cell) > 63:
+        return False
+    return bool(_PLAIN.fullmatch(text := _tidied(cell)) or _GROUPED.fullmatch(text))
+
+
+def _tidied(cell: str) -> str:
+    text = cell if cell.isascii() else unicodedata.normalize("NFKC", cell).replace("\u2212", "-")
+    return text.strip()
+
+
+class Reader:
+    """Turns cells into floats. What is no number is left as it is, for the feature to report.
+
+    Args:
+        every_cell: Streams all the values. It is called only to tell what `1,200` means.
+        separator: The table's, or "" if its file has typed numbers.
+    """
+
+    def __init__(self, every_cell: Callable[[], Iterable[Any]], separator: str) -> None:
+        self._every_cell, self._separator = every_cell, separator
+
+    def __call__(self, cell: Any) -> Any:
+        if not isinstance(cell, str):
+            return [*map(self, cell)] if isinstance(cell, tuple) else cell
+        text = _tidied(cell)
+        if either := _EITHER.fullmatch(text):
+            return self._either(text, either[1])
+        if _PLAIN.fullmatch(text):
+            return float(text.replace(",", "."))
+        if grouped := _GROUPED.fullmatch(text):
+            return float(text.replace(grouped[1], "").replace(",", "."))
+        return label_lists.items_of(text) if label_lists.is_list(text) else cell
+
+    def _either(self, text: str, mark: str) -> float:
+        small, large = float(text.replace(mark, ".")), float(text.replace(mark, ""))
+        is_decimal = (mark == "." and not self._separator) or self._marks_decimals[mark]
+        if is_decimal is None:
+            raise Unusable(
+                "ambiguous number",
+                f"{brief(text)} could be {small:g} or {large:g}, and the other values do not tell. "
+                f"Write it as {text}0 for the first, or as {large:g} for the second.",
+            )
+        return small if is_decimal else large
+
+    @functools.cached_property
+    def _marks_decimals(self) -> dict[str, bool | None]:
+        """For each mark, whether it stands before decimals. None if the values do not show it."""
+        seen: Counter[str] = Counter()
+        for text in (_tidied(cell) for cell in self._every_cell() if isinstance(cell, str)):
+            if found := _EITHER.fullmatch(text):
+                seen[f"either{found[1]}"] += 1
+                seen[f"round{found[1]}"] += text.endswith("00")
+            elif found := _PLAIN.fullmatch(text):
+                seen[f"decimal{found[1]}" if found[1] else "whole"] += 1
+            elif found := _GROUPED.fullmatch(text):
+                seen[f"thousands{found[1]}"] += 1
+        return {mark: self._judged(mark, seen) for mark in _OTHER_MARK}
+
+    def _judged(self, mark: str, seen: Counter[str]) -> bool | None:
+        own, count = seen[f"decimal{mark}"], seen[f"either{mark}"]
+        other, grouped = seen[f"decimal{_OTHER_MARK[mark]}"], seen[f"thousands{mark}"]
+        if own:
+            return True if own > 10 * (other + grouped) else None
+        if grouped or other > count:
+            return False
+        # A point is a decimal point, unless the values look like prices such as 950 and 1.200.
+        is_odd = other or self._separator == ";" or seen["round."] == count > 2
+        return True if mark == "." and not (is_odd or (seen["whole"] and count > 2)) else None

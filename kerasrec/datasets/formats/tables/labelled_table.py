@@ -1,0 +1,338 @@
+"""Tables with a target in each row: which columns hold it, which task it is, and when to ask."""
+
+import functools
+import itertools
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal
+
+import pydantic
+
+from kerasrec.core.errors import DataError, OptionError, ambiguous, listed
+from kerasrec.core.problems import Unusable
+from kerasrec.datasets.formats.tables import cells, columns, decimals, label_lists, one_hot
+from kerasrec.datasets.formats.tables.source import Roles, TableFile, TableSource
+from kerasrec.datasets.formats.tables.table import (
+    MOST_READINGS,
+    Column,
+    Table,
+    ignore,
+    positions_of,
+)
+from kerasrec.features.labels import folded
+from kerasrec.features.schema import TASKS
+from kerasrec.preparing import plausibility
+
+CLASSES, MULTILABEL, REGRESSION = "classification", "multilabel", "regression"
+# Of each table, so that telling the task takes bounded time and memory.
+_MOST_JUDGED = 200_000
+
+
+class LabelledTable(TableSource):
+    """What the tables of labelled texts and of labelled images share.
+
+    Attributes:
+        input_kind: The first word of its tasks' names.
+    """
+
+    version = 3
+    input_kind: ClassVar[str]
+
+    task: Literal["classification", "multilabel", "regression"] | None = None
+    label_separator: Annotated[str, pydantic.Field(min_length=1)] | None = None
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        super().__init__(options)
+        self._given_task = self.task or (MULTILABEL if self.label_separator else None)
+        if self.label_separator and self._given_task != MULTILABEL:
+            raise OptionError(
+                f"`label_separator` cuts a cell into several labels, which task={self.task!r} "
+                "does not have. Leave out one of the two."
+            )
+
+    @property
+    def task_is_guessed(self) -> bool:
+        return self._given_task is None
+
+    def task_name(self) -> str:
+        if self._task == REGRESSION and self.class_names:
+            raise OptionError("`class_names` names classes, and regression has none. Leave it out.")
+        return f"{self.input_kind}_{self._task}"
+
+    def settings(self) -> dict[str, Any]:
+        table, label = self._main_table, self._main_roles["label"]
+        if self._task != REGRESSION or (isinstance(label, int) and self._has_lists):
+            return {}
+        titles = (columns.spelt(table, position) for position in positions_of(label))
+        return {"value_names": [f"column {t}" if isinstance(t, int) else t for t in titles]}
+
+    def declared_classes(self) -> Sequence[str] | None:
+        if self._task == MULTILABEL and self._vector_width and not self.class_names:
+            return [*map(str, range(self._vector_width))]
+        return super().declared_classes()
+
+    def _class_names(self, table: Table) -> tuple[str, ...]:
+        are_cells = not (isinstance(self._main_roles["label"], int) or self._has_class_columns)
+        return () if are_cells or self._task == REGRESSION else super()._class_names(table)
+
+    def how_read(self) -> list[str]:
+        first, *others = super().how_read()
+        if self._task == CLASSES or not self.task_is_guessed:
+            return [first, *others]
+        return [first, f"The labels were found to be for task={self._task!r}.", *others]
+
+    # Which columns hold the target.
+
+    def _label(self, table: Table, taken: Collection[int]) -> Column:
+        if isinstance(self.label_column, list):
+            return self._listed(table, self.label_column)
+        if self.label_column is not None:
+            return self._column(table, "label")
+        if flags := self._flags(table, taken):
+            others = [n for n in columns.label_candidates(table, taken) if n not in flags]
+            return self._flags_or_ask(table, flags, others)
+        return self._column(table, "label", self._candidates_for_label(table, taken))
+
+    def _listed(self, table: Table, given: list[int | str]) -> Column:
+        found = tuple(columns.given(table, "label_column", each) for each in given)
+        if len(found) > 1 or self._given_task == REGRESSION:
+            return found
+        if self._given_task == MULTILABEL:
+            return found if one_hot.are_flags(table, found) else found[0]
+        return found if self.task is None and columns.are_scores(table, found[0]) else found[0]
+
+    def _flags(self, table: Table, taken: Collection[int]) -> list[int]:
+        if self._given_task == REGRESSION:
+            return []
+        if self._given_task == MULTILABEL and not columns.of_label_lists(table, taken):
+            flags = [position for position in one_hot.flags(table) if position not in taken]
+            if len(flags) > 1:
+                return flags
+        return class_flags(table, taken)
+
+    def _candidates_for_label(self, table: Table, taken: Collection[int]) -> list[int]:
+        found = columns.label_candidates(table, taken)
+        by_name = [n for n in columns.named(table, *cells.LABEL_NAMES) if n in found]
+        if self._given_task == MULTILABEL:
+            lists = columns.of_label_lists(table, taken)
+            return [n for n in lists if n in by_name] or lists or found
+        if by_name and self._given_task != REGRESSION:
+            return found
+        numbers = columns.of_numbers(table, taken)
+        scores = [n for n in numbers if columns.are_scores(table, n)]
+        ratings = [n for n in columns.ratings(table) if n not in taken]
+        if self._given_task == REGRESSION:
+            by_name = [n for n in by_name if n in numbers]
+            if set(by_name) & set(scores):
+                return by_name
+            return sorted({*by_name, *scores, *ratings}) if by_name else numbers or found
+        if not found or set(found) & set(scores):
+            found = [*found, *scores, *columns.of_label_lists(table, taken)]
+        return sorted({*found, *ratings}) or numbers
+
+    def _flags_or_ask(self, table: Table, flags: list[int], others: list[int]) -> Column:
+        details = columns.named(table, cells.DETAIL_NAMES)
+        others = [n for n in others if columns.is_class_like(table, n) and n not in details]
+        is_one_label = one_hot.is_one_label(table, flags)
+        fewer = [] if is_one_label else one_hot.without_stranger(table, flags)
+        if self._given_task == MULTILABEL or not (others or fewer):
+            return tuple(flags)
+        others += [n for n in flags if fewer and n not in fewer]
+        seen = (
+            f"{table.path} has several columns that could be the label: "
+            f"{columns.described(table, others)}, or {listed(map(table.title, flags), 6)} together."
+        )
+        readings = self._together(table, fewer) | self._together(table, flags)
+        raise ambiguous(seen, readings | self._readings(table, "label", others))
+
+    def _together(self, table: Table, positions: Sequence[int], **known: Any) -> dict[str, str]:
+        """Returns the line that reads these columns as one target, if they could be one."""
+        titles = [columns.spelt(table, position) for position in positions]
+        if len(titles) < 2:
+            return {}
+        if self._given_task != REGRESSION and one_hot.are_flags(table, positions):
+            is_one = one_hot.is_one_label(table, positions) and self._given_task != MULTILABEL
+            what = "the classes" if is_one else "labels, of which a row may have any"
+        elif self._given_task == REGRESSION or (
+            self._given_task is None and all(columns.are_scores(table, n) for n in positions)
+        ):
+            what, known = "the values of a regression", {**known, "task": REGRESSION}
+        else:
+            return {}
+        line = self.load_line(**known, label_column=titles)
+        return {f"To take {listed(titles, 3)} as {what}": line}
+
+    def _several_columns(self, table: Table, role: str, candidates: Sequence[int]) -> OptionError:
+        readings = self._together(table, candidates) if role == "label" else {}
+        readings |= self._readings(table, role, candidates)
+        return ambiguous(columns.several(table, role, candidates), readings)
+
+    def _readings(
+        self, table: Table, role: str, candidates: Sequence[Column], **known: Any
+    ) -> dict[str, str]:
+        """Also settles the label, so that a pasted line does not lead to a second question."""
+        labels: list[int] = []
+        taken = [position for column in candidates for position in positions_of(column)]
+        if role != "label" and self.label_column is None and not self._flags(table, taken):
+            labels = self._candidates_for_label(table, taken)
+        readings = {}
+        for column in candidates[:MOST_READINGS]:
+            title = columns.spelt(table, column)
+            purpose, options = f"To use {title!r}", {**known, f"{role}_column": title}
+            if len(labels) > 1:
+                some = labels[: max(1, MOST_READINGS // len(candidates))]
+                for why, line in self._readings(table, "label", some, **options).items():
+                    readings[f"{purpose} and the label {why.removeprefix('To use ')}"] = line
+                continue
+            is_open = role == "label" and self._given_task is None and isinstance(column, int)
+            if is_open and columns.are_scores(table, positions_of(column)[0]):
+                purpose, options["task"] = f"{purpose} for regression", REGRESSION
+            readings[purpose] = self.load_line(**options)
+        return readings
+
+    def _roles(self, table: Table) -> Roles | None:
+        roles = super()._roles(table)
+        for role, column in (roles or {}).items():
+            usual = self._main_roles.get(role, column)
+            may_differ = role == "pixels" or (role == "label" and self._has_class_columns)
+            is_alike = may_differ or len(positions_of(column)) == len(positions_of(usual))
+            if role != "pixels" and not (is_alike and type(column) is type(usual)):
+                main = self._main_table
+                raise DataError(
+                    f"{main.path} has the {role} in {columns.spelt(main, usual)!r}, and "
+                    f"{table.path} in {columns.spelt(table, column)!r}. Give them the same columns."
+                )
+        return roles
+
+    @functools.cached_property
+    def _has_class_columns(self) -> bool:
+        label = self._main_roles["label"]
+        if isinstance(label, int) or self._given_task == REGRESSION:
+            return False
+        return self.task == CLASSES or one_hot.are_flags(self._main_table, label)
+
+    # Which task it is.
+
+    @functools.cached_property
+    def _task(self) -> str:
+        if self._given_task:
+            return self._given_task
+        label = self._main_roles["label"]
+        return (
+            self._task_of_cells(label) if isinstance(label, int) else self._task_of_columns(label)
+        )
+
+    def _task_of_cells(self, label: int) -> str:
+        sample = Counter(map(str, self._main_table.values(label)))
+        are_typed_lists = cells.mostly(
+            lambda cell: isinstance(cell, list),
+            [row[label] for row in self._main_table.sample],
+            0.1,
+        )
+        # Plain classes are not read twice. Their checks ask if the later rows prove otherwise.
+        if not (are_typed_lists or plausibility.other_task(sample)):
+            return CLASSES
+        named = set(map(folded, self.named_classes))
+        look = plausibility.other_task(self._counts)
+        if look and look.is_plain and named.isdisjoint(map(folded, look.labels)):
+            # Who names classes has some in mind.
+            return CLASSES if named and look.tasks == (REGRESSION,) else look.tasks[0]
+        if are_typed_lists and look and REGRESSION in look.tasks:
+            raise plausibility.question(self, look.seen, look.tasks)
+        return MULTILABEL if are_typed_lists else CLASSES
+
+    def _task_of_columns(self, label: tuple[int, ...]) -> str:
+        table = self._main_table
+        if self._has_class_columns:
+            rows = Counter(tuple(map(str, row)) for row in self._labels(_MOST_JUDGED))
+            faults = sum(n for row, n in rows.items() if sum(map(cells.is_set, row)) != 1)
+            return CLASSES if one_hot.are_rare(faults, rows.total()) else MULTILABEL
+        values = {str(value) for position in label for value in table.values(position)}
+        are_numbers = all(columns.holds_numbers(table, position) for position in label)
+        if are_numbers and not set(map(folded, values)) <= {"-1", "0", "1"}:
+            return REGRESSION
+        seen = f"{columns.described(table, label)} hold neither just 0 and 1 nor plain scores."
+        raise plausibility.question(self, seen, [REGRESSION if are_numbers else MULTILABEL])
+
+    def _labels(self, most: int | None = None) -> Iterator[Any]:
+        """Streams the label cells of the tables that have any."""
+        parts = (part for part in self.all_parts if part not in self._unlabelled)
+        for table in map(self._table, parts):
+            if roles := table.sample and self._roles(table):
+                rows = itertools.islice(table.rows([roles["label"]], ignore), most)
+                yield from (label for _, label in rows)
+
+    def _label_cells(self, most: int | None = None) -> Iterator[Any]:
+        for label in self._labels(most):
+            yield from label if isinstance(label, tuple) else (label,)
+
+    @functools.cached_property
+    def _counts(self) -> Counter[str]:
+        return Counter(filter(None, map(str.strip, map(str, self._label_cells(_MOST_JUDGED)))))
+
+    @functools.cached_property
+    def _has_lists(self) -> bool:
+        table, label = self._main_table, positions_of(self._main_roles["label"])[0]
+        values = [row[label] for row in table.sample if row[label] != ""]
+        return cells.mostly(label_lists.is_list, [str(each).strip() for each in values], 0.5)
+
+    @functools.cached_property
+    def _vector_width(self) -> int:
+        return label_lists.vector_width(self._counts) if self._has_lists else 0
+
+    # How its cells are read.
+
+    @functools.cached_property
+    def _target_key(self) -> str:
+        return next(iter(TASKS[self.task_name()][1]))
+
+    def _labelled_rows(self, part: TableFile, roles: Roles) -> Iterator[tuple[Any, ...]]:
+        """Streams each row's number, its text or image, and its target."""
+        table, rows = self._table(part), self._rows(part, roles)
+        if self._has_class_columns:
+            decoder = one_hot.Decoder(self._class_names(table), self._task == CLASSES)
+            return self._decoded(table, rows, decoder)
+        return rows if self._task == CLASSES else self._decoded(table, rows, self._cell_reader)
+
+    @functools.cached_property
+    def _cell_reader(self) -> Callable[[Any], Any]:
+        table = self._main_table
+        if self._task == REGRESSION:
+            return decimals.Reader(self._label_cells, table.separator)
+        is_one_column = isinstance(self._main_roles["label"], int)
+        found = self.label_separator or (
+            label_lists.find_separator(self._counts) if is_one_column else "\n"
+        )
+        if found is None:
+            spaced = listed((cell for cell in self._counts if " " in cell), 3)
+            raise ambiguous(
+                f"The labels of {table.path} have spaces and no other separator, as in {spaced}.",
+                {
+                    "To take each word as a label": self.load_line(label_separator=" "),
+                    "To keep each cell whole": self.load_line(label_separator=","),
+                },
+            )
+        return label_lists.Splitter(found, self._has_lists, bool(self._vector_width))
+
+    def _decoded(
+        self, table: Table, rows: Iterator[tuple[Any, ...]], decode: Callable[[Any], Any]
+    ) -> Iterator[tuple[Any, ...]]:
+        for number, value, label in rows:
+            try:
+                yield number, value, decode(label)
+            except Unusable as fault:
+                self.report(table.place(number), fault.kind, fault.message)
+
+
+def class_flags(table: Table, taken: Collection[int]) -> list[int]:
+    """Returns the columns of 0 and 1 that hold the labels between them, if any do."""
+    found = columns.label_candidates(table, taken)
+    if set(found) & set(columns.named(table, cells.LABEL_NAMES[0])):
+        return []
+    flags = [position for position in one_hot.flags(table) if position not in taken]
+    if len(flags) < 2 or (found and not set(found) & set(flags)):
+        return []
+    if set(found) & set(columns.named(table, *cells.LABEL_NAMES)):
+        # A class may be called "y" or "target".
+        return flags if len(flags) > 2 and not any(one_hot.tally(table, flags)) else []
+    return flags
