@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import kerasrec
-from kerasrec import DataError, OptionError
+from kerasrec import DataError
 from tests.builders import Texts
+from tests.datasets.formats.tables.support import offered
 from tests.preparing.test_class_choice import kinds, labelled, names
 from tests.tiny_sources import photos, table
 
@@ -119,25 +120,34 @@ def test_one_class_spelt_twice(tmp_path, usual, other):
 
 
 @pytest.mark.parametrize(
-    ("labels", "task"),
+    ("labels", "tasks"),
     [
-        (np.random.default_rng(0).integers(0, 26, 300) / 5, "regression"),
-        ([0.13, 0.5, 0.72, 0.9, 0.91], "regression"),
-        ([f"{n / 7:.2f}".replace(".", ",") for n in range(40)] * 3, "regression"),
-        (range(1000, 9000, 100), "regression"),
-        ([f"person {chr(97 + n)}x" for n in range(25)], "names, ids"),
-        *(([mark.join(each) for each in SETS], "multi-label") for mark in ("|", ", ", ";", " ")),
-        ([str(list(each)) for each in SETS], "multi-label"),
-        (["3", "7", "3,7", "1,3", "1"] * 3, "multi-label"),
-        (["a", "b", "a|b"] * 3, "multi-label"),
+        (range(1000, 9000, 100), ["regression"]),
+        ([f"person {chr(97 + n)}x" for n in range(25)], []),
+        (["3", "7", "3,7", "1,3", "1"] * 3, ["regression", "multilabel"]),
+        (["[1, 0, 0]", "[0, 1, 0]", "[0, 0, 1]"] * 3, ["multilabel"]),
+        (["a"] * 500 + ["|".join(each) for each in SETS], ["multilabel"]),
+        (["0.0"] * 500 + [n / 7 for n in range(40)], ["regression"]),
     ],
 )
-def test_labels_of_another_task_are_refused_with_a_line_that_works(tmp_path, labels, task):
-    with pytest.raises(OptionError, match=task) as caught:
-        labelled(tmp_path, labels).prepare()
-    line = str(caught.value).splitlines()[-1].replace("kerasrec.load", "kerasrec.builder")
-    builder = eval(line.strip())
-    assert (builder.info.num_classes, kinds(builder)) == (len(set(labels)), [])
+def test_labels_that_may_be_of_another_task_get_a_line_for_each(tmp_path, labels, tasks):
+    path = table(tmp_path / "r.csv", [(f"review {n}", each) for n, each in enumerate(labels)])
+    builders = offered(path, "To take each value as a class")
+    assert [each.info.task for each in builders] == [
+        f"text_{t}" for t in [*tasks, "classification"]
+    ]
+    assert builders[-1].info.num_classes == len({*map(str, labels)})
+    assert not any(map(kinds, builders))
+
+
+def test_many_rare_tags_are_no_cause_for_doubt(tmp_path):
+    labels = [f"tag {n}|topic {n % 3}" for n in range(150)] + ["positive"] * 40 + ["postive"]
+    assert kinds(labelled(tmp_path, labels, task="multilabel")) == []
+
+
+def test_tags_that_were_cut_at_the_wrong_sign(tmp_path):
+    builder = labelled(tmp_path, ["|".join(each) for each in SETS], label_separator=";")
+    assert kinds(builder) == ["doubtful classes"]
 
 
 def test_a_builder_that_says_classification_is_only_told():

@@ -52,6 +52,34 @@ def test_forms_of_class_ids(y, class_names):
     assert (builder.info.class_names, labels(builder)) == (class_names, [2, 0, 2])
 
 
+@pytest.mark.parametrize(
+    ("y", "class_count"),
+    [
+        (np.array([[1, 0, 1, 0], [0, 0, 0, 0], [0, 1, 0, 0]], bool), 4),
+        ([[1.0, 0, 1], [0, 0, 0], [0, 1, 0]], 3),
+        ([[0, 2], [], [1]], 3),
+        ([["a", "c"], [], ["b"]], 3),
+    ],
+)
+def test_forms_of_several_labels(y, class_count):
+    builder = arrays(y=y, task="multilabel")
+    assert (builder.info.task, builder.info.num_classes) == ("image_multilabel", class_count)
+    assert [each["labels"].tolist() for each in builder.examples()] == [[0, 2], [], [1]]
+
+
+@pytest.mark.parametrize("y", [[0.5, -2, 7], [[0.5], [1], [2]], np.arange(6).reshape(3, 2)])
+def test_numbers_keep_their_shape(y):
+    builder = arrays(["a b", "c", "d"], y, task="regression")
+    assert builder.info.task == "text_regression"
+    np.testing.assert_array_equal([each["value"] for each in builder.examples()], y)
+
+
+def test_a_gap_among_numbers_is_not_zero(tmp_path):
+    np.savez(tmp_path / "d.npz", x=IMAGES, y=[1.5, np.nan, 3])
+    builder = warned(tmp_path / "d.npz", task="regression")
+    assert ([e["value"] for e in builder.examples()], kinds(builder)) == ([1.5, 3], ["no value"])
+
+
 def test_a_gap_among_names_is_not_a_class():
     builder = warned("arrays", x=IMAGES, y=["dog", float("nan"), "cat"])
     assert (builder.info.class_names, kinds(builder)) == (["cat", "dog"], ["no label"])
@@ -84,6 +112,8 @@ def test_whole_numbers_that_may_be_pixels_need_a_task():
         ({"y": [0, 1]}, "3 examples, but y has 2 labels"),
         ({"y": None}, "both .x. and .y."),
         ({"y": [[1, 1], [0, 1], [1, 0]]}, r"y\[0\] is \[1, 1\], which is not one-hot"),
+        ({"y": [[1, 1], [0, 1], [1, 0]]}, 'task="multilabel"'),
+        ({"y": [0.5, 0.25, 1.5]}, 'task="regression"'),
         ({"x": Y}, "swapped"),
         ({"x": iter(IMAGES)}, "must be an array or a list"),
         ({"x": [Image.new("L", (2, 2))] * 3}, "holds a Image"),

@@ -82,5 +82,14 @@ def kinds(builder):
     return [each.kind for each in builder.info.problems]
 
 
+def tags(builder, split="train"):
+    names = builder.info.class_names
+    return [{names[n] for n in each["labels"]} for each in builder.examples(split)]
+
+
+def values(builder, split="train"):
+    return [np.round(each["value"].astype(float), 3).tolist() for each in builder.examples(split)]
+
+
 def labels(builder, split="train"):
     return [builder.info.class_names[each["label"]] for each in builder.examples(split)]

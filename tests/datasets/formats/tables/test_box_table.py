@@ -163,3 +163,11 @@ def test_a_rotated_box_in_fractions(table):
 @pytest.mark.filterwarnings("ignore::kerasrec.DataWarning")
 def test_decimal_commas(table, content, options):
     assert read("box_table", path=write(table, content), **options)[0][1][0] == [2.5, 3, 12.5, 18]
+
+
+def test_one_column_of_boxes_is_not_an_image_table(tmp_path):
+    picture(tmp_path / "a.png", 9)
+    write(tmp_path / "t.csv", 'file,label,bbox\na.png,cat,"[1, 2, 9, 8]"\n')
+    assert kerasrec.builder(tmp_path, box_format="xyxy").info.task == "detection"
+    write(tmp_path / "t.csv", "file,label,box\na.png,cat,A3\n")
+    assert kerasrec.builder(tmp_path).info.task == "image_classification"

@@ -75,8 +75,10 @@ def test_rare_faulty_rows_are_named(tmp_path):
 )
 def test_many_faulty_rows_are_multi_label(tmp_path, count, toxic, threat):
     path = table_of(tmp_path / "a.csv", count, comment_text=TEXT, toxic=toxic, threat=threat)
-    builders = offered(path, "seems to be multi-label")
-    assert [each.info.details["columns"]["label"] for each in builders] == ["toxic", "threat"]
+    info = kerasrec.builder(path).info
+    counts = [sum(each) * count // len(each) for each in (toxic, threat)]
+    assert (info.task, info.class_names) == ("text_multilabel", ["toxic", "threat"])
+    assert [*info.splits["train"].class_counts.values()] == counts
 
 
 @pytest.mark.parametrize("other", [{"blurry": [0, 1]}, {"mood": ["glad", "sad"]}])
@@ -91,12 +93,6 @@ def test_a_named_label_wins_over_flags(tmp_path):
     assert (builder.info.class_names, kinds(builder)) == (["0", "1"], [])
     builder = kerasrec.builder(tmp_path, label_column=["owl", "cat", 3])
     assert (builder.info.class_names, labels(builder)) == (["owl", "cat", "dog"], [*HOT] * 4)
-
-
-def test_real_multi_label_exports(real_data):
-    assert len(offered(real_data / "multilabel_roboflow", "seems to be multi-label")) == 5
-    with pytest.raises(kerasrec.KerasrecError, match=r"multi-?label|several labels"):
-        kerasrec.builder(real_data / "multilabel_goemotions").prepare()
 
 
 def test_without_a_header_the_columns_are_offered_together(tmp_path):

@@ -36,7 +36,7 @@ def test_how_read_names_every_column(tmp_path):
         ({"label": [0, 1], "fine_label": ["w", "x", "y", "z"]}, ["unused label column"]),
         ({"category": ["a", "b"], "stars": [1, 3, 5]}, ["unused label column"]),
         ({"target": [0, 1], "insult": [0, 0, 1], "threat": [1, 1, 0, 0]}, ["unused label column"]),
-        ({"label": [0, 1], "hypothesis": OTHER}, ["unused text column"]),
+        ({"label": [0, 1], "paraphrase": OTHER}, ["unused text column"]),
     ],
 )
 def test_unused_columns_beside_named_ones(tmp_path, columns, expected):
@@ -49,7 +49,7 @@ def test_scores_beside_a_guessed_label(tmp_path):
     path = table_of(tmp_path / "a.csv", 24, text=TEXT, lang=["en", "de"], score=SCORES)
     assert used(offered(path, "regression")) == [("text", "lang"), ("text", "score")]
     path = table_of(tmp_path / "a.csv", 24, text=TEXT, value=SCORES)
-    assert used(offered(path, "no column of classes.*regression")) == [("text", "value")]
+    assert kerasrec.builder(path).info.task == "text_regression"
 
 
 @pytest.mark.parametrize(
@@ -58,17 +58,26 @@ def test_scores_beside_a_guessed_label(tmp_path):
         ("sentence1", "sentence2"),
         ("premise", "hypothesis"),
         ("sentence", "sentence2"),
-        ("question", "sentence"),
+        ("text", "text_pair"),
+        ("#1 String", "#2 String"),
     ],
 )
 def test_pairs(tmp_path, names):
-    path = table_of(tmp_path / "a.csv", **{names[0]: TEXT, names[1]: OTHER}, label=[0, 1])
-    assert used(offered(path, "pairs of texts")) == [(name, "label") for name in names]
+    path = table_of(tmp_path / "a.csv", **{names[1]: OTHER, names[0]: TEXT}, label=[0, 1])
+    example = next(kerasrec.builder(path).examples())
+    assert (example["text"], example["text_pair"]) == (TEXT.format(n=0), OTHER.format(n=0))
+
+
+def test_two_texts_that_may_be_a_pair(tmp_path):
+    path = table_of(tmp_path / "a.csv", question=TEXT, sentence=OTHER, label=[0, 1])
+    texts = [text for text, _ in used(offered(path, "pair of texts"))]
+    assert texts == ["question", "sentence", ["question", "sentence"]]
 
 
 def test_each_line_settles_both_text_and_label(tmp_path):
     path = table_of(tmp_path / "a.csv", title=OTHER, plot=TEXT, mood=["a", "b"], shelf=[1, 2, 3])
-    expected = [(text, label) for text in ("title", "plot") for label in ("mood", "shelf")]
+    texts = ("title", "plot", ["title", "plot"])
+    expected = [(text, label) for text in texts for label in ("mood", "shelf")]
     assert used(offered(path, "several columns")) == expected
 
 
@@ -78,12 +87,3 @@ def test_each_rival_table_has_a_line_that_keeps_the_other_splits(tmp_path):
     found = [*map(sizes, offered(tmp_path, "several tables"))]
     assert {"train": 4, "test": 5} in found
     assert {"train": 6, "test": 7} in found
-
-
-@pytest.mark.parametrize(
-    ("name", "message"),
-    [("pairs_stsb", "pairs of texts.*regression"), ("regression_emobank", "regression")],
-)
-def test_real_data_of_other_tasks(real_data, name, message):
-    with pytest.raises(kerasrec.OptionError, match=message):
-        kerasrec.builder(real_data / name).prepare()
