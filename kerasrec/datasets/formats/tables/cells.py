@@ -45,6 +45,7 @@ _LOG_ENTRY = re.compile(r"(.*\W)?(DEBUG|INFO|WARN(ING)?|ERROR|CRITICAL)\b|\W?\d+
 _ID_NAME = re.compile(r"|id|ids|idx|index|no|nr|row|key|uid|uuid|guid|unnamed\d+")
 _OTHER_NAME = re.compile(
     r"(v|x|y|col|column|field|sentence|text)\d+|[xy](min|max)|width|height|rating|score|stars|date"
+    r"|tags|genres|categories|topics|emotions"
 )
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
 _NUMBER_LIST = re.compile(r"[\s\[]*(-?\d[\d.eE+-]*+[\s,\[\]]++){32}")

@@ -115,7 +115,7 @@ def test_an_export_of_images_whose_splits_have_other_columns(tmp_path):
             picture(tmp_path / split / f"{n}.png", 10 * n + shade)
         table_of(tmp_path / split / "_classes.csv", 4, filename="{n}.png", **flags)
     builder = kerasrec.builder(tmp_path)
-    assert (builder.info.task, kinds(builder)) == ("image_multilabel", [])
+    assert (builder.info.task, kinds(builder)) == ("image_multilabel", ["class not in train"])
     assert tags(builder) == [{"bus", "car"}, {"car"}, {"bus"}, set()]
     assert tags(builder, "validation") == [{"bus", "van"}, {"bus"}] * 2
 
