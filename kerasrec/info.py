@@ -21,8 +21,9 @@ class SplitInfo:
 
     Attributes:
         num_examples: Exactly how many examples an epoch has.
-        class_counts: The examples, or for detection the boxes, of each class by name.
-        statistics: Text lengths and "share_cut", or image sizes and "num_boxes". For a
+        class_counts: The examples, boxes or pixels of each class by name.
+        statistics: Text lengths and "share_cut", or image sizes and "num_boxes". Masks have
+            "class_shares", each class's share of the pixels that count, and "share_ignored". For a
             `kerasrec.Builder`, each key begins with its feature's name and a dot.
     """
 
@@ -73,8 +74,8 @@ class DatasetInfo:
 
     Attributes:
         name: The name of the builder that made it.
-        task: "text_classification", "image_classification", "detection", or "custom" for a
-            builder that declares its own features.
+        task: "detection", "segmentation", or "text_" or "image_" before "classification",
+            "multilabel" or "regression". It is "custom" for a builder that declares its features.
         path: The store's folder, which `load` opens by itself.
         features: A `FeatureInfo` by name, for the inputs and then the targets.
         class_names: The name of each class id, in the first target that has classes.
@@ -117,7 +118,10 @@ class DatasetInfo:
 
     @property
     def class_weights(self) -> dict[int, float]:
-        """Weights for `fit(class_weight=...)` that give each class of train the same total."""
+        """Weights for `fit(class_weight=...)` that give each class of train the same total.
+
+        For segmentation they weigh pixels. Keras's `class_weight` cannot, so put them in the loss.
+        """
         splits = self._reader.store.manifest.splits
         counts = (splits.get(TRAIN) or next(iter(splits.values()))).class_counts
         leader = next((each for each in self._reader.features if each.entry.leads), None)

@@ -65,7 +65,9 @@ def _check_split(builder: Builder, split: str) -> None:
     from kerasrec.pipeline.datasets import pipeline_of
 
     count = builder.info.splits[split].num_examples
-    with_classes = [name for name, each in builder.info.features.items() if each.class_names]
+    # A mask is resized on its way to a batch, which may lose a small class.
+    features = builder.info.features.items()
+    with_classes = [name for name, each in features if each.class_names and each.kind != "Mask"]
     labels = [[_class_ids(each, name) for name in with_classes] for each in builder.examples(split)]
     _require(len(labels) == count, f"{split}: info counts {count}, examples() {len(labels)}")
     batch_size = min(max(count // 3, 2), 128)

@@ -12,7 +12,15 @@ import abc
 import contextlib
 import copy
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Mapping, MutableSequence, Sequence
+from collections.abc import (
+    Callable,
+    Collection,
+    Iterable,
+    Iterator,
+    Mapping,
+    MutableSequence,
+    Sequence,
+)
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -194,8 +202,10 @@ class Feature(abc.ABC):
         """What `fit` must know of the chosen examples of a chunk, such as counts of words."""
         raise NotImplementedError
 
-    def find_classes(self, facts: list[Any], declared: Sequence[str]) -> FoundClasses:
-        """If it has late labels: works out what they are."""
+    def find_classes(
+        self, facts: list[Any], declared: Sequence[str], mapped: Collection[str]
+    ) -> FoundClasses:
+        """If it has late labels: works out what they are. `mapped` are `class_map`'s keys."""
         raise NotImplementedError
 
     def late_labels(self, facts: list[Any], choose: Callable[[Any], Any]) -> LateLabels:

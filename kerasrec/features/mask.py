@@ -12,9 +12,8 @@ value that `Mask` describes, and inherits `MaskOptions` for `ignore_id`. It deco
 
 import contextlib
 import dataclasses
-import functools
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Annotated, Any, NamedTuple
 
 import cv2
@@ -24,13 +23,15 @@ import pydantic
 import xxhash
 
 from kerasrec.augment.chain import Chain
-from kerasrec.augment.scene import Example
-from kerasrec.core.errors import OptionError, listed
+from kerasrec.augment.resample import resample
+from kerasrec.augment.scene import Dense, Example, Scene, Tile
+from kerasrec.augment.warp import Warp
+from kerasrec.core.errors import DataError, OptionError, brief, listed
 from kerasrec.core.mask_options import MaskOptions
 from kerasrec.core.pipeline_options import PipelineOptions
-from kerasrec.core.problems import Problem, Unusable
+from kerasrec.core.problems import Action, Problem, Unusable
 from kerasrec.core.source_options import ClassNames
-from kerasrec.features import mask_frames, mask_pixels
+from kerasrec.features import mask_pixels
 from kerasrec.features.feature import (
     Arrays,
     Batcher,
@@ -48,11 +49,11 @@ from kerasrec.features.feature import (
 )
 from kerasrec.features.image import FittedImage
 from kerasrec.features.image_checks import Picture
-from kerasrec.features.labels import NOT_CHOSEN, Label, LabelRule, Labels
-from kerasrec.features.mask_classes import Census, Key, Share
-from kerasrec.features.mask_moves import MaskMoves
-from kerasrec.features.mask_pixels import UNPAINTED
+from kerasrec.features.labels import NOT_CHOSEN, Label, Labels
+from kerasrec.features.mask_classes import Census, Key, Tally
+from kerasrec.features.mask_pixels import UNPAINTED, Painting
 from kerasrec.features.sample import Sample
+from kerasrec.interop.warning_place import warn
 from kerasrec.records import writing
 
 _MOST_CLASSES = 32_767
@@ -76,55 +77,34 @@ class _Packed(NamedTuple):
     keys: dict[int, Key]
 
 
-class _Facts(NamedTuple):
-    place: str
-    shares: list[Share]
-    # The colour of each index that is used.
-    palette: dict[int, bytes]
-
-
 @dataclasses.dataclass
 class _Checked:
-    """One mask. `rescale` swaps `given` for the last two."""
+    """One mask. It is a `Painting` or a `Drawing`, until `rescale` packs it and counts it."""
 
-    given: Any
+    mask: Any
     place: str
-    packed: Any = None
-    facts: Any = None
+    problems: list[Problem]
+    # The pixels and the inner pixels of each value.
+    counts: Any = None
+
+    def report(self, kind: str, message: str, action: Action) -> None:
+        self.problems.append(Problem(self.place, kind, message, action))
 
 
-class FittedMask(MaskMoves, Fitted):
+class FittedMask(Dense, Fitted):
+    """A mask is stored as a PNG of ids. No step interpolates it."""
+
     options = frozenset({"label_mode"})
     counted = "pixels"
     image: FittedImage
 
-    @property
-    def ignore_id(self) -> int:  # type: ignore[override]
-        return int(self.layout["ignore_id"])
-
-    @functools.cached_property
-    def dtype(self) -> np.dtype:
-        """The narrowest that holds every id."""
-        if self.ignore_id < 0:
-            return np.dtype(np.int16)
-        return np.min_scalar_type(max(self.ignore_id, len(self.class_names) - 1))
-
-    @functools.cached_property
-    def _ids(self) -> dict[Key, int]:
-        """The class of each value that has one."""
-        rule, count = LabelRule(self.class_names), len(self.class_names)
-        ids = {
-            (kind, value): int(rule.clean(label)) for kind, value, label in self.layout["values"]
-        }
-        if count > _MOST_CLASSES:
-            raise OptionError(f"The masks have {count:,} classes. The limit is {_MOST_CLASSES:,}.")
-        if self.ignore_id in ids.values():
-            raise OptionError(
-                f"ignore_id={self.ignore_id} is also the id of the class "
-                f"{self.class_names[self.ignore_id]!r}. Pass ignore_id=-1. To ignore a class, "
-                "drop it with `class_map`."
-            )
-        return ids
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.ignore_id = self.layout["ignore_id"]
+        self._ids = {(kind, value): number for kind, value, number in self.layout["values"]}
+        # The narrowest that holds every id.
+        largest = max(self.ignore_id, len(self.class_names) - 1)
+        self.dtype = np.dtype(np.int16) if self.ignore_id < 0 else np.min_scalar_type(largest)
 
     def to_records(self, content: list[_Packed], labels: Labels | None) -> dict[str, pa.Array]:
         files = []
@@ -143,12 +123,12 @@ class FittedMask(MaskMoves, Fitted):
         return {self.name: described}
 
     def summarise(self, facts: list[tuple[Any, np.ndarray]], sizes: np.ndarray) -> Statistics:
-        counts, ids = [0] * (len(self.class_names) + 1), self._ids
-        for masks, chosen in facts:
-            for position in np.flatnonzero(chosen):
-                for key, pixels, _ in masks[position].shares:
-                    counts[ids.get(key, -1)] += pixels
-        *counts, ignored = counts
+        totals = [0] * (len(self.class_names) + 1)
+        for tally, chosen in facts:
+            pixels = tally.pixels * np.repeat(chosen, tally.keys.lengths)
+            for key, count in tally.totals(pixels).items():
+                totals[self._ids.get(key, -1)] += count
+        *counts, ignored = totals
         shares = [count / max(sum(counts), 1) for count in counts]
         return {
             "class_counts": counts,
@@ -169,6 +149,54 @@ class FittedMask(MaskMoves, Fitted):
     def batcher(self, options: PipelineOptions, chain: Chain | None) -> Batcher:
         assert chain is not None
         return _MaskBatcher(self, options, chain)
+
+    def warp(self, scene: Scene, warp: Warp) -> None:
+        mask = scene.example[self.name]
+        moved = np.empty((scene.height, scene.width), mask.dtype)
+        resample(mask[:, :, None], warp, moved[:, :, None], is_mask=True, uncovered=self.ignore_id)
+        scene.example[self.name] = moved
+
+    def remap(self, scene: Scene, origins: np.ndarray, is_shown: np.ndarray) -> None:
+        if not is_shown.any() and np.ptp(scene.image, axis=(0, 1)).any():
+            raise ValueError("it changes the values of segmentation masks, so they cannot follow")
+        mask, (x, y) = scene.example[self.name], origins.astype(np.intp).transpose(2, 0, 1)
+        moved = mask[y.clip(0, mask.shape[0] - 1), x.clip(0, mask.shape[1] - 1)]
+        moved[~is_shown] = self.ignore_id
+        scene.example[self.name] = moved
+
+    def follows(self, mixing: str) -> bool:
+        return mixing in ("tile", "paste")
+
+    def tile(self, scene: Scene, parts: Sequence[tuple[Scene, Tile]]) -> None:
+        dtype = scene.example[self.name].dtype
+        canvas = np.full((scene.height, scene.width), self.ignore_id, dtype)
+        for part, (left, top, right, bottom) in parts:
+            canvas[top:bottom, left:right] = part.example[self.name]
+        scene.example[self.name] = canvas
+
+    def paste(self, scene: Scene, other: Scene, region: tuple[slice, slice], weight: float) -> None:
+        mask = scene.example[self.name] = scene.example[self.name].copy()
+        mask[region] = other.example[self.name][region]
+
+    def accept(self, before: Example, after: Example, scene: Scene | None) -> None:
+        assert scene is not None
+        mask, size = np.asarray(after[self.name]), (scene.height, scene.width)
+        if mask.dtype.kind not in "buif" or mask.shape not in (size, (*size, 1)):
+            found = f"shape {mask.shape}" if mask.ndim else brief(after[self.name])
+            raise ValueError(
+                f"{self.name!r} has {found}, but must have the image's {size}. Change both together"
+            )
+        count = len(self.class_names)
+        is_valid = ((mask >= 0) & (mask < count)) | (mask == self.ignore_id)
+        if mask.dtype.kind == "f":
+            is_valid &= mask % 1 == 0
+        if not is_valid.all():
+            raise ValueError(
+                f"{self.name!r} must hold class ids from 0 to {count - 1}, or {self.ignore_id} "
+                f"where it is ignored, not {listed(np.unique(mask[~is_valid]).tolist(), 5)}. Move "
+                "a mask by nearest neighbour"
+            )
+        after[self.name] = np.ascontiguousarray(mask.reshape(size), before[self.name].dtype)
 
     def remark(self, statistics: Statistics) -> list[str]:
         shares = sorted(statistics["class_shares"].items(), key=lambda each: -each[1])
@@ -266,18 +294,14 @@ class Mask(MaskOptions, Feature):
         mask = example[self.name]
         is_path = isinstance(mask, str | os.PathLike)
         place = os.fspath(mask) if is_path else self._image.place_of(example)
-
-        def report(kind: str, message: str, action: Any) -> None:
-            problems.append(Problem(place, kind, message, action))
-
         if isinstance(mask, Mapping):
             objects = mask_pixels.objects_of(mask)
-            given = mask_frames.Painting(objects, example.get("_size"), example.get("_exif"))
-            return _Checked((given, report), place)
-        drawing = mask_pixels.read(mask, list(self._table))
-        if drawing.repair:
-            report("mask saved as JPEG", drawing.repair, "repaired")
-        return _Checked((drawing, report), place)
+            painting = Painting(objects, example.get("_size"), example.get("_exif"))
+            return _Checked(painting, place, problems)
+        value = _Checked(mask_pixels.read(mask, list(self._table)), place, problems)
+        if value.mask.repair:
+            value.report("mask saved as JPEG", value.mask.repair, "repaired")
+        return value
 
     def explain(self, example: Example, fault: Unusable) -> str:
         mask, message = example.get(self.name), super().explain(example, fault)
@@ -285,92 +309,96 @@ class Mask(MaskOptions, Feature):
         return message if path in message else f"{path}: {message}"
 
     def align(self, value: _Checked, picture: Picture, exif: str) -> None:
-        given, report = value.given
-        value.given = mask_frames.align(given, picture, exif, self._may_turn, value.place, report)
+        try:
+            value.mask = mask_pixels.align(value.mask, picture, exif, self._may_turn, value.report)
+        except Unusable as fault:
+            if not isinstance(value.mask, Painting):
+                fault.message = self.explain({self.name: value.place}, fault)
+            raise
 
     def rescale(self, value: _Checked, picture: Picture) -> None:
-        drawing, value.given = value.given, None
+        drawing = value.mask
         if drawing.positions.shape != picture.shape[:2]:
             size, nearest = picture.shape[1::-1], cv2.INTER_NEAREST_EXACT
             drawing.positions = cv2.resize(drawing.positions, size, interpolation=nearest)
-        (pixels, inner), positions = drawing.counts(), drawing.positions
-        keys = {n: (drawing.kind, drawing.values[n]) for n in np.flatnonzero(pixels).tolist()}
+        counts, positions = np.stack(drawing.counts()), drawing.positions
+        used = np.flatnonzero(counts[0])
+        keys = {n: (drawing.kind, drawing.values[n]) for n in used.tolist()}
         data = pa.compress(positions.reshape(-1).view(np.uint8), "zstd", asbytes=True)
-        value.packed = _Packed(data, positions.shape, positions.dtype, keys)
-        shares = [Share(key, int(pixels[n]), int(inner[n])) for n, key in keys.items()]
-        palette = {n: drawing.palette[3 * n : 3 * n + 3] for n in keys if drawing.palette}
-        value.facts = _Facts(value.place, shares, palette)
+        value.mask = _Packed(data, positions.shape, positions.dtype, keys)
+        value.counts = counts[:, used]
 
     def digests(self, values: list[_Checked]) -> Iterable[int]:
-        return (xxhash.xxh3_64_intdigest(ascii(each.packed).encode()) for each in values)
+        return (xxhash.xxh3_64_intdigest(ascii(each.mask).encode()) for each in values)
 
     def collect(self, values: list[_Checked]) -> Column:
-        return Column([each.packed for each in values], [each.facts for each in values])
+        masks = [each.mask for each in values]
+        lengths = np.array([len(mask.keys) for mask in masks], np.int32)
+        keys = Labels.of([key for mask in masks for key in mask.keys.values()], lengths)
+        counts = np.hstack([np.empty((2, 0), np.int64), *(each.counts for each in values)])
+        return Column(masks, Tally([each.place for each in values], keys, *counts))
 
-    def find_classes(self, facts: list[Any], declared: Sequence[str]) -> FoundClasses:
-        masks = [mask.shares for chunk in facts for mask in chunk]
-        self._reading = Census(masks, declared, self._table, self.ignore_id).reading()
-        return FoundClasses(self._reading.names, ("object", UNPAINTED) in self._reading.meanings)
+    def find_classes(
+        self, facts: list[Any], declared: Sequence[str], mapped: Collection[str]
+    ) -> FoundClasses:
+        self._census = Census(facts, declared, self._table, self.ignore_id, mapped)
+        return FoundClasses(self._census.names, ("object", UNPAINTED) in self._census.meanings)
 
     def late_labels(self, facts: list[Any], choose: Callable[[Any], Any]) -> LateLabels:
-        reading, faults, dropped = self._reading, {}, []
+        how_read, faults = dict.fromkeys(self._census.how_read), {}
         self._labels: dict[Key, Label] = {}
-        for key, meaning in reading.meanings.items():
-            is_class = isinstance(meaning, Label)
+        for key, meaning in self._census.meanings.items():
             try:
-                if (label := choose(meaning) if is_class else meaning) is NOT_CHOSEN:
-                    dropped.append(meaning)
+                label = choose(meaning) if isinstance(meaning, Label) else meaning
+                if label is NOT_CHOSEN:
+                    how_read["The pixels of the classes that were not chosen are ignored."] = None
                 elif label is not None:
                     self._labels[key] = self.rule.clean(label)
             except Unusable as fault:
                 faults[key] = fault
-        found = LateLabels([], [], [], [self.lead_of(line) for line in reading.how_read])
-        if dropped:
-            line = "The pixels of the classes that were not chosen are ignored."
-            found.how_read.append(self.lead_of(line))
-        for masks in facts:
-            keys = [[share.key for share in mask.shares] for mask in masks]
-            labels = [{self._labels[k]: 0 for k in own if k in self._labels} for own in keys]
+        lead = f"{self.name}: " if self.entry.prefix else ""
+        found = LateLabels([], [], [], [lead + line for line in how_read])
+        for tally in facts:
+            labels, refused, problems = [], [], []
+            for place, keys in tally.by_mask():
+                labels.append({self._labels[key]: None for key in keys if key in self._labels})
+                wrong = [faults[key] for key in keys if key in faults]
+                refused.append(bool(wrong))
+                if wrong:
+                    problems.append(Problem(place, wrong[0].kind, lead + wrong[0].message))
+                elif blends := self._census.blends.intersection(keys):
+                    is_cut = self._census.meanings[blends.pop()] is not None
+                    message = (
+                        "the mask has blended values, as smoothing leaves at edges. They are "
+                        f"{'given the nearer of its two classes' if is_cut else 'ignored'}. "
+                        "Resize and save masks without smoothing."
+                    )
+                    problems.append(Problem(place, "blended mask", message, "repaired"))
             lengths = np.array([*map(len, labels)], np.int32)
             found.labels.append(Labels.of([each for own in labels for each in own], lengths))
-            first_faults = [next((faults[k] for k in own if k in faults), None) for own in keys]
-            found.refused.append(np.array([each is not None for each in first_faults], bool))
-            found.problems.append([])
-            for mask, own, fault in zip(masks, keys, first_faults, strict=True):
-                if fault:
-                    found.problems[-1].append(Problem(mask.place, fault.kind, fault.message))
-                elif blends := reading.blends.intersection(own):
-                    is_cut = reading.meanings[blends.pop()] is not None
-                    outcome = "given the nearer of its two classes" if is_cut else "ignored"
-                    message = (
-                        f"the mask has blended values, as smoothing leaves at edges. They are "
-                        f"{outcome}. Resize and save masks without smoothing."
-                    )
-                    found.problems[-1].append(
-                        Problem(mask.place, "blended mask", message, "repaired")
-                    )
+            found.refused.append(np.array(refused, bool))
+            found.problems.append(problems)
         return found
 
-    def lead_of(self, line: str) -> str:
-        return f"{self.name}: {line}" if self.entry.prefix else line
+    def with_class_ids(self, labels: Labels, class_ids: Mapping[Label, int]) -> Labels:
+        self._class_ids = class_ids
+        return super().with_class_ids(labels, class_ids)
 
     def doubts(self, facts: list[Any]) -> list[tuple[str, str]]:
-        indices: dict[bytes, dict[int, str]] = {}
-        for mask in (mask for chunk in facts for mask in chunk):
-            if len({*mask.palette.values()}) == len(mask.palette):
-                for index, colour in mask.palette.items():
-                    indices.setdefault(colour, {}).setdefault(index, mask.place)
-        for places in (places for places in indices.values() if len(places) > 1):
-            message = (
-                f"one colour has different indices in the palettes of {listed(places.values(), 3)}"
-                ", and the indices are read as the classes. If the colours are the classes, save "
-                "the masks as RGB."
-            )
-            return [*self._reading.doubts, ("differing palettes", message)]
-        return self._reading.doubts
+        return self._census.doubts
 
     def fit(self, facts: list[Any], train_sizes: np.ndarray, tallies: Iterable[Any]) -> Layout:
-        values = [[*key, label] for key, label in self._labels.items()]
+        ids = self._class_ids
+        if not ids:
+            raise DataError("Every pixel of the masks is ignored. Check them, and `ignore_id`.")
+        if max(ids.values()) >= _MOST_CLASSES:
+            raise OptionError(f"The masks have over {_MOST_CLASSES:,} classes, which is the limit.")
+        if self.ignore_id in ids.values():
+            raise OptionError(
+                f"ignore_id={self.ignore_id} is also the id of a class. Pass ignore_id=-1. To "
+                "ignore a class, drop it with `class_map`."
+            )
+        values = [[*key, ids[label]] for key, label in self._labels.items() if label in ids]
         return Layout({"ignore_id": self.ignore_id, "values": values})
 
 
@@ -389,6 +417,12 @@ class _MaskBatcher(Batcher):
             raise OptionError(
                 f'label_mode="binary" needs 2 classes, and {holder} has {self._count}. '
                 'Use "int" or "categorical".'
+            )
+        has_ignored = any(each["share_ignored"] for each in feature.statistics.values())
+        if self._mode == "binary" and has_ignored:
+            warn(
+                'label_mode="binary" cannot mark ignored pixels, and these masks have some, so '
+                'they count as class 0. To leave them out of the loss, use "int" or "categorical".'
             )
         self.fields = {self.name: Field(chain.size, feature.dtype)}
         self.bytes_in_hand = feature.image.usual_pixels * feature.dtype.itemsize

@@ -1,15 +1,15 @@
 """Decides, over all the masks of a dataset, which class each pixel value stands for."""
 
-import dataclasses
+import itertools
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from kerasrec.core.errors import DataError, listed
-from kerasrec.features.labels import Label, Refused, sorted_names
+from kerasrec.core.errors import DataError, brief, listed
+from kerasrec.features.labels import Label, Labels, Refused, sorted_names
 from kerasrec.features.mask_pixels import BLEND, UNPAINTED, Kind
 
 Key = tuple[Kind, Label | None]
@@ -21,6 +21,8 @@ _GREY = 0x010101
 # With more values than this that never fill a patch, the masks have blended edges.
 _MOST_THIN_VALUES = 12
 _MOST_UNNAMED = 200
+# A larger value was chosen to be seen, since no dataset has so many classes.
+_MOST_IDS = 4096
 
 
 def _voc_colour(number: int) -> int:
@@ -31,94 +33,126 @@ def _voc_colour(number: int) -> int:
 _VOC_IDS = {_voc_colour(number): number for number in range(256)}
 
 
-class Share(NamedTuple):
-    """One value in one mask. `inner` are those of its pixels whose neighbours all have it too."""
-
-    key: Key
-    pixels: int
-    inner: int
-
-
-@dataclasses.dataclass
-class Reading:
-    """What the values mean.
+class Tally(NamedTuple):
+    """The values in a chunk of masks, end to end.
 
     Attributes:
+        places: The file of each mask.
+        keys: The values of each mask.
+        pixels: How many pixels of its mask each value has.
+        inner: How many of those have only neighbours of the same value.
+    """
+
+    places: list[str]
+    keys: Labels
+    pixels: np.ndarray
+    inner: np.ndarray
+
+    def by_mask(self) -> Iterator[tuple[str, list[Key]]]:
+        distinct: list[Any] = self.keys.distinct
+        parts = np.split(self.keys.ids, np.cumsum(self.keys.lengths)[:-1])
+        for place, part in zip(self.places, parts, strict=False):
+            yield place, [distinct[n] for n in part.tolist()]
+
+    def totals(self, counts: np.ndarray) -> dict[Any, int]:
+        """The sum of `counts` for each distinct value."""
+        sums = np.bincount(self.keys.ids, counts, len(self.keys.distinct)).astype(np.int64)
+        return dict(zip(self.keys.distinct, sums.tolist(), strict=True))
+
+
+class Census:
+    """What the values of a dataset's masks mean.
+
+    Args:
+        tallies: All the values.
+        declared: The class names, or none.
+        table: The label of each colour, or none.
+        ignore_id: A value that is no class.
+        mapped: The keys of `class_map`. A value that it names is not void.
+
+    Attributes:
+        meanings: The meaning of each value.
         names: The classes in order, if the masks themselves tell them.
         blends: The values that arose between two classes, and were mended.
         how_read: Sentences for `info`.
         doubts: The kind and message of each notice.
     """
 
-    meanings: dict[Key, Meaning] = dataclasses.field(default_factory=dict)
-    names: list[str] | None = None
-    blends: set[Key] = dataclasses.field(default_factory=set)
-    how_read: list[str] = dataclasses.field(default_factory=list)
-    doubts: list[tuple[str, str]] = dataclasses.field(default_factory=list)
-
-
-def hex_of(colour: int) -> str:
-    return f"#{colour:06x}"
-
-
-class Census:
-    """All the values of a dataset's masks.
-
-    Args:
-        masks: The values of each mask.
-        declared: The class names, or none.
-        table: The label of each colour, or none.
-        ignore_id: A value that is no class.
-    """
-
     def __init__(
         self,
-        masks: Sequence[Sequence[Share]],
+        tallies: Sequence[Tally],
         declared: Sequence[str],
         table: Mapping[int, Label | None],
         ignore_id: int,
+        mapped: Collection[str],
     ) -> None:
-        self._masks, self._declared, self._table, self._ignore_id = (
-            masks,
-            declared,
-            table,
-            ignore_id,
-        )
+        self._tallies, self._declared = tallies, declared
+        self._table, self._ignore_id, self._mapped = table, ignore_id, mapped
+        self._pixels: Counter[Key] = Counter()
         self._inner: Counter[Key] = Counter()
-        for shares in masks:
-            for key, _, inner in shares:
-                self._inner[key] += inner
-        self._reading = Reading()
+        for tally in tallies:
+            self._pixels.update(tally.totals(tally.pixels))
+            self._inner.update(tally.totals(tally.inner))
+        self.meanings: dict[Key, Meaning] = {key: None for key in self._pixels if key[1] is None}
+        named = [label for label in table.values() if isinstance(label, str)]
+        self.names: list[str] | None = None if declared else named or None
+        self.blends: set[Key] = set()
+        self.how_read: list[str] = []
+        self.doubts: list[tuple[str, str]] = []
+        self._read_pixels()
+        self._read_objects([key for key in self._pixels if key[0] == "object"])
 
-    def reading(self) -> Reading:
-        values = {key: key[1] for key in self._inner if key[0] != "object"}
-        numbers = {key: value for key, value in values.items() if isinstance(value, int)}
-        colours = {key: value for key, value in numbers.items() if key[0] == "colour"}
-        greys = {key: value for key, value in numbers.items() if key[0] == "grey"}
-        in_table = all(value * _GREY in self._table for value in greys.values())
-        if any(value % _GREY for value in colours.values()) or (
-            self._table and in_table and self._table.keys() >= {*colours.values()}
-        ):
-            # A mask that has only grey colours may have been saved as grey.
-            if in_table or not self._table:
-                colours |= {key: value * _GREY for key, value in greys.items() if 0 <= value < 256}
-            self._read_colours(colours)
-            numbers = {key: value for key, value in numbers.items() if key not in colours}
+    def _of_kind(self, kind: Kind) -> dict[Key, int]:
+        return {key: key[1] for key in self._pixels if key[0] == kind and isinstance(key[1], int)}
+
+    def _read_pixels(self) -> None:
+        """Parts the values into colours and numbers, since any file may hold either."""
+        table, colours = self._table, self._of_kind("colour")
+        greys, palette = self._of_kind("grey") | self._of_kind("bit"), self._of_kind("palette")
+        as_colours = {k: v * _GREY * (255 if k[0] == "bit" else 1) for k, v in greys.items()}
+        in_palette = {key: value >> 8 for key, value in palette.items()}
+        has_hues = any(colour % _GREY for colour in colours.values())
+        greys_fit = table.keys() >= {*as_colours.values()} if table else has_hues
+        # A program that packs files tightly saves a mask of few colours as grey or with a palette.
+        if has_hues or (table and greys_fit and table.keys() >= {*colours.values()}):
+            colours |= as_colours if greys_fit else {}
         else:
-            numbers |= {key: value // _GREY for key, value in colours.items()}
-        if numbers:
+            greys, colours = greys | {key: value // _GREY for key, value in colours.items()}, {}
+        clash = self._palette_clash() if palette else []
+        if has_hues or (clash and table.keys() >= {*in_palette.values()}):
+            colours |= in_palette
+        elif clash:
+            message = (
+                f"one colour has different indices in the palettes of {listed(clash, 3)}, and the "
+                "indices are read as the classes. If the colours are the classes, save the masks "
+                "as RGB, or give a table of the colours."
+            )
+            self.doubts.append(("differing palettes", message))
+        numbers = greys | {key: value & 255 for key, value in palette.items()}
+        if colours:
+            self._read_colours(colours)
+        if numbers := {key: value for key, value in numbers.items() if key not in colours}:
             self._read_numbers(numbers)
-        self._read_objects([key for key in self._inner if key[0] == "object"])
-        self._reading.meanings |= {key: None for key in self._inner if key[1] is None}
-        if not self._declared and any(isinstance(label, str) for label in self._table.values()):
-            self._reading.names = [name for name in self._table.values() if isinstance(name, str)]
-        return self._reading
+
+    def _masks(self) -> Iterator[tuple[str, list[Key]]]:
+        return itertools.chain.from_iterable(tally.by_mask() for tally in self._tallies)
+
+    def _palette_clash(self) -> list[str]:
+        """Masks in which one colour has different indices."""
+        places: dict[int, dict[int, str]] = {}
+        for place, keys in self._masks():
+            entries = [divmod(int(value or 0), 256) for kind, value in keys if kind == "palette"]
+            # A palette that repeats a colour says nothing of the classes.
+            for colour, index in entries if len(dict(entries)) == len(entries) else ():
+                places.setdefault(colour, {}).setdefault(index, place)
+        return next(([*each.values()] for each in places.values() if len(each) > 1), [])
 
     def _read_objects(self, keys: list[Key]) -> None:
         names = {label for _, label in keys if isinstance(label, str) and label != UNPAINTED}
-        self._reading.meanings |= {key: 0 if key[1] == UNPAINTED else key[1] for key in keys}
+        ground = 0 if self._ignore_id else None
+        self.meanings |= {key: ground if key[1] == UNPAINTED else key[1] for key in keys}
         if names and not self._declared:
-            self._reading.names = [BACKGROUND, *sorted_names(names - {BACKGROUND})]
+            self.names = [BACKGROUND, *sorted_names(names - {BACKGROUND})]
         elif names and self._declared[0] in names and BACKGROUND not in self._declared[0].lower():
             raise DataError(
                 f"Objects are painted over class 0, and that is {self._declared[0]!r}, which is "
@@ -126,78 +160,88 @@ class Census:
             )
 
     def _read_colours(self, colours: dict[Key, int]) -> None:
-        reading, inner = self._reading, self._by_value(colours)
-        thin = {colour for colour, count in inner.items() if not count or colour == BLEND}
-        blends = thin - self._table.keys()
-        blends = blends if len(blends) > _MOST_THIN_VALUES else set()
+        inner = self._by_value(colours)
+        blends = self._thin(colours) - self._table.keys()
         found = sorted(inner.keys() - blends)
         ids = [_VOC_IDS.get(colour, math.inf) for colour in found]
         most_ids = len(self._declared) or max(21, 2 * len(found))
         table: Mapping[int, Meaning] = self._table
         if not table and ids and all(number < most_ids or number == 255 for number in ids):
             table = {c: None if _VOC_IDS[c] == 255 else _VOC_IDS[c] for c in found}
-            reading.how_read.append("The masks have Pascal VOC's colours, which give the ids.")
+            self.how_read.append("The masks have Pascal VOC's colours, which give the ids.")
         elif not table:
-            table = self._in_order(found, [*map(hex_of, found)], "colours")
+            table = self._in_order(found, [f"#{colour:06x}" for colour in found], "colours")
             if len(self._declared) > 2:
                 message = (
                     "colours have no order of their own, so `class_names` was laid over them "
                     "from dark to light red, then green, then blue. Check `info.how_read`, or name "
-                    f'each instead, as in class_map={{"{hex_of(found[-1])}": "road"}}.'
+                    f'each instead, as in class_map={{"#{found[-1]:06x}": "road"}}.'
                 )
-                reading.doubts.append(("colours named by order", message))
+                self.doubts.append(("colours named by order", message))
         for key, colour in colours.items():
             if colour in blends:
-                reading.blends.add(key)
+                self.blends.add(key)
             rgb = (colour >> 16, colour >> 8 & 255, colour & 255)
             message = (
                 f"the mask has the colour {rgb}, which is not in the table of colours. Add it "
                 "there, or correct the mask."
             )
             unknown = None if colour in blends else Refused("unknown colour", message)
-            reading.meanings[key] = table.get(colour, unknown)
+            self.meanings[key] = table.get(colour, unknown)
 
     def _read_numbers(self, numbers: dict[Key, int]) -> None:
-        reading, count = self._reading, len(self._declared)
+        count = len(self._declared)
         others = {value for key, value in numbers.items() if key[0] != "bit"}
         if 255 in others and 1 not in others:
             numbers |= {key: 255 * value for key, value in numbers.items() if key[0] == "bit"}
         inner = self._by_value(numbers)
-        mended = {} if self._are_named(inner) else self._blends(inner)
-        reading.blends |= {key for key, value in numbers.items() if value in mended}
+        mended = {} if self._are_named(inner) else self._mended(inner, self._thin(numbers))
+        self.blends |= {key for key, value in numbers.items() if value in mended}
         found = {mended.get(value, value) for value in inner}
         values = sorted(value for value in found if value is not None and value >= 0)
         # Past 255 ids, that is one of them.
-        top = max((value for value in values if value != 65535), default=0)
-        voids = {self._ignore_id, 65535, *([255] if max(top, count - 1) <= 255 else [])}
+        top = max([count - 1, *(value for value in values if value != 65535)])
+        voids = {self._ignore_id, 65535, *([255] if top <= 255 else [])}
+        voids = {value for value in voids if str(value) not in self._mapped}
         ids = [value for value in values if value not in voids]
         levels = self._levels(values, ids, has_palette=any(k[0] == "palette" for k in numbers))
         if levels:
             table = self._in_order(levels, [*map(str, levels)], "values")
         else:
             self._check_count(ids if top <= 255 else [], "values")
-            if 255 in values and top > 255 and self._ignore_id == 255:
+            if 255 in values and 255 in voids and top > 255:
                 raise DataError(
                     f"The masks have ids up to {top:,}, so 255 may be a class, and it is also "
                     "`ignore_id`. Pass ignore_id=-1 to keep it as a class."
                 )
             table = {value: value for value in ids}
-            if ignored := [value for value in values if value in voids]:
-                reading.how_read.append(f"Mask pixels of {listed(ignored)} are ignored.")
+            if ignored := sorted(found - {*ids, None}):  # type: ignore[type-var]
+                self.how_read.append(f"Mask pixels of {listed(ignored)} are ignored.")
+            if not count and ids and ids[-1] > 4 * len(ids) + 20:
+                self.how_read.append(
+                    f"The masks' values are kept as ids up to {ids[-1]:,}, though only {len(ids)} "
+                    f"occur. classes={brief(ids, 200)} would number them from 0."
+                )
             self._doubt_two_conventions(numbers, values)
         for key, value in numbers.items():
             meant = mended.get(value, value)
-            reading.meanings[key] = None if meant is None else table.get(meant)
+            self.meanings[key] = None if meant is None else table.get(meant)
 
     def _are_named(self, values: Iterable[int]) -> bool:
         return bool(self._declared) and all(
             value < len(self._declared) or value in (255, self._ignore_id) for value in values
         )
 
-    def _blends(self, inner: Mapping[int, int]) -> dict[int, int | None]:
+    def _thin(self, values: Mapping[Key, int]) -> set[int]:
+        """The values that never fill a patch, if they are many and cover little, as blends do."""
+        thin = {v for v, count in self._by_value(values).items() if not count or v == BLEND}
+        covered = sum(self._pixels[key] for key, value in values.items() if value in thin)
+        is_little = 3 * covered < sum(self._pixels[key] for key in values)
+        return thin if len(thin) > _MOST_THIN_VALUES and is_little else set()
+
+    def _mended(self, inner: Mapping[int, int], thin: set[int]) -> dict[int, int | None]:
         """What becomes of each value that smoothing has put between the true ones."""
-        thin = [value for value, count in inner.items() if not count]
-        if len(thin) <= _MOST_THIN_VALUES:
+        if not thin:
             return {}
         top, solid = max(inner), sorted(inner.keys() - thin)
         middle = sum(count for value, count in inner.items() if 0 < value < 240)
@@ -216,16 +260,14 @@ class Census:
             return [0, values[-1]]
         if has_palette or not ids or ids[-1] < count:
             return []
-        gaps = np.diff(values)
-        is_sparse = ids[-1] >= max(32, 8 * len(ids)) or (len(ids) > 2 and math.gcd(*ids) >= 5)
-        if not is_sparse:
+        # White beside other shades is one more shade.
+        whites = {255, 65535} - ({self._ignore_id} - {255})
+        with_white = [value for value in values if value in ids or value in whites]
+        is_sparse = ids[-1] >= max(32, 8 * len(ids)) or (len(ids) > 2 and math.gcd(*ids) >= 10)
+        are_shades = is_sparse and ids[-1] < 255 and np.diff(values).min(initial=255) >= 5
+        if not (are_shades or ids[-1] >= _MOST_IDS):
             return []
-        # White beside other shades is one more shade, and beside small numbers it is no class.
-        with_white = [value for value in values if value in (*ids, 255, 65535)]
-        if count:
-            fitting = [each for each in (with_white, ids) if len(each) == count]
-            return fitting[0] if fitting and gaps.min(initial=255) >= 5 else []
-        return with_white if gaps.min(initial=255) >= 5 else ids
+        return next((each for each in (with_white, ids) if count in (0, len(each))), [])
 
     def _in_order(self, values: list[int], names: list[str], things: str) -> dict[int, Meaning]:
         """Makes a class of each value. It is named by the value, unless names are declared."""
@@ -236,10 +278,10 @@ class Census:
                 f"{len(self._declared)} class names. Name each colour instead of `class_names`, as "
                 f'in class_map={{"{names[-1]}": "road"}}.'
             )
-        self._reading.how_read.append(f"The masks' {things} {', '.join(names)} are the classes.")
+        self.how_read.append(f"The masks' {things} {', '.join(names)} are the classes.")
         if self._declared:
             return {value: number for number, value in enumerate(values)}
-        self._reading.names = names
+        self.names = names
         return dict(zip(values, names, strict=True))
 
     def _check_count(self, values: Collection[int], things: str) -> None:
@@ -251,13 +293,17 @@ class Census:
             )
 
     def _doubt_two_conventions(self, numbers: dict[Key, int], values: list[int]) -> None:
-        in_masks = ({numbers.get(share.key) for share in shares} for shares in self._masks)
-        if values == [0, 1, 255] and not any(each >= {1, 255} for each in in_masks):
+        in_masks = ({*map(numbers.get, keys)} for _, keys in self._masks())
+        if (
+            values == [0, 1, 255]
+            and "255" not in self._mapped
+            and not any(each >= {1, 255} for each in in_masks)
+        ):
             message = (
                 "some masks hold 1 and others 255, and none holds both. The pixels of 255 are "
-                "ignored. If they mean the same class as 1, save all the masks in one way."
+                "ignored. If they mean the same class as 1, pass class_map={255: 1}."
             )
-            self._reading.doubts.append(("two kinds of mask", message))
+            self.doubts.append(("two kinds of mask", message))
 
     def _by_value(self, values: Mapping[Key, int]) -> Counter[int]:
         inner: Counter[int] = Counter()

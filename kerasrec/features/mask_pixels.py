@@ -1,11 +1,11 @@
-"""Reads one semantic mask, in any form, into its distinct values and where each of them lies."""
+"""Reads one semantic mask, in any form, and puts it in the frame of its image."""
 
 import contextlib
 import dataclasses
 import io
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 import cv2
 import numpy as np
@@ -13,12 +13,16 @@ from PIL import Image
 
 from kerasrec.core import files
 from kerasrec.core.errors import brief
-from kerasrec.core.problems import Unusable
+from kerasrec.core.problems import Action, Unusable
 from kerasrec.features import image_checks, masks
+from kerasrec.features.image_checks import Picture, upright
 from kerasrec.features.labels import Label, LabelRule
 
-# What a value is: a number, a palette's index, a bit, a colour as 0xRRGGBB, or an object's label.
-Kind = Literal["grey", "palette", "bit", "colour", "object"]
+# What a value is: a number, a bit, a colour as 0xRRGGBB, a palette's colour and index as
+# 0xRRGGBBII, or an object's label.
+Kind = Literal["grey", "bit", "colour", "palette", "object"]
+# Takes the kind, the message and the action of a problem.
+Report = Callable[[str, str, Action], None]
 # The pixels of a painted mask that no object covers.
 UNPAINTED = ""
 # Stands for the colours past this many in one mask, which can only be blends.
@@ -33,7 +37,6 @@ class Drawing:
     Attributes:
         positions: For each pixel, the position of its value in `values`.
         values: None is a pixel that is ignored in any case.
-        palette: The colour of each index, if the file has a palette.
     """
 
     kind: Kind
@@ -41,12 +44,19 @@ class Drawing:
     values: Sequence[Label | None]
     orientation: int = 1
     repair: str = ""
-    palette: bytes = b""
 
     def counts(self) -> tuple[np.ndarray, np.ndarray]:
         """The pixels of each value, and those of them that lie inside a patch of it."""
         size = len(self.values)
         return _histogram(self.positions, size), _histogram(self.positions, size, inner=True)
+
+
+class Painting(NamedTuple):
+    """Objects to paint, with the width and height and the `exif` that their source gives."""
+
+    objects: list[tuple[Any, Any]]
+    declared_size: tuple[float, float] | None
+    exif: str | None
 
 
 def read(mask: Any, colours: Sequence[int]) -> Drawing:
@@ -74,7 +84,71 @@ def read(mask: Any, colours: Sequence[int]) -> Drawing:
     raise Unusable("bad mask", f"the mask is {brief(mask)}. Give a path, bytes or an array.")
 
 
-def paint(objects: Any, size: tuple[int, ...], drawn_size: tuple[float, ...]) -> Drawing:
+def align(
+    mask: Drawing | Painting, picture: Picture, exif: str, may_turn: bool, say: Report
+) -> Drawing:
+    """Turns the picture upright, unless `exif` says not to, and returns the mask in its frame."""
+    if len(picture.shape) != 3:
+        raise Unusable("bad image", "the image is a flat vector. Give (height, width, channels).")
+    if may_turn and exif != "stored":
+        picture.turn_upright()
+    turn, size = picture.turned, picture.shape[:2]
+    stored = size[::-1] if turn >= 5 else size
+    if isinstance(mask, Painting):
+        frame, declared = mask.exif or exif, _declared_size(mask)
+        is_stored = frame == "stored" or (frame == "auto" and declared == stored != size)
+        own = stored if is_stored else size
+        drawing = _painted(mask.objects, own, _drawn_size(mask, own, say))
+    else:
+        drawing, own = mask, mask.positions.shape
+        if drawing.orientation != 1 and exif != "stored" and picture.orientation == 1:
+            turn, is_stored = drawing.orientation, True
+        else:
+            is_stored = own == stored and (own != size or exif != "upright")
+            if is_stored and turn != 1 and own == size:
+                message = (
+                    "its image has an EXIF rotation, and the mask fits either way. It was turned "
+                    'with the image. Pass exif="upright" if masks were drawn on the turned images.'
+                )
+                say("EXIF rotation", message, "kept")
+    if is_stored:
+        drawing.positions = upright(drawing.positions, turn)
+    if drawing.positions.shape != size:
+        height, width = drawing.positions.shape
+        raise Unusable(
+            "mask of another size",
+            f"the mask is {width}x{height}, and its image is {size[1]}x{size[0]}. Save them at "
+            "one size, resizing the mask by nearest neighbour.",
+        )
+    drawing.positions = np.ascontiguousarray(drawing.positions)
+    return drawing
+
+
+def _declared_size(painting: Painting) -> tuple[float, ...] | None:
+    """The height and width that the source gives, or else a run-length shape."""
+    if painting.declared_size and min(painting.declared_size) > 0:
+        return tuple(painting.declared_size[::-1])
+    sizes = (shape.get("size") for _, shape in painting.objects if isinstance(shape, Mapping))
+    return next((tuple(size) for size in sizes if isinstance(size, list | tuple)), None)
+
+
+def _drawn_size(painting: Painting, size: tuple[int, ...], say: Report) -> tuple[float, ...]:
+    """The size on which the shapes were drawn. An image may have been resized since."""
+    declared = _declared_size(painting)
+    if not painting.declared_size or declared in (None, size, size[::-1]):
+        return size
+    assert declared is not None
+    found = (
+        f"the size is declared as {declared[1]:g}x{declared[0]:g}, but the image is "
+        f"{size[1]}x{size[0]}."
+    )
+    if abs(declared[0] * size[1] / (declared[1] * size[0]) - 1) >= 0.02:
+        raise Unusable("mask of another size", f"{found} Correct the size, or the image.")
+    say("wrong declared size", f"{found} The shapes were scaled to the image.", "repaired")
+    return declared
+
+
+def _painted(objects: Any, size: tuple[int, ...], drawn_size: tuple[float, ...]) -> Drawing:
     """Paints `(label, shape)` pairs in order. Sizes are height and width."""
     values: dict[Label | None, int] = {UNPAINTED: 0}
     positions, rule = np.zeros(size, np.uint8 if len(objects) < 256 else np.uint16), LabelRule(None)
@@ -97,6 +171,8 @@ def _read_file(path: str, colours: Sequence[int]) -> Drawing:
     size_and_time = None
     try:
         size_and_time = files.size_and_time(path)
+        if size_and_time[0] > image_checks.LARGEST_FILE:
+            raise Unusable("bad mask", "the mask is past the limit of 1 GiB. Shrink it.")
         return read(files.read_bytes(path), colours)
     except FileNotFoundError:
         message = f"the mask {path} does not exist. Add it, or correct its name."
@@ -117,8 +193,8 @@ def _of_image(image: Image.Image, colours: Sequence[int], data: bytes = b"") -> 
         drawing = _of_jpeg(np.asarray(image.convert("RGB")), colours)
     elif image.mode in ("P", "PA"):
         palette = bytes(image.getpalette() or ())
-        indices = np.atleast_3d(image)[..., 0]
-        drawing = Drawing("palette", np.ascontiguousarray(indices), range(256), palette=palette)
+        values = [int.from_bytes(palette[3 * n : 3 * n + 3]) << 8 | n for n in range(256)]
+        drawing = Drawing("palette", np.ascontiguousarray(np.atleast_3d(image)[..., 0]), values)
     elif image.format == "PNG" and image.mode == "RGB" and data[24:25] == b"\x10":
         # Pillow would keep only the high byte of each value.
         deep: Any = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
@@ -135,6 +211,8 @@ def _of_array(array: np.ndarray) -> Drawing:
         raise ValueError("it holds no numbers")
     if array.ndim == 3 and array.shape[2] == 1:
         array = array[..., 0]
+    elif array.ndim == 3 and array.size and array.max() == 1 and (array.sum(axis=2) == 1).all():
+        array = array.argmax(axis=2)
     if not array.size or not (array.ndim == 2 or (array.ndim == 3 and array.shape[2] <= 4)):
         message = f"the mask has shape {array.shape}. Give class ids of shape (height, width)."
         raise Unusable("bad mask", message)
@@ -153,8 +231,6 @@ def _of_array(array: np.ndarray) -> Drawing:
 
 
 def _of_channels(array: np.ndarray) -> Drawing:
-    if array.max() == 1 and (array.sum(axis=2) == 1).all():
-        return _of_array(array.argmax(axis=2))
     if array.shape[2] != 3:
         array, alpha = array[..., :-1], array[..., -1:]
         if (alpha != alpha[0, 0]).any():
@@ -186,7 +262,7 @@ def _of_jpeg(pixels: np.ndarray, colours: Sequence[int]) -> Drawing:
     patches = np.flatnonzero(_histogram(grey, 256, inner=True) > grey.size / 200)
     dark, light = (patches <= 8).sum(), (patches >= 247).sum()
     is_two_valued = dark <= 1 and dark + light == len(patches)
-    if is_grey and is_two_valued and (grey.max() > 191 or grey.min() == grey.max()):
+    if is_grey and is_two_valued and not 0 < grey.max() <= 191:
         repair = "the mask is a JPEG, so its 0 and 255 were restored by a cut at 127."
         return Drawing("grey", (grey > 127).view(np.uint8), [0, 255], repair=repair)
     if colours:

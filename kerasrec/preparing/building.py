@@ -155,7 +155,9 @@ class _Preparation:
         """Gives the chunks their labels, and only now applies the user's choice of classes."""
         facts = [chunk.facts[feature.name] for chunk in self.chunks]
         own = feature.entry.leads and (self.source.plan.class_names or self.source.class_names)
-        found = feature.find_classes(facts, own or vars(feature).get("class_names") or ())
+        mapped = feature.entry.leads and self.source.class_options.class_map
+        declared = own or vars(feature).get("class_names")
+        found = feature.find_classes(facts, declared or (), mapped or ())
         if choice := self.choice if feature.entry.leads else None:
             choice.adopt(found)
         elif found.names:
