@@ -107,7 +107,7 @@ def surface():
 
 
 _STORING = (
-    "--path --validation-split --class-names --classes --class-map --on-error --tokenizer "
+    "--path --task --validation-split --class-names --classes --class-map --on-error --tokenizer "
     "--max-length --max-side --data-dir"
 )
 _SERVING = f"{_STORING} --split --batch-size --image-size --augment --extra-fields --seed"
