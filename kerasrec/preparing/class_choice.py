@@ -183,7 +183,8 @@ class ClassChoice:
 
     def _target(self, name: str, written: str) -> str | None:
         # Where the names are numbers themselves, a key is a name and not an id.
-        for each in (name,) if _INTEGER.fullmatch(name) else (written, name):
+        is_name = _INTEGER.fullmatch(name) or self._naming.find(written) is not None
+        for each in (name,) if is_name else (written, name):
             if (key := self._keys.find(each)) is not None:
                 return self._targets[key]
         return name
