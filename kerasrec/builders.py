@@ -396,14 +396,17 @@ class ImageRegressionBuilder(ImageOptions, Builder):
 class DetectionBuilder(ImageOptions, Builder):
     """`generate` yields `{"image": ..., "boxes": [N, 4], "labels": [N]}`.
 
-    It may add `masks`, and further numbers or strings for the image or for each box. A batch is
-    `(images, {"boxes": float32 [B, N, 4], "labels": int32 [B, N]})`, padded with -1.
+    It may add `masks`, `keypoints` as `[N, K, 3]`, and further numbers or strings for the image or
+    for each box. A batch is `(images, {"boxes": float32 [B, N, 4], "labels": int32 [B, N]})`,
+    padded with -1.
 
     Args:
         **options: Source options, among them `max_side` and `exif`.
 
     Attributes:
         bounding_box_format: The format in which `generate` gives boxes, by Keras's name.
+        keypoint_names: The name of each keypoint.
+        flip_idx: The index of each keypoint's partner in a mirror, if the names do not tell.
 
     Example:
         ```python
@@ -415,6 +418,8 @@ class DetectionBuilder(ImageOptions, Builder):
 
     _kerasrec_task = "detection"
     bounding_box_format: ClassVar[str] = "xyxy"
+    keypoint_names: ClassVar[Sequence[str] | None] = None
+    flip_idx: ClassVar[Sequence[int] | None] = None
 
     @public_entry
     def __init__(self, **options: Any) -> None:

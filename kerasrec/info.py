@@ -48,6 +48,7 @@ class FeatureInfo:
         is_target: Whether it is one of the targets.
         class_names: The name of each class id, or None if it has no classes.
         value_names: The name of each number of a regression target, or None.
+        keypoint_names: The name of each keypoint of a box, or None.
         max_length: The width of a batch of token ids, or None.
         vocabulary_size: The `input_dim` that an `Embedding` needs, or None.
     """
@@ -57,6 +58,7 @@ class FeatureInfo:
         self.kind, self.is_target = feature.entry.kind, feature.entry.is_target
         self.class_names = list(feature.class_names) or None
         self.value_names: list[str] | None = feature.layout.get("value_names")
+        self.keypoint_names: list[str] | None = feature.layout.get("keypoint_names")
         self.max_length: int | None = feature.layout.get("max_length")
         self.vocabulary_size: int | None = feature.layout.get("vocabulary_size")
 
@@ -79,6 +81,7 @@ class DatasetInfo:
         path: The store's folder, which `load` opens by itself.
         features: A `FeatureInfo` by name, for the inputs and then the targets.
         class_names: The name of each class id, in the first target that has classes.
+        keypoint_names: The name of each keypoint of a box, or None.
         splits: A `SplitInfo` by name.
         max_length: The width of a batch of token ids, or None. This, `vocabulary_size` and
             `vocabulary` are those of the first text.
@@ -100,6 +103,8 @@ class DatasetInfo:
         self.features = {each.name: FeatureInfo(each) for each in reader.features}
         self.class_names = list(manifest.class_names)
         self.num_classes = len(self.class_names)
+        named = (each.keypoint_names for each in self.features.values())
+        self.keypoint_names = next(filter(None, named), None)
         self._text = next((each for each in self.features.values() if each.max_length), None)
         self.max_length = self._text.max_length if self._text else None
         self.vocabulary_size = self._text.vocabulary_size if self._text else None

@@ -79,6 +79,14 @@ class Objects(Companion, abc.ABC):
     def remap(self, scene: "Scene", origins: np.ndarray, height: int, width: int) -> None:
         """Follows a move that is known only by the x and y from which each pixel came."""
 
+    @abc.abstractmethod
+    def has_points(self, scene: "Scene") -> bool:
+        """Whether the example has keypoints, which a step that calls `place` must also move."""
+
+    @abc.abstractmethod
+    def remap_points(self, scene: "Scene", origins: np.ndarray, height: int, width: int) -> None:
+        """Like `remap`, for the keypoints alone."""
+
 
 class Dense(Companion):
     """A companion with a class id for each pixel, and `ignore_id` wherever a step uncovers one."""

@@ -57,6 +57,7 @@ class Step:
     box_copies = 1  # the least room that batches leave for the boxes that it makes of one
     copies_boxes = False  # it may need more, which only `reach_after` can tell
     mirrors = False  # it gives boxes to the mirror images in a reflecting border
+    flips = False  # it may mirror the whole image
     gives_floats: bool | None = None  # whether values leave 0..255; None leaves that as it was
     min_visibility: float | None = None
 
@@ -90,6 +91,9 @@ class Step:
 
     def check(self, has_boxes: bool, has_masks: bool = False) -> None:
         """Raises `OptionError` if the step cannot serve this kind of example."""
+
+    def check_points(self) -> None:
+        """Raises `OptionError` if keypoints cannot follow the step."""
 
     def __repr__(self) -> str:
         settings = (f"{key}={value!r}" for key, value in vars(self).items() if key[0] != "_")

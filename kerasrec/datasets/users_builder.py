@@ -45,6 +45,7 @@ class UsersBuilder(Source[str]):
         box_format = getattr(self._builder, "bounding_box_format", "xyxy")
         settings = {
             "value_names": getattr(self._builder, "value_names", None),
+            **{name: getattr(self._builder, name, None) for name in ("keypoint_names", "flip_idx")},
             "colors": getattr(self._builder, "mask_colors", None),
         }
         return Plan(

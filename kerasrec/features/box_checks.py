@@ -104,7 +104,7 @@ def repair(boxes: np.ndarray, size: tuple[int, ...], report: Report) -> np.ndarr
     is_swapped: Any = (boxes[:, :2] > boxes[:, 2:]).any(axis=1)
     ordered = np.sort(boxes.reshape(-1, 2, 2), axis=1).reshape(-1, 4)
     boxes[:] = np.clip(ordered, 0, (width, height, width, height))
-    overhangs: Any = (np.abs(ordered - boxes) > _rounding((width, height))).any(axis=1)
+    overhangs: Any = (np.abs(ordered - boxes) > rounding((width, height))).any(axis=1)
     # In float32, since that is how they are stored.
     is_usable: Any = (boxes[:, 2:].astype(np.float32) > boxes[:, :2].astype(np.float32)).all(axis=1)
 
@@ -165,13 +165,13 @@ def _was_upright(
     return taken == "upright"
 
 
-def _rounding(size: Size) -> np.ndarray:
+def rounding(size: Size) -> np.ndarray:
     """How far outside the image rounding alone may put a corner."""
     return np.tile(np.maximum(np.multiply(size, 0.002), 1.001), 2)
 
 
 def _fits(boxes: np.ndarray, size: Size) -> bool:
-    return not (boxes > np.tile(size, 2) + _rounding(size)).any()
+    return not (boxes > np.tile(size, 2) + rounding(size)).any()
 
 
 def _text(size: Size) -> str:

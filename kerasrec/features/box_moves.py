@@ -1,4 +1,4 @@
-"""What steps do to boxes, and to the labels, masks and fields that go with them."""
+"""What steps do to boxes, and to the labels, masks, keypoints and fields that go with them."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +9,8 @@ import numpy as np
 from kerasrec.augment.packed_masks import PackedMasks
 from kerasrec.augment.scene import Example, Objects, Scene, Tile
 from kerasrec.augment.warp import Matrix, Warp, inverse, overlap
+from kerasrec.features import keypoint_moves
+from kerasrec.features.keypoint_moves import KeypointMoves
 from kerasrec.features.labels import check_class_ids
 
 # The per-object field that holds the share of each box still in view. Absent means all of it.
@@ -18,6 +20,8 @@ _VISIBLE = "_visible"
 class BoxMoves(Objects):
     # The further fields that have one value a box. An example need not have each.
     per_object: dict[str, str]
+    # None if it has none, though a plain field or another feature may have their name.
+    keypoints: KeypointMoves | None
 
     def required_keys(self, example: Example) -> list[str]:
         return [self.name, "labels", *(key for key in self.per_object if key in example)]
@@ -25,8 +29,17 @@ class BoxMoves(Objects):
     def _object_keys(self, example: Example) -> list[str]:
         return self.required_keys(example) + [_VISIBLE] * (_VISIBLE in example)
 
+    def has_points(self, scene: Scene) -> bool:
+        return self.keypoints is not None and "keypoints" in scene.example
+
+    def remap_points(self, scene: Scene, origins: np.ndarray, height: int, width: int) -> None:
+        if self.keypoints and (points := scene.example.get("keypoints")) is not None:
+            scene.example["keypoints"] = self.keypoints.remapped(points, origins, height, width)
+
     def warp(self, scene: Scene, warp: Warp) -> None:
         example = scene.example
+        if self.keypoints and "keypoints" in example:
+            example["keypoints"] = self.keypoints.warped(example["keypoints"], warp)
         self.place(scene, *warp.move_boxes(example[self.name].tolist()))
         if "masks" in example:
             masks = PackedMasks.of(example["masks"])
@@ -38,6 +51,7 @@ class BoxMoves(Objects):
             raise ValueError(
                 "it changes the values of segmentation masks, so boxes cannot follow it"
             )
+        self.remap_points(scene, origins, height, width)
         matrix = _fitted_matrix(origins, shown)
         left, top, across, down = cv2.boundingRect(shown)
         inner = origins[top : top + down, left : left + across]
@@ -110,6 +124,8 @@ class BoxMoves(Objects):
         for part, (left, top, _, _) in parts:
             example = part.example
             example[self.name] = example[self.name] + np.array((left, top) * 2, np.float32)
+            if self.has_points(part):
+                example["keypoints"] = keypoint_moves.shifted(example["keypoints"], left, top)
             if "masks" in example:
                 masks = PackedMasks.of(example["masks"])
                 example["masks"] = masks.shifted(top, left, scene.height, scene.width)
@@ -134,9 +150,27 @@ class BoxMoves(Objects):
                     "and the image. Change all of them together"
                 )
             after[key] = values.reshape(shape)
+        if self.keypoints and "keypoints" in after:
+            if self._left_points_behind(before, after, scene):
+                raise ValueError(
+                    "it changed the image and moved the boxes, but not 'keypoints'. Move them too "
+                    "or, if they stay, change the image and the boxes in separate steps"
+                )
+            points = after["keypoints"]
+            after["keypoints"] = self.keypoints.accepted(points, scene.height, scene.width)
         if len(boxes) != len(before[self.name]):
             after.pop(_VISIBLE, None)
         self.place(scene, *Warp(scene.height, scene.width).move_boxes(boxes.tolist()))
+
+    def _left_points_behind(self, before: Example, after: Example, scene: Scene) -> bool:
+        points, corner = before["keypoints"], (scene.width, scene.height) * 2
+        if not (points.any() and np.array_equal(points, after["keypoints"])):
+            return False
+        old, new = (np.clip(each[self.name], 0, corner) for each in (before, after))
+        return not (
+            np.allclose(old, new, atol=0.5)
+            or np.array_equal(before[scene.rules.image_key], scene.image)
+        )
 
 
 def _fitted_matrix(origins: np.ndarray, shown: np.ndarray) -> Matrix | None:

@@ -1,4 +1,4 @@
-"""The objects in an image: their boxes and labels, and any masks and further fields."""
+"""The objects in an image: their boxes and labels, and any masks, keypoints and further fields."""
 
 import contextlib
 import dataclasses
@@ -6,26 +6,29 @@ import functools
 import math
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pydantic
 import xxhash
 
 from kerasrec.augment.chain import Chain
 from kerasrec.augment.packed_masks import PackedMasks
 from kerasrec.augment.scene import Example
 from kerasrec.core.boxes import BoxFormat, from_xyxy, to_xyxy
-from kerasrec.core.errors import DataError, OptionError, brief, unknown
+from kerasrec.core.errors import DataError, OptionError, brief, listed, unknown
+from kerasrec.core.keypoint_options import MOST_KEYPOINTS, FlipIndices
 from kerasrec.core.pipeline_options import PipelineOptions
 from kerasrec.core.problems import Action, Problem, Unusable
 from kerasrec.core.source_options import ClassNames
-from kerasrec.features import box_checks, masks
+from kerasrec.features import box_checks, keypoints, masks
 from kerasrec.features.box_moves import BoxMoves
 from kerasrec.features.feature import (
     Arrays,
     Batcher,
     Column,
+    Fault,
     Feature,
     Field,
     Fitted,
@@ -39,6 +42,7 @@ from kerasrec.features.feature import (
 )
 from kerasrec.features.image import FittedImage
 from kerasrec.features.image_checks import Picture
+from kerasrec.features.keypoint_moves import KeypointMoves
 from kerasrec.features.labels import NOT_CHOSEN, Label, Labels, is_missing_value
 from kerasrec.features.sample import Histogram, Sample, SizeScatter
 from kerasrec.interop.warning_place import warn
@@ -52,6 +56,14 @@ _ARROW_TYPES = {"int64": pa.int64(), "float32": pa.float32(), "string": pa.large
 _ABSENT = {"int64": 0, "float32": 0.0, "string": b""}
 # By stored key: the dtype, and a list (per object) or one value (per image).
 _Fields = dict[str, tuple[str, Any]]
+_PointNames = Annotated[list[str], pydantic.Field(min_length=1, max_length=MOST_KEYPOINTS)]
+
+
+class _Facts(NamedTuple):
+    """The key and dtype of each field in a chunk, and each example's K, or 0."""
+
+    dtypes: set[tuple[str, str]]
+    point_counts: list[int]
 
 
 @dataclasses.dataclass
@@ -82,8 +94,17 @@ class FittedBoxes(BoxMoves, Fitted):
     @functools.cached_property
     def per_object(self) -> dict[str, str]:  # type: ignore[override]
         """The dtype of each further field that a batch can have for each box."""
-        has_masks = "masks" in self.layout["fields"]
-        return self.numbers(_PER_OBJECT) | ({"masks": "uint8"} if has_masks else {})
+        own = {"masks": "uint8", "keypoints": "float32"}.items()
+        return self.numbers(_PER_OBJECT) | {k: t for k, t in own if k in self.layout["fields"]}
+
+    @functools.cached_property
+    def keypoints(self) -> KeypointMoves | None:  # type: ignore[override]
+        names = self.layout.get("keypoint_names")
+        return KeypointMoves(names, self.layout["flip_idx"]) if names else None
+
+    @property
+    def point_shape(self) -> tuple[int, int]:
+        return len(self.layout["keypoint_names"]), 3
 
     def numbers(self, kind: str) -> dict[str, str]:
         return {
@@ -103,6 +124,9 @@ class FittedBoxes(BoxMoves, Fitted):
             self.class_key: pa.LargeListArray.from_arrays(rows, labels.ids),
         }
         for key, dtype in self.layout["fields"].items():
+            if key == "keypoints":
+                columns[self.prefix + key] = self._point_column(content, rows)
+                continue
             arrow_type = _ARROW_TYPES[dtype]
             if key.startswith(_PER_IMAGE):
                 values = [fields.get(key, (dtype, _ABSENT[dtype]))[1] for _, fields in content]
@@ -112,13 +136,22 @@ class FittedBoxes(BoxMoves, Fitted):
             columns[self.prefix + key] = pa.array(values).cast(arrow_type, safe=False)
         return columns
 
+    def _point_column(self, content: list[tuple[np.ndarray, _Fields]], rows: Any) -> pa.Array:
+        points = np.zeros((rows[-1], *self.point_shape), np.float32)
+        for start, (boxes, fields) in zip(rows, content, strict=False):
+            # An example with another K is no part of any split.
+            if "keypoints" in fields and fields["keypoints"][1].shape[1:] == self.point_shape:
+                points[start : start + len(boxes)] = fields["keypoints"][1]
+        return pa.LargeListArray.from_arrays(rows * math.prod(self.point_shape), points.ravel())
+
     def tfds_features(self) -> dict[str, Any]:
         features = {
             self.name: writing.tfds_sequence(writing.tfds_tensor([4], "float32")),
             self.class_key: writing.tfds_sequence(writing.tfds_label(len(self.class_names))),
         }
         for key, dtype in self.layout["fields"].items():
-            one = writing.tfds_text() if dtype == "string" else writing.tfds_tensor([], dtype)
+            shape = [*self.point_shape] if key == "keypoints" else []
+            one = writing.tfds_text() if dtype == "string" else writing.tfds_tensor(shape, dtype)
             is_one = key.startswith(_PER_IMAGE)
             features[self.prefix + key] = one if is_one else writing.tfds_sequence(one)
         return features
@@ -150,6 +183,9 @@ class FittedBoxes(BoxMoves, Fitted):
         shapes = parsed[f"{self.image.prefix}shape"]
 
         def getter(key: str, values: np.ndarray) -> Callable[[int], Any]:
+            if key == "keypoints":
+                values = values.reshape(-1, *self.point_shape)
+
             def span(at: int) -> np.ndarray:
                 return values[bounds[at] : bounds[at + 1]].copy()
 
@@ -176,11 +212,12 @@ class FittedBoxes(BoxMoves, Fitted):
 
     @property
     def revealing_options(self) -> dict[str, Any]:
-        has_masks = "masks" in self.per_object
-        return {"extra_fields": ["masks"], "target_format": "dict"} if has_masks else {}
+        drawn = [key for key in ("masks", "keypoints") if key in self.layout["fields"]]
+        return {"extra_fields": drawn, "target_format": "dict"} if drawn else {}
 
     def remark(self, statistics: Statistics) -> list[str]:
-        return [f"{statistics['num_boxes']:,} boxes"]
+        points = f" of {len(self.keypoints.names):,} keypoints" if self.keypoints else ""
+        return [f"{statistics['num_boxes']:,} boxes{points}"]
 
     def figures(self, statistics: Statistics) -> dict[str, str]:
         return {
@@ -197,14 +234,19 @@ class Boxes(Feature):
     """The objects in the example's first image, each with a box and a class.
 
     The value is `{"boxes": [N, 4], "labels": [N]}`, or the boxes alone with "labels" beside them
-    in the example. Wherever the labels are, there may also be `masks`, and further numbers or
-    strings for the image or for each box. `examples()` and steps see the second form.
+    in the example. Wherever the labels are, there may also be `masks`, `keypoints`, and further
+    numbers or strings for the image or for each box. `examples()` and steps see the second form.
+
+    `keypoints` is `[N, K, 3]` of x, y and visibility, or `[N, K, 2]`. They are in pixels, or in
+    shares of the image's sides if the boxes are.
 
     A batch holds `{"boxes": float32 [B, N, 4], "labels": int32 [B, N]}`, padded with -1.
 
     Args:
         box_format: The format in which `generate` gives boxes, by Keras's name.
         class_names: The name of each id, or a file of one name a line.
+        keypoint_names: The name of each keypoint.
+        flip_idx: The index of each keypoint's partner in a mirror, if the names do not tell.
 
     Example:
         ```python
@@ -214,14 +256,36 @@ class Boxes(Feature):
 
     box_format: BoxFormat = "xyxy"
     class_names: ClassNames | None = None
+    keypoint_names: _PointNames | None = None
+    flip_idx: FlipIndices | None = None
 
     fitted_class = FittedBoxes
     has_classes = has_sizes = lies_on_image = True
 
     def __init__(
-        self, box_format: str = "xyxy", *, class_names: Sequence[str] | str | None = None
+        self,
+        box_format: str = "xyxy",
+        *,
+        class_names: Sequence[str] | str | None = None,
+        keypoint_names: Sequence[str] | None = None,
+        flip_idx: Sequence[int] | None = None,
     ) -> None:
-        super().__init__(box_format=box_format, class_names=class_names)
+        super().__init__(
+            box_format=box_format,
+            class_names=class_names,
+            keypoint_names=keypoint_names,
+            flip_idx=flip_idx,
+        )
+        if self.keypoint_names and self.flip_idx and len(self.flip_idx) != self._point_count:
+            raise OptionError(
+                f"`flip_idx` has {len(self.flip_idx)} entries, and there are {self._point_count} "
+                f"keypoints: {listed(self.keypoint_names, 6)}. Give one index for each."
+            )
+
+    @property
+    def _point_count(self) -> int:
+        """K if it is declared, or else 0."""
+        return len(self.keypoint_names or self.flip_idx or ())
 
     def keys(self) -> tuple[str, ...]:
         return self.name, "labels"
@@ -311,7 +375,11 @@ class Boxes(Feature):
         is_usable = box_checks.repair(value.boxes, value.image_size, value.report)
         kept = [position for position in value.labels if is_usable[position]]
 
-        fields = value.fields = _further_fields(given, count, kept)
+        has_points = keypoints.are_points(given.get("keypoints"))
+        plain = {**given, "keypoints": None} if has_points else given
+        fields = value.fields = _further_fields(plain, count, kept)
+        if has_points and (points := self._checked_points(value, kept, size)) is not None:
+            fields["keypoints"] = ("float32", points)
         area, area_scale = f"{_PER_OBJECT}area", np.divide(size, value.drawn_size).prod()
         if fields.get(area, ["string"])[0] != "string" and area_scale != 1:
             fields[area] = ("float32", np.multiply(fields[area][1], area_scale).tolist())
@@ -322,6 +390,17 @@ class Boxes(Feature):
         scale = np.tile(np.divide(size, value.image_size)[::-1], 2)
         value.boxes = (value.boxes[kept] * scale).astype(np.float32)
         value.labels, value.given = {position: value.labels[position] for position in kept}, {}
+
+    def _checked_points(
+        self, value: _Annotation, kept: list[int], size: tuple[int, ...]
+    ) -> np.ndarray | None:
+        given = _per_object("keypoints", value.given["keypoints"], len(value.boxes))
+        units = (1, 1) if self.box_format.startswith("rel_") else value.drawn_size
+        own, scale = {i: given[i] for i in kept}, np.divide(value.image_size, units)[::-1]
+        points = keypoints.checked(own, self._point_count, scale, value.image_size, value.report)
+        if points is not None:
+            points[..., :2] *= np.divide(size, value.image_size)[::-1]
+        return points
 
     def label_of(self, example: Example, values: Example) -> Label | None:
         holder = example[self.name] if isinstance(example.get(self.name), Mapping) else example
@@ -340,23 +419,47 @@ class Boxes(Feature):
         counts = np.array([len(each.boxes) for each in values], np.int32)
         dtypes = {(key, dtype) for each in values for key, (dtype, _) in each.fields.items()}
         labels = Labels.of([label for each in values for label in each.labels.values()], counts)
-        return Column([(each.boxes, each.fields) for each in values], dtypes, counts, labels)
+        points = (each.fields.get("keypoints") for each in values)
+        facts = _Facts(dtypes, [each[1].shape[1] if each else 0 for each in points])
+        return Column([(each.boxes, each.fields) for each in values], facts, counts, labels)
+
+    def misfits(self, facts: list[_Facts]) -> list[dict[int, Fault]]:
+        usual = _usual_point_count(facts)
+        remedy = f"and most have {usual}. Give every point, with a visibility of 0 if it is absent."
+        return [
+            {
+                position: ("bad keypoints", f"its objects have {count} keypoints, {remedy}")
+                for position, count in enumerate(chunk.point_counts)
+                if count not in (0, usual)
+            }
+            for chunk in facts
+        ]
 
     def fit(self, facts: list[Any], train_sizes: np.ndarray, tallies: Iterable[Any]) -> Layout:
         dtypes: dict[str, str] = {}
         # Sorted so that floats come last, and win over ints.
-        for key, dtype in sorted(set().union(*facts), reverse=True):
+        for key, dtype in sorted(set().union(*(each.dtypes for each in facts)), reverse=True):
             if dtypes.get(key) == "string":
                 raise DataError(
                     f"The field {key.partition('_')[2]!r} holds text in some examples and numbers "
                     "in others. Give one kind."
                 )
             dtypes[key] = dtype
-        return Layout({"fields": dict(sorted(dtypes.items()))})
+        layout: dict[str, Any] = {"fields": dict(sorted(dtypes.items()))}
+        if "keypoints" in dtypes:
+            if dtypes.keys() & {f"{_PER_OBJECT}keypoints", f"{_PER_IMAGE}keypoints"}:
+                raise DataError(
+                    "The field 'keypoints' holds points in some examples, and one number a box or "
+                    "an image in others. Give [boxes, K, 3] in all."
+                )
+            names = self.keypoint_names or keypoints.placeholders(_usual_point_count(facts))
+            layout["keypoint_names"] = names
+            layout["flip_idx"] = self.flip_idx or keypoints.mirror_order(names)
+        return Layout(layout)
 
 
 class _BoxBatcher(Batcher):
-    """Pads with -1, and masks with 0. Real boxes come first in each row."""
+    """Pads with -1, and masks and keypoints with 0. Real boxes come first in each row."""
 
     feature: FittedBoxes
 
@@ -379,12 +482,25 @@ class _BoxBatcher(Batcher):
             raise OptionError('`extra_fields` are keys of the target: use target_format="dict".')
         self._parts = {"boxes": Field((rows, 4), np.float32), "labels": Field((rows,), np.int32)}
         per_object, per_image = feature.per_object, feature.numbers(_PER_IMAGE)
+        self._shapes = {"masks": chain.size}
+        if feature.keypoints and "keypoints" in options.extra_fields:
+            self._shapes["keypoints"] = feature.point_shape
+            for step in active_steps(options) if feature.keypoints.flip_idx is None else ():
+                if step.flips:
+                    raise OptionError(f"{step.name}: {feature.keypoints.unknown_pairs}.")
+        for step in active_steps(options) if "keypoints" in self._shapes else ():
+            step.check_points()
         for name in options.extra_fields:
             if name in per_object:
-                shape = (rows, *chain.size) if name == "masks" else (rows,)
-                self._parts[name] = Field(shape, per_object[name])
+                self._parts[name] = Field((rows, *self._shapes.get(name, ())), per_object[name])
             elif name in per_image:
                 self._parts[name] = Field((), per_image[name])
+            elif name == "keypoints":
+                raise OptionError(
+                    "`extra_fields` has 'keypoints', and this dataset has none. For YOLO's pose "
+                    "rows pass `kpt_shape`, as in kpt_shape=[17, 3]. For COCO's own download give "
+                    "its folder, or a person_keypoints file."
+                )
             else:
                 raise unknown("numeric field in `extra_fields`", name, [*per_object, *per_image])
         self.fields = {feature.prefix + name: field for name, field in self._parts.items()}
@@ -427,7 +543,7 @@ class _BoxBatcher(Batcher):
                 real = np.concatenate([own[: self._rows] for own in values])
                 if name == "boxes":
                     real = from_xyxy(real, self.options.bounding_box_format, *self._size)
-                array = np.full((len(examples), *shape), -1, dtype)
+                array = np.full((len(examples), *shape), 0 if name in self._shapes else -1, dtype)
                 array[is_real] = real
             arrays[self.feature.prefix + name] = array
         return arrays
@@ -452,6 +568,11 @@ class _BoxBatcher(Batcher):
                 self.feature.class_names,
             )
             sample.masks = value["masks"][real] if "masks" in value else None
+            sample.keypoints = value["keypoints"][real] if "keypoints" in self._shapes else None
+
+
+def _usual_point_count(facts: list[_Facts]) -> int:
+    return keypoints.commonest(count for chunk in facts for count in chunk.point_counts)
 
 
 def _values_by_box(boxes: np.ndarray, fields: _Fields, key: str, dtype: str) -> list[Any]:

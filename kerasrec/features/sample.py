@@ -26,6 +26,7 @@ class Sample:
         labels: The class id of each box, which `box_classes` names.
         masks: One for each box, if the batch has them.
         class_maps: For each semantic mask, the class id of each pixel or -1, and the class names.
+        keypoints: For each box, `[K, 3]` of x, y and visibility, if the batch has them.
         text: The first text of an example with no picture. Given token ids have none.
         tokens: The tokens of that text, if it has a vocabulary.
         ids: Its token ids, unless it is a raw string.
@@ -40,6 +41,7 @@ class Sample:
     labels: Sequence[int] = ()
     box_classes: Sequence[str] = ()
     masks: np.ndarray | None = None
+    keypoints: np.ndarray | None = None
     class_maps: list[tuple[np.ndarray, Sequence[str]]] = dataclasses.field(default_factory=list)
     text: str | None = None
     tokens: list[str] | None = None
