@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from kerasrec.augment import albumentations_facts as facts
+from kerasrec.augment import albumentations_points as points
 from kerasrec.augment.albumentations_reach import reach_after
 from kerasrec.augment.packed_masks import PackedMasks, Patch
 from kerasrec.augment.reach import Reach
@@ -64,6 +65,7 @@ class AlbumentationsStep(Step):
         self.box_copies = math.prod(map(facts.box_copies, leaves))
         self.copies_boxes = any(map(facts.copies_boxes, leaves))
         self.mirrors = any(map(facts.mirrors, leaves))
+        self.flips = any(map(points.flips, leaves))
         self.min_visibility = limits.get("min_visibility")
         self._mosaics = {
             leaf.metadata_key: math.prod(leaf.grid_yx) - 1
@@ -73,6 +75,7 @@ class AlbumentationsStep(Step):
         self.partners = sum(self._mosaics.values())
         self._moves = not all(isinstance(leaf, library().ImageOnlyTransform) for leaf in leaves)
         self._with_classes = any(map(facts.reads_classes, leaves))
+        self._is_users = any(map(facts.is_users, leaves))
         self._takes_layers = all(map(facts.only_moves_masks, leaves))
         self._clipper = _Clipper(columns=6 + self._with_classes)
         self._filters = any(value for name, value in limits.items() if name != "min_visibility")
@@ -120,6 +123,10 @@ class AlbumentationsStep(Step):
                     "supplies one."
                 )
 
+    def check_points(self) -> None:
+        for leaf in facts.leaves(self.transform):
+            points.check(leaf)
+
     def apply(self, scene: Scene, context: Context) -> None:
         image = scene.writable_image()
         scale = self._float_scale(image)
@@ -132,6 +139,8 @@ class AlbumentationsStep(Step):
             data["mask"] = _stacked_masks(scene)
         if objects:
             self._add_objects(data, scene)
+            if objects.has_points(scene):
+                data[points.MAP] = points.new_map(scene.height, scene.width)
         elif self._with_classes and scene.rules.objects:
             # A transform that changes only pixels may still choose them by the boxes.
             data["bboxes"] = self._rows(scene, 0)
@@ -152,6 +161,12 @@ class AlbumentationsStep(Step):
             moved = {mask.name: np.atleast_3d(data["mask"])[:, :, channel]}
             mask.accept(scene.example, moved, scene)
             scene.example |= moved
+        if objects and points.MAP in data:
+            must_move = self._is_users and not (
+                _placement(data) == given or np.array_equal(scene.image, image)
+            )
+            if (origins := points.origins(data, image.shape[:2], must_move)) is not None:
+                objects.remap_points(scene, origins, *image.shape[:2])
         if objects and "masks" in scene.example:
             self._take_masks(data.get("masks"), scene)
         if objects and (self._filters or self._mosaics or _placement(data) != given):
@@ -175,6 +190,7 @@ class AlbumentationsStep(Step):
         # Building a `Compose` hands the box settings to the transforms that read them.
         # `NoOp` keeps it from warning that none of them moves boxes.
         albumentations.Compose([transform, albumentations.NoOp()], parameters)
+        points.teach(transform)
         for part in facts.parts(transform):
             if isinstance(part, albumentations.BaseCompose):
                 part.check_each_transform = (self._clipper,)

@@ -70,4 +70,4 @@ class FunctionStep(Step):
     def apply(self, scene: Scene, context: Context) -> None:
         scene.draw()
         rng = np.random.default_rng(context.random.getrandbits(64))
-        self.call(scene.example, rng, scene.rules.companions, scene)
+        self.call(dict(scene.example), rng, scene.rules.companions, scene)

@@ -230,6 +230,10 @@ class RandomFlip(Step):
         self.horizontal = horizontal
         self.vertical = vertical
 
+    @property
+    def flips(self) -> bool:  # type: ignore[override]
+        return bool(self.horizontal or self.vertical)
+
     def apply(self, scene: Scene, context: Context) -> None:
         a, c = (-1, scene.width) if context.random.random() < self.horizontal else (1, 0)
         e, f = (-1, scene.height) if context.random.random() < self.vertical else (1, 0)

@@ -88,6 +88,7 @@ class KerasStep(Step):
             )
         self.is_random = self._kind not in _FIXED
         self.resizes = self._kind in _SIZED
+        self.flips = self._kind == "RandomFlip"
         self.gives_floats = True if self._kind in _SCALING else None
         self._is_for_images = _is_image_layer(kind)
         self._moves = self._is_for_images and self._kind not in _STILL

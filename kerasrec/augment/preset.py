@@ -151,6 +151,10 @@ class ImageAugmentor(Sized):
         options = {"resize": self.plain.mode, "data_format": data_format, "max_boxes": pad_truth_to}
         self.options = {name: value for name, value in options.items() if value is not None}
 
+    @property
+    def flips(self) -> bool:  # type: ignore[override]
+        return any(step.flips for step in self.steps)
+
     def apply(self, scene: Scene, context: Context) -> None:
         before = scene.fork() if scene.boxes is not None and len(scene.boxes) else None
         for step in self.steps:

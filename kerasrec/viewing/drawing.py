@@ -75,6 +75,13 @@ def tile(sample: Sample, lettering: Lettering) -> Image.Image:
         pen.rectangle(corners, outline=colour(label), width=2)
     for (left, top, _, _), label in zip(boxes, sample.labels, strict=True):
         _tag(image, (left, top - _LINE + 3), label, sample.box_classes, lettering)
+    for points in () if sample.keypoints is None else sample.keypoints.tolist():
+        for index, (x, y, visibility) in enumerate(points):
+            # A dot in the colour of its index, or a ring if it is labelled but hidden.
+            fill, edge = (None, colour(index)) if visibility == 1 else (colour(index), _INK)
+            if visibility > 0:
+                x, y = int(x * scale), int(y * scale)
+                pen.ellipse((x - 3, y - 3, x + 3, y + 3), fill, edge, 1 if fill else 2)
     row = [image]
     for pixels in (*others, *map(np.asarray, tinted[1:])):
         across = max(round(pixels.shape[1] * size[1] / pixels.shape[0]), 1)
