@@ -124,7 +124,9 @@ ADDED = {
     "builder image_masks": "path class_names validation_split on_error data_dir max_side exif "
     "ignore_id images masks colors split_lists",
     "builder yolo": "path class_names validation_split on_error data_dir max_side exif "
-    "kpt_shape row_format",
+    "kpt_shape row_format flip_idx task ignore_id",
+    "builder coco_json": "path class_names validation_split on_error data_dir max_side exif "
+    "images masks flip_idx task ignore_id",
     "kerasrec.Builder": "options",
     "builder text_table": "path class_names validation_split on_error data_dir tokenizer "
     "max_tokens max_length label_column encoding separator header quoting text_column task "
@@ -139,7 +141,7 @@ ADDED = {
     "kerasrec.Problem": "where kind message action split label",
     "kerasrec.report": "source output options",
     "kerasrec.features": "",
-    "kerasrec.features.Boxes": "box_format class_names",
+    "kerasrec.features.Boxes": "box_format class_names keypoint_names flip_idx",
     "kerasrec.features.ClassLabel": "class_names",
     "kerasrec.features.Image": "max_side exif",
     "kerasrec.features.MultiLabel": "class_names",

@@ -13,6 +13,7 @@ from typing import Any
 
 from kerasrec.core import files
 from kerasrec.core.errors import DataError, OptionError, ambiguous, brief, listed
+from kerasrec.core.keypoint_options import MOST_KEYPOINTS, FlipIndices
 from kerasrec.core.paths import Listing, common_folder, stem, steps
 from kerasrec.core.signatures import IMAGE_SUFFIXES
 from kerasrec.core.splits import TRAIN, split_of, usual_split
@@ -24,7 +25,9 @@ from kerasrec.datasets.annotation_source import (
     without_test_dev,
 )
 from kerasrec.datasets.formats.coco_boxes import Boxes
+from kerasrec.datasets.formats.coco_keypoints import Keypoints, copy_keypoints, file_beside
 from kerasrec.datasets.image_matching import Candidate, ImageMatcher, holds_images
+from kerasrec.datasets.outline_source import OutlineSource
 
 _LARGEST_JSON = 2 << 30
 _MOST_FILES_RECOGNISED = 200
@@ -48,20 +51,24 @@ _CLUES = (
 _Entry = dict[str, Any]
 
 
-class CocoJson(PixelAnnotationSource[str]):
+class CocoJson(OutlineSource[str], PixelAnnotationSource[str]):
     """COCO JSON files, in the official layout or as Roboflow and CVAT export them.
 
     Attributes:
         images: The folder of the images, if it is not found by itself.
         masks: Whether to check and store each `segmentation`.
+        flip_idx: The index of each keypoint's partner in a mirror, if the names do not tell.
+        task: `"segmentation"` paints the objects into one mask, with the background as class 0.
+        ignore_id: In that mask, the id of crowds and of padding.
     """
 
     name = "coco_json"
-    version = 2
+    version = 3
     bounding_box_format = "xywh"
 
     images: str | os.PathLike[str] | None = None
     masks: bool = True
+    flip_idx: FlipIndices | None = None
 
     @classmethod
     def recognise(cls, listing: Listing) -> int:
@@ -90,8 +97,17 @@ class CocoJson(PixelAnnotationSource[str]):
         cause, remedy = "as other COCO files were preferred", "Give one as the path to use it."
         self.note_unread(passed_over, "in no split", cause, remedy)
         others = [name for name in listing.names if _OF_OTHER_TASK.search(name)]
-        self.pass_over("that belong to COCO's other tasks", map(listing.full, others))
+        unread = set(map(listing.full, others))
+        beside = {path: file_beside(path) for path in chosen}
+        if not self.paints:
+            self._keypoint_files |= {p: own for p, own in beside.items() if own in unread - chosen}
+        self.pass_over("that belong to COCO's other tasks", sorted(unread))
         return splits
+
+    @functools.cached_property
+    def _keypoint_files(self) -> dict[str, str]:
+        """By file of instances, the file of keypoints that `find` has seen beside it."""
+        return {}
 
     def _images(self, path: str) -> list[str]:
         found = self._images_for(os.path.dirname(path), self.images, stem(path))
@@ -100,7 +116,7 @@ class CocoJson(PixelAnnotationSource[str]):
         return found or [image for folder in around for image in self.images_under(folder)]
 
     def read(self, part: str) -> Iterator[dict[str, Any]]:
-        names = self._categories[part]
+        names, points = self._categories[part], self._keypoints
         content = self._parsed.pop(part, None) or _parse(part)
         self._check_content(part, content)
         by_image = self._annotations_by_image(part, content)
@@ -136,7 +152,7 @@ class CocoJson(PixelAnnotationSource[str]):
                     "image": image,
                     "_where": where,
                     "_size": None if None in size else tuple(map(as_number, size)),
-                    **self._objects(part, by_image[key], names, boxes),
+                    **self._objects(part, by_image[key], names, boxes, points),
                 }
 
     def _check_content(self, path: str, content: _Entry) -> None:
@@ -213,9 +229,14 @@ class CocoJson(PixelAnnotationSource[str]):
         return by_image
 
     def _objects(
-        self, path: str, annotations: list[tuple[int, _Entry]], names: dict[str, str], boxes: Boxes
+        self,
+        path: str,
+        annotations: list[tuple[int, _Entry]],
+        names: dict[str, str],
+        boxes: Boxes,
+        points: Keypoints | None,
     ) -> dict[str, Any]:
-        keys = ("boxes", "labels", "area", "is_crowd", "masks", "_box_where")
+        keys = ("boxes", "labels", "area", "is_crowd", "masks", "keypoints", "_box_where")
         columns: dict[str, list[Any]] = {key: [] for key in keys}
         for position, entry in annotations:
             where, category = _place(path, position), _key(entry.get("category_id"))
@@ -224,23 +245,69 @@ class CocoJson(PixelAnnotationSource[str]):
                 message = f"its category_id, {category}, is not in `categories`. Correct it."
                 self.report(where, "unknown category", message, "box left out")
                 continue
+            mask = _mask(entry.get("segmentation")) if self.masks else None
+            is_painted = self.paints and mask
             try:
                 box, repair = boxes.of(entry)
             except ValueError as remedy:
-                message = f"its bbox is {brief(entry.get('bbox'))}. {remedy}"
-                self.report(where, "bad box", message, "box left out", label)
-                continue
-            if repair:
+                if not is_painted:
+                    message = f"its bbox is {brief(entry.get('bbox'))}. {remedy}"
+                    self.report(where, "bad box", message, "box left out", label)
+                    continue
+                box, repair = [0.0] * 4, ""
+            if repair and not is_painted:
                 self.report(where, "rotated box", repair, "repaired", label)
             area = as_number(entry.get("area"))
             area = area if 0 < area < math.inf else abs(box[2] * box[3])
-            mask = _mask(entry.get("segmentation")) if self.masks else None
-            values = (box, label, area, as_flag(entry.get("iscrowd")), mask, where)
+            try:
+                own = points.of(path, entry) if points else None
+            except ValueError as fault:
+                own, message = None, f"{fault} They were marked as unlabelled."
+                self.report(where, "bad keypoints", message, "repaired", label)
+            values = (box, label, area, as_flag(entry.get("iscrowd")), mask, own, where)
             for key, value in zip(keys, values, strict=True):
                 columns[key].append(value)
         if not any(columns["masks"]):
             del columns["masks"]
+        if not points:
+            del columns["keypoints"]
         return columns
+
+    @functools.cached_property
+    def _keypoints(self) -> Keypoints | None:
+        if self.paints:
+            return None
+        for path, content in self._parsed.items():
+            if beside := self._keypoint_files.get(path):
+                self._copy_keypoints(beside, content)
+        found = Keypoints(self._parsed, _key)
+        if len(found.names) > MOST_KEYPOINTS:
+            message = (
+                f"its categories have {len(found.names):,} keypoints, past the limit of "
+                f"{MOST_KEYPOINTS:,}, so none was read."
+            )
+            self.note(common_folder(self._files), "too many keypoints", message)
+        return found if 0 < len(found.names) <= MOST_KEYPOINTS else None
+
+    def _copy_keypoints(self, path: str, instances: _Entry) -> None:
+        try:
+            if lost := copy_keypoints(_parse(path), instances, _key):
+                message = (
+                    f"{lost:,} of its objects have no box among the instances, so their keypoints "
+                    "were not read. Give this file as the path to read them."
+                )
+                self.note(path, "keypoints without box", message)
+        except Unreadable as fault:
+            self.note(fault.where, "bad keypoints", f"{fault.cause} Its keypoints were not read.")
+
+    def has_outlines(self) -> bool:
+        if not self.masks:
+            raise OptionError('task="segmentation" paints the masks. Leave out masks=False.')
+        entries = (entry for each in self._parsed.values() for entry in each["annotations"])
+        return any(_mask(entry.get("segmentation")) for entry in entries)
+
+    def settings(self) -> dict[str, Any]:
+        return {"keypoint_names": self._keypoints.names} if self._keypoints else {}
 
     @functools.cached_property
     def _files(self) -> list[str]:
@@ -319,13 +386,18 @@ class CocoJson(PixelAnnotationSource[str]):
     def how_read(self) -> list[str]:
         root = common_folder(self._files)
         names = listed((path[len(root) :].lstrip("/") for path in self._files), 6)
-        return [f"The boxes and the classes come from {names}.", *super().how_read()]
+        lines = [f"The {'masks' if self.paints else 'boxes'} and the classes come from {names}."]
+        if self._keypoints and self._keypoint_files:
+            beside = listed(sorted(map(os.path.basename, self._keypoint_files.values())), 6)
+            lines.append(f"Keypoints come from {beside}.")
+        return [*lines, *super().how_read()]
 
     def count_hint(self, split: str) -> int:
         return sum(len(self._parsed.get(path, {}).get("images", ())) for path in self.parts[split])
 
     def watched_files(self) -> Iterable[str]:
-        return [*self._files, *(image for path in self._files for image in self._images(path))]
+        images = [image for path in self._files for image in self._images(path)]
+        return [*self._files, *filter(None, map(self._keypoint_files.get, self._files)), *images]
 
 
 def _json_files(listing: Listing) -> Iterator[str]:

@@ -15,6 +15,7 @@ from kerasrec.core.yaml_files import read_yaml
 from kerasrec.datasets.annotation_files import Unreadable, numbered_lines, preview
 from kerasrec.datasets.formats.yolo.locating import locate
 from kerasrec.datasets.formats.yolo.names import placeholders, read_names
+from kerasrec.datasets.formats.yolo.pose import Pose, described_pose
 from kerasrec.features.labels import MOST_CLASSES
 
 _USUAL_STEMS = ("data", "dataset", "obj")
@@ -29,7 +30,7 @@ class Description(NamedTuple):
     splits: dict[str, list[str]]
     folders: list[str]
     names: list[str] | None = None
-    has_keypoints: bool = False
+    pose: Pose | None = None
     has_download: bool = False
 
 
@@ -84,7 +85,7 @@ def describe(path: str) -> Description:
         splits,
         list(dict.fromkeys(folders)),
         _counted(path, _names(path, content), settings.get("nc")),
-        bool(settings.get("kpt_shape")),
+        described_pose(settings) if settings.get("kpt_shape") else None,
         bool(settings.get("download")),
     )
 

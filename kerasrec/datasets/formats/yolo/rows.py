@@ -28,6 +28,8 @@ class Row(NamedTuple):
     # Centre x, centre y, width and height, as shares of the image's sides.
     box: _Values
     mask: dict[str, Any] | None = None
+    # The numbers after the box.
+    rest: tuple[float, ...] = ()
 
 
 class Reading(NamedTuple):
@@ -93,6 +95,7 @@ def parse_row(line: str, names: Collection[str], reading: Reading) -> Row:
             f"the row {brief(line)} is not a class id and numbers. Write `0 0.5 0.5 0.2 0.1`."
         ) from None
     label = int(float(first)) if as_number(first).is_integer() else first
+    rest = tuple(values[4:])
     if len(values) != 4:
         values = _geometry(values, reading)
     if any(abs(value) >= _LARGEST_VALUE for value in values):
@@ -101,7 +104,7 @@ def parse_row(line: str, names: Collection[str], reading: Reading) -> Row:
             "for keypoints set `kpt_shape`."
         )
     if len(values) == 4:
-        return Row(label, values)
+        return Row(label, values, None, rest)
     if any(value != value for value in values):
         raise ValueError("the polygon holds NaN. Redraw or delete it.")
     xs, ys = values[::2], values[1::2]
@@ -215,7 +218,8 @@ def _as_pose(rows: np.ndarray) -> Finding | None:
     if has_flags or (crossing >= 0.5 and (len(rows) > 2 or length > 8)):
         message = (
             f"its rows hold a box and {shape[0]} keypoints. The boxes were read, and the keypoints "
-            f'were not. Pass kpt_shape={shape} to confirm, or row_format="polygon" if not'
+            f'were not. Pass kpt_shape={shape} to read them, or row_format="polygon" if they are '
+            "outlines"
         )
         return Finding("box_first", "keypoints", message)
     # Keypoints seldom trace an outline, but any three points do.
@@ -227,7 +231,7 @@ def _as_pose(rows: np.ndarray) -> Finding | None:
     if length > 7 and not crossing and is_outline:
         return None
     choices: dict[str, dict[str, Any]] = {
-        "To read the boxes before the keypoints": {"kpt_shape": shape},
+        "To read boxes and keypoints": {"kpt_shape": shape},
         "To read polygons": {"row_format": "polygon"},
     }
     return Finding(None, "", "They may be a box and its keypoints, or a polygon.", choices)

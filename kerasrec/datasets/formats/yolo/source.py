@@ -6,41 +6,51 @@ import itertools
 import math
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Literal
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
 
 from kerasrec.core.errors import KerasrecError, OptionError, ambiguous, brief, listed
+from kerasrec.core.keypoint_options import FlipIndices
 from kerasrec.core.paths import Listing, common_folder, stem
 from kerasrec.core.signatures import has_image_suffix
-from kerasrec.core.validation import Positive
 from kerasrec.datasets.annotation_files import SMALL_FILE, Unreadable, numbered_lines
-from kerasrec.datasets.annotation_source import AnnotationSource
 from kerasrec.datasets.formats.yolo import descriptions, locating, names, rows
 from kerasrec.datasets.formats.yolo.labels import LabelFiles
 from kerasrec.datasets.formats.yolo.layout import SAMPLE, Dataset, Item
+from kerasrec.datasets.formats.yolo.pose import Pose, Shape
 from kerasrec.datasets.formats.yolo.rows import Finding, Reading, Row, has_rows, parse_row
+from kerasrec.datasets.outline_source import OutlineSource
+from kerasrec.features import keypoints
+from kerasrec.preparing.source import Plan
 
 _FILES_JUDGED = 200
+_MOST_UNNAMED = 10_000
 _Part = tuple[Item, Dataset]
 _Sample = dict[str, list[list[float]]]
 # The place and the kind of each message.
 _Notices = dict[str, tuple[str, str]]
 
 
-class Yolo(AnnotationSource[_Part]):
+class Yolo(OutlineSource[_Part]):
     """YOLO label files, with a data.yaml, with Darknet's lists, or in bare folders.
 
     Attributes:
         kpt_shape: For pose rows, the number of keypoints and the numbers that each has.
         row_format: What a row of more than five fields holds, where its values do not tell.
+        flip_idx: The index of each keypoint's partner in a mirror, in place of data.yaml's.
+        task: `"segmentation"` paints the polygons into one mask, with the background as class 0.
+        ignore_id: In that mask, the id of padding.
     """
 
     name = "yolo"
-    version = 2
+    version = 3
     bounding_box_format = "rel_center_xywh"
 
-    kpt_shape: tuple[Positive, Literal[2, 3]] | None = None
+    kpt_shape: Shape | None = None
     row_format: rows.Form | None = None
+    flip_idx: FlipIndices | None = None
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         super().__init__(options)
@@ -105,7 +115,8 @@ class Yolo(AnnotationSource[_Part]):
             except ValueError as fault:
                 self.report(where, "bad row", str(fault), "box left out")
                 continue
-            first = seen.setdefault((row.label, *row.box, row.mask and line), number)
+            outline = row.rest if self._pose.shape else row.mask and line
+            first = seen.setdefault((row.label, *row.box, outline), number)
             if first == number:
                 found[where] = row
             else:
@@ -115,16 +126,59 @@ class Yolo(AnnotationSource[_Part]):
             message = "none of its rows can be read, and its image is not background. Mend them."
             self.report(str(item.label), "bad label file", message)
             return
-        masks = [row.mask for row in found.values()]
+        masks, has_points = [row.mask for row in found.values()], bool(self._pose.shape)
         yield {
             "id": self._id(item.image),
             "image": item.image,
             "boxes": [row.box for row in found.values()],
             "labels": [row.label for row in found.values()],
             "masks": masks if any(masks) else None,
+            "keypoints": [self._points(*each) for each in found.items()] if has_points else None,
             "_where": item.label or item.image,
             "_box_where": list(found),
         }
+
+    def _points(self, where: str, row: Row) -> np.ndarray | None:
+        if not self._pose.shape or not row.rest:
+            return None
+        size = math.prod(self._pose.shape)
+        # A prediction ends in a confidence.
+        if len(row.rest) in (size, size + 1):
+            return np.reshape(row.rest[:size], self._pose.shape)
+        message = (
+            f"the row has {len(row.rest)} numbers after its box, and `kpt_shape` means {size}. "
+            "Make them agree. Its keypoints were marked as unlabelled."
+        )
+        self.report(where, "bad keypoints", message, "repaired", row.label)
+        return None
+
+    @functools.cached_property
+    def _pose(self) -> Pose:
+        """What the descriptions agree on, unless the options say otherwise."""
+        described = [each.description for each in self._datasets if each.description]
+        poses = {each.sources[0]: each.pose for each in described if each.pose}
+        if self.row_format not in (None, "box_first"):
+            return Pose()
+        pose = next(iter(poses.values()), Pose())
+        if any(each[:3] != pose[:3] for each in poses.values()):
+            shapes = {each.shape for each in poses.values()}
+            lost = "`flip_idx` and no names" if len(shapes) == 1 else "keypoints"
+            message = f"{listed(poses)} describe different keypoints, so no {lost} were read."
+            self.note(common_folder(poses), "bad keypoints", f"{message} Make them agree.")
+            pose = Pose(pose.shape if len(shapes) == 1 else None)
+        if self.kpt_shape and self.kpt_shape[:1] != (pose.shape or ())[:1]:
+            return Pose(self.kpt_shape)
+        for path, each in poses.items():
+            if each.fault and not (each.shape and self.flip_idx):
+                self.note(path, "bad keypoints", each.fault)
+        return pose._replace(shape=self.kpt_shape or pose.shape)
+
+    def settings(self) -> dict[str, Any]:
+        shape, names, flip_idx, _ = self._pose
+        if not shape:
+            return {}
+        names = names or keypoints.placeholders(shape[0])
+        return {"keypoint_names": names, "flip_idx": self.flip_idx or flip_idx}
 
     @functools.cached_property
     def _readings(self) -> dict[Dataset, Reading]:
@@ -141,7 +195,7 @@ class Yolo(AnnotationSource[_Part]):
         if self.row_format:
             six: rows.Form = "box_last" if self.row_format == "box_last" else "box_first"
             return Reading(six, self.row_format, has_confidence=True)
-        if dataset.description and dataset.description.has_keypoints:
+        if dataset.description and dataset.description.pose:
             return Reading("box_first", "box_first")
 
         sample = _sample_of_rows(list(dataset.label_files()))
@@ -215,7 +269,44 @@ class Yolo(AnnotationSource[_Part]):
         return [*dict.fromkeys(name for key in used for name in by_folder[key])], by_folder
 
     def declared_classes(self) -> list[str] | None:
-        return self._names[0]
+        if self._names[0] or self.class_names or not self.paints:
+            return self._names[0]
+        # Bare numbers as names would be one less than the ids in the mask.
+        ids = (row.label for row in self._sound_rows() if isinstance(row.label, int))
+        return names.placeholders(max((n for n in ids if n < _MOST_UNNAMED), default=-1) + 1)
+
+    def has_outlines(self) -> bool:
+        return any(row.mask for row in self._sound_rows())
+
+    def _sound_rows(self) -> Iterator[Row]:
+        """For a look ahead. `read` reports the others."""
+        named = {*(self.class_names or ())}
+        with contextlib.suppress(KerasrecError):
+            named |= {*(self._names[0] or ())}
+        for item, dataset in self.all_parts:
+            with contextlib.suppress(Unreadable):
+                for _, line in numbered_lines(item.label, SMALL_FILE) if item.label else ():
+                    with contextlib.suppress(ValueError):
+                        yield parse_row(line, named, self._readings[dataset])
+
+    def scan(self) -> Plan[_Part]:
+        plan = super().scan()
+        if self.paints:
+            self._name_chosen_ids(self.class_names or plan.class_names or ())
+        return plan
+
+    def _name_chosen_ids(self, known: Sequence[str]) -> None:
+        """An id in `classes` or `class_map` is one of the files', and not one of the mask's."""
+
+        def name_of(key: str) -> str:
+            number = self.painted_id(int(key)) if key.isdecimal() and key not in known else None
+            return known[number] if number is not None and number < len(known) else key
+
+        chosen = self.class_options
+        class_map = chosen.class_map and {name_of(k): v for k, v in chosen.class_map.items()}
+        targets = [*(class_map or {}).values()]
+        classes = chosen.classes and [n if n in targets else name_of(n) for n in chosen.classes]
+        self.class_options = chosen.model_copy(update={"class_map": class_map, "classes": classes})
 
     @functools.cached_property
     def _names_to_join(self) -> dict[tuple[Dataset, str], list[str]]:
