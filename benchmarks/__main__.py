@@ -19,6 +19,7 @@ from benchmarks import (
     quick,
     readers_row,
     scale,
+    segmentation,
     small_records,
 )
 from benchmarks.harness import Row
@@ -52,6 +53,7 @@ def main() -> None:
         "photos": partial(photos.row, places),
         "detection": partial(detection.row, places),
         "instance-masks": partial(instance_masks.row, places),
+        "segmentation": partial(segmentation.row, places),
         "prepare-photos": partial(preparing.photos_row, places),
         "prepare-text": partial(preparing.texts_row, places),
         "readers": readers_row.row,

@@ -100,9 +100,13 @@ class Chain:
             stored = Reach.of_store(statistics, fit.size)
             self.box_factor = _box_factor(steps, stored, self.box_factor)
         fixed = _count_worth_caching(steps)
-        self._only_fits = steps[:fixed] == [fit]
+        # If the fixed part is one resize, then this is its size, and it runs again with the rest.
+        self._shrinks_to = fit.size if steps[:fixed] == [fit] else None
+        if dense and not fixed and isinstance(steps[0], Resize):
+            # Sharing a resample with later steps would shrink both image and mask in every epoch.
+            fixed, self._shrinks_to = 1, steps[0].size
         self._fixed = _with_resamples(steps[:fixed], then_draw=True)
-        rest = steps if self._only_fits else steps[fixed:]
+        rest = steps if self._shrinks_to else steps[fixed:]
         # A function may change the size unannounced. Fitting twice costs nothing.
         self._rest = _with_resamples(rest if rest[-1:] == [fit] else [*rest, fit], then_draw=False)
 
@@ -110,7 +114,7 @@ class Chain:
         """Runs the leading fixed steps. Keep the result whole: it may hold one more field."""
         height, width = example[self._rules.image_key].shape[:2]
         # An enlarged image would only crowd the cache.
-        if not self._fixed or (self._only_fits and height * width <= math.prod(self._rules.size)):
+        if not self._fixed or (self._shrinks_to and height * width <= math.prod(self._shrinks_to)):
             return example
         # Only here does a step see the JPEG with or without a cache, so the pixels stay the same.
         scene = Scene(example, self._rules, may_decode_small=True)
