@@ -261,6 +261,8 @@ class Boxes(Feature):
 
     fitted_class = FittedBoxes
     has_classes = has_sizes = lies_on_image = True
+    # A source that has joined the keypoints of several classes may know that they do not.
+    names_tell_pairs = True
 
     def __init__(
         self,
@@ -453,8 +455,8 @@ class Boxes(Feature):
                     "an image in others. Give [boxes, K, 3] in all."
                 )
             names = self.keypoint_names or keypoints.placeholders(_usual_point_count(facts))
-            layout["keypoint_names"] = names
-            layout["flip_idx"] = self.flip_idx or keypoints.mirror_order(names)
+            by_name = keypoints.mirror_order(names) if self.names_tell_pairs else None
+            layout |= {"keypoint_names": names, "flip_idx": self.flip_idx or by_name}
         return Layout(layout)
 
 

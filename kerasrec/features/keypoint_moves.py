@@ -114,5 +114,8 @@ def _searched(places: np.ndarray, origins: np.ndarray, matrix: Matrix, reach: fl
             # Each of the nearest pixels says where the place is, from its own origin.
             near = distances <= least + reach / 2
             offset = _through(matrix, place) - _through(matrix, sources[near])
-            found[index] = np.median(pixels[near] + offset, axis=0)
+            guesses = pixels[near] + offset
+            # A fold shows a place twice.
+            agree = abs(guesses - guesses[distances[near].argmin()]).max(axis=1) <= 3
+            found[index] = np.median(guesses[agree], axis=0)
     return found

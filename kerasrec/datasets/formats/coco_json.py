@@ -28,6 +28,7 @@ from kerasrec.datasets.formats.coco_boxes import Boxes
 from kerasrec.datasets.formats.coco_keypoints import Keypoints, copy_keypoints, file_beside
 from kerasrec.datasets.image_matching import Candidate, ImageMatcher, holds_images
 from kerasrec.datasets.outline_source import OutlineSource
+from kerasrec.features.schema import Schema
 
 _LARGEST_JSON = 2 << 30
 _MOST_FILES_RECOGNISED = 200
@@ -305,6 +306,11 @@ class CocoJson(OutlineSource[str], PixelAnnotationSource[str]):
             raise OptionError('task="segmentation" paints the masks. Leave out masks=False.')
         entries = (entry for each in self._parsed.values() for entry in each["annotations"])
         return any(_mask(entry.get("segmentation")) for entry in entries)
+
+    def schema_to_store(self) -> Schema:
+        if self._keypoints:
+            vars(self.schema.targets["boxes"])["names_tell_pairs"] = self._keypoints.tell_pairs
+        return self.schema
 
     def settings(self) -> dict[str, Any]:
         return {"keypoint_names": self._keypoints.names} if self._keypoints else {}

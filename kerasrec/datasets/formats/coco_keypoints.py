@@ -19,6 +19,7 @@ class Keypoints:
 
     Attributes:
         names: Those of all the categories, in the order in which they are first listed.
+        tell_pairs: Whether the names of each category with objects tell left from right.
     """
 
     def __init__(self, files: Mapping[str, _Entry], key_of: Callable[[Any], str]) -> None:
@@ -29,11 +30,12 @@ class Keypoints:
             for each in content["categories"]
             if isinstance(each.get("keypoints"), list) and each["keypoints"]
         }
-        counts = defaultdict(list)
+        counts, used = defaultdict(list), set()
         for path, content in files.items():
             for entry in content["annotations"]:
                 if entry.get("keypoints"):
                     category = path, key_of(entry.get("category_id"))
+                    used.add(category)
                     if category not in own and (numbers := _flat(entry["keypoints"])).any():
                         counts[category].append(len(numbers) // 3)
         # Exporters often name the keypoints only in the first file, or for the first category.
@@ -43,6 +45,8 @@ class Keypoints:
             alike = [names for names in lists if len(names) == count]
             own[category] = [*alike[0]] if len(alike) == 1 else keypoints.placeholders(count)
         self.names = [*dict.fromkeys(name for names in own.values() for name in names)]
+        in_use = {tuple(names) for category, names in own.items() if category in used}
+        self.tell_pairs = all(map(keypoints.mirror_order, in_use))
         places = {name: place for place, name in enumerate(self.names)}
         self._places = {key: [places[name] for name in names] for key, names in own.items()}
 

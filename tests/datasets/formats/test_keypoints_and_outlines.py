@@ -59,6 +59,9 @@ def test_categories_with_other_keypoints_or_none_share_one_array(tmp_path):
     assert points_of(builder) == expected
     (problem,) = builder.info.problems
     assert (problem.kind, problem.where[-14:]) == ("bad keypoints", "annotations[3]")
+    with pytest.raises(kerasrec.OptionError, match="flip_idx="):
+        flipped(builder)
+    builder = prepared(builder.path, flip_idx=[0, 2, 1, 3])
     assert flipped(builder)[0] == [[72, 28, 2], zeros[0], [84, 18, 1], zeros[0]]
 
 
