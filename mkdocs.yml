@@ -46,6 +46,7 @@ nav:
       - classes.md
       - multilabel.md
       - regression.md
+      - keypoints.md
       - pairs.md
       - kerashub.md
       - augmentation.md
