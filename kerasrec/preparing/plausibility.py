@@ -23,6 +23,8 @@ _NUMBER = re.compile(rf"[-+\u2212]?({_THOUSANDS}|[0-9]+[.,]?[0-9]*|\.[0-9]+)([eE
 _ONLY_A_NUMBER = re.compile(r"-.*|.*,0[0-9]+|([0-9]+),\1")
 _NUMBER_LIST = re.compile(r"[\[(][-+0-9.,eE\s]+[\])]")
 _LIST = re.compile(r"\[.*\]|\{.*\}|\(.*,.*\)", re.DOTALL)
+# What sets a list apart from a name in brackets: several items, none, or a fraction.
+_NO_NAME = re.compile(r"\S,?\s+\S|\S,\S|^\[]|^\[-?[0-9]*\.[0-9]*[1-9]")
 _ORDINARY_WORDS = {"na", "none", "missing", "-"}
 _SENTINEL = re.compile(r"-(1|9+|100)")
 # Ratings in half stars have eleven values, and are classes as often as not.
@@ -65,8 +67,8 @@ def non_classes(
         if is_sure and folded(name) not in named:
             message = f"the label {name!r} marks a missing value. Fill it in, or if it is a class, "
             found[name] = "no label", f"{message}pass class_map={{{name!r}: {name!r}}}."
-    joined = _joined_labels(names)[1] if source.task_is_guessed and not are_tags else []
-    if _are_slips(joined, names):
+    sign, joined = _joined_labels(names) if source.task_is_guessed and not are_tags else ("", [])
+    if _are_slips(joined, names) and not _are_names(sign, names):
         for name in (name for name in joined if folded(name) not in named):
             message = (
                 f'the label {name!r} is several classes. Keep one, or pass task="multilabel". If '
@@ -215,10 +217,14 @@ def _as_lists(names: Counter[str], separators: str) -> Look | None:
         f"{len(joined):,} of the {len(names):,} different labels hold several classes, such as "
         f"{listed(joined[:3])}, so this seems to be multi-label data."
     )
+    if separator and _are_names(separator, names):
+        return Look(seen.replace("seems to be", "may be"), ("multilabel",), False)
     if separator:
-        # Where most cells with the sign are no such lists, it is a part of names.
-        cut = sum(count for name, count in names.items() if separator in name)
-        is_usual = 3 * sum(names[name] for name in joined) >= cut and separator not in "+/"
+        # The sign may be a part of names, unless most of what it sets apart comes again.
+        cut = {name: name.split(separator) for name in names if separator in name}
+        uses = Counter(part.strip() for name in names for part in name.split(separator))
+        parts = [part.strip() for own in cut.values() for part in own]
+        is_usual = 2 * sum(uses[part] > 1 for part in parts) >= len(parts) and separator not in "+/"
         return Look(seen, ("multilabel",), True, is_usual and not _are_slips(joined, names), joined)
     rows = [re.split(r"[,\s]+", n[1:-1].strip()) for n in names if _NUMBER_LIST.fullmatch(n)]
     if len(rows) < 0.9 * len(names) or len(set(map(len, rows))) > 1:
@@ -233,6 +239,14 @@ def _as_lists(names: Counter[str], separators: str) -> Look | None:
     return Look(seen, ("regression",), True, True, joined)
 
 
+def _are_names(separator: str, names: Counter[str]) -> bool:
+    """Whether these are such as "Paris, Texas": they repeat, and are no more than their parts."""
+    if separator != "," or any(re.search(r",\S", name) for name in names):
+        return False
+    parts = {part.strip() for name in names for part in name.split(",")}
+    return len(names) <= len(parts) and 2 * len(names) <= names.total()
+
+
 def _are_slips(joined: Sequence[str], names: Counter[str]) -> bool:
     return len(joined) < 10 and sum(names[name] for name in joined) * 50 <= names.total()
 
@@ -241,7 +255,7 @@ def _joined_labels(names: Counter[str], separators: str = _SEPARATORS) -> tuple[
     """The separator, or "" for brackets, and the labels that are lists, the commonest first."""
     common = [name for name, _ in names.most_common()]
     lists = [name for name in common if _LIST.fullmatch(name)]
-    if 2 * len(lists) > len(names) and any(re.search(r"\S,?\s+\S|\S,\S|^\[]", n) for n in lists):
+    if 2 * len(lists) > len(names) and any(map(_NO_NAME.search, lists)):
         return "", [name for name in lists if "," in name] or lists
     for separator in separators:
         joined = joined_by(separator, common)

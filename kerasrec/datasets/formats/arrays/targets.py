@@ -65,11 +65,11 @@ def refuse_other_tasks(name: str, labels: list[Any]) -> None:
     sample = labels[:: len(labels) // 1000 + 1]
     fractions = [each for each in sample if isinstance(each, float) and 0 < each % 1 < 1]
     lists = [each for each in sample if isinstance(each, list | tuple | set) and len(each) > 1]
-    for odd, (task, remedy) in zip((fractions, lists), _REMEDIES.items(), strict=True):
+    for odd, task in ((fractions, "regression"), (lists, "multi-label data")):
         if 2 * len(odd) > len(sample):
             raise DataError(
                 f"{name} has values such as {listed(odd[:3])}, so this seems to be {task}. "
-                f"{remedy} For classes, give one name or whole number for each example."
+                f"{_REMEDIES[task]} For classes, give one name or whole number for each example."
             )
 
 

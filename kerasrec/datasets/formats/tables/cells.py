@@ -34,6 +34,7 @@ IMAGE_NAMES = _names(
     "filename file filepath fname path image images imagename imagepath imagefile imagefilename "
     "imageid img imgname imgpath imgid photo picture frame"
 )
+TAG_NAMES = _names("tags genres categories topics emotions")
 SPLIT_NAMES = _names("split set subset partition")
 # What is told of an example beside its class.
 DETAIL_NAMES = _names(
@@ -45,7 +46,6 @@ _LOG_ENTRY = re.compile(r"(.*\W)?(DEBUG|INFO|WARN(ING)?|ERROR|CRITICAL)\b|\W?\d+
 _ID_NAME = re.compile(r"|id|ids|idx|index|no|nr|row|key|uid|uuid|guid|unnamed\d+")
 _OTHER_NAME = re.compile(
     r"(v|x|y|col|column|field|sentence|text)\d+|[xy](min|max)|width|height|rating|score|stars|date"
-    r"|tags|genres|categories|topics|emotions"
 )
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
 _NUMBER_LIST = re.compile(r"[\s\[]*(-?\d[\d.eE+-]*+[\s,\[\]]++){32}")
@@ -60,7 +60,7 @@ def plain(name: Any) -> str:
 
 def is_known_name(cell: Any) -> bool:
     name = plain(cell)
-    known = (*TEXT_NAMES, *LABEL_NAMES, IMAGE_NAMES)
+    known = (*TEXT_NAMES, *LABEL_NAMES, IMAGE_NAMES, TAG_NAMES)
     is_listed = any(name in names for names in known)
     return bool(name and (is_listed or _ID_NAME.fullmatch(name) or _OTHER_NAME.fullmatch(name)))
 

@@ -201,8 +201,9 @@ def _open_columns(table: Table, taken: Collection[int]) -> list[int]:
 def _holds_label_lists(table: Table, position: int) -> bool:
     values = [str(value)[:300] for value in table.values(position)]
     # Sentences are joined by spaces too.
-    has_signs = cells.mostly(re.compile(r"^\[|[|;,]").search, values, 0.05)
-    look = plausibility.other_task(Counter(values), "|;,") if has_signs else None
+    signs = "|;, " if position in named(table, cells.TAG_NAMES) else "|;,"
+    has_signs = cells.mostly(re.compile(rf"^\[|[{signs}]").search, values, 0.05)
+    look = plausibility.other_task(Counter(values), signs) if has_signs else None
     return bool(look and look.is_plain and look.tasks == ("multilabel",))
 
 

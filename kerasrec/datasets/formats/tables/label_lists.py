@@ -61,7 +61,8 @@ def find_separator(counts: Counter[str]) -> str | None:
         return min([*signs, *joining], key=class_count)
     if joining or all(part.isdecimal() for cell in texts for part in cell.split()):
         return min(joining or " ", key=class_count)
-    return None if any(" " in cell for cell in texts) else ","
+    # Beside lists, a bare name is one label.
+    return None if len(texts) == len(counts) and any(" " in cell for cell in texts) else ","
 
 
 def vector_width(written: Collection[str]) -> int:

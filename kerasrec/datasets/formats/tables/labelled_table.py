@@ -272,9 +272,10 @@ class LabelledTable(TableSource):
 
     @functools.cached_property
     def _has_lists(self) -> bool:
-        table, label = self._main_table, positions_of(self._main_roles["label"])[0]
-        values = [row[label] for row in table.sample if row[label] != ""]
-        return cells.mostly(label_lists.is_list, [str(each).strip() for each in values], 0.5)
+        firsts = (str(cell).strip() for cell in self._label_cells(_MOST_JUDGED))
+        return cells.mostly(
+            label_lists.is_list, [*itertools.islice(filter(None, firsts), 100)], 0.5
+        )
 
     @functools.cached_property
     def _vector_width(self) -> int:

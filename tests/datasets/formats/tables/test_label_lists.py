@@ -87,6 +87,18 @@ def test_a_name_may_hold_another_separator(tmp_path):
     assert builder.info.class_names == ["art", "film noir", "food, drink"]
 
 
+def test_names_with_commas_stay_classes(tmp_path):
+    cells = ["Paris, Texas", "Paris, France", "Austin, Texas", "Texas"] * 3
+    builder = posts(tmp_path, cells, "label")
+    assert (labels(builder), kinds(builder)) == (cells, ["doubtful classes"])
+
+
+def test_lists_that_begin_after_many_empty_cells(tmp_path):
+    builder = posts(tmp_path, [""] * 500 + [*map(str, SETS)], "labels", task="multilabel")
+    with pytest.raises(kerasrec.DataError, match=r"Write \[\] if the example has none"):
+        builder.prepare()
+
+
 def test_spaces_that_may_be_separators_are_asked_about(tmp_path):
     path = table_of(tmp_path / "a.csv", text=TEXT, label=["film noir", "art"])
     found = [each.info.class_names for each in offered(path, "spaces", task="multilabel")]
