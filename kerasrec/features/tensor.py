@@ -113,7 +113,9 @@ class FittedTensor(Fitted):
 
     def accept(self, before: Example, after: Example, scene: Scene | None) -> None:
         try:
-            numbers = _checked_numbers(after[self.name], self.field.shape, self.layout["dtype"])
+            numbers = _checked_numbers(
+                after[self.name], self.field.shape, np.dtype(self.field.dtype).name
+            )
         except Unusable as fault:
             raise ValueError(f"{self.name!r}: {fault.message}") from None
         after[self.name] = numbers[()]

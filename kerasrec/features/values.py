@@ -23,6 +23,7 @@ from kerasrec.features.feature import (
     Column,
     Fault,
     Feature,
+    Field,
     Getters,
     Layout,
     Statistics,
@@ -83,8 +84,13 @@ class FittedValues(FittedTensor):
         return list(self.layout["value_names"])
 
     @property
+    def field(self) -> Field:
+        # A task's features share one layout, in which "shape" is the image's.
+        return Field(tuple(self.layout["value_shape"]), np.dtype(np.float32))
+
+    @property
     def _width(self) -> int:
-        return self.layout["shape"][0] if self.layout["shape"] else _BARE
+        return self.field.shape[0] if self.field.shape else _BARE
 
     def to_records(self, content: Any, labels: Labels | None) -> dict[str, pa.Array]:
         table = content.table(self._width)
@@ -92,7 +98,7 @@ class FittedValues(FittedTensor):
         return {self.name: pa.LargeListArray.from_arrays(offsets, table.ravel())}
 
     def tfds_features(self) -> dict[str, Any]:
-        return {self.name: writing.tfds_tensor(self.layout["shape"], "float32")}
+        return {self.name: writing.tfds_tensor([*self.field.shape], "float32")}
 
     def summarise(self, facts: list[tuple[Any, np.ndarray]], sizes: np.ndarray) -> Statistics:
         table = np.concatenate([rows.table(self._width)[chosen] for rows, chosen in facts])
@@ -102,7 +108,7 @@ class FittedValues(FittedTensor):
     def spec(self) -> dict[str, Any]:
         import tensorflow as tf
 
-        return {self.name: tf.io.FixedLenFeature(self.layout["shape"], tf.float32)}
+        return {self.name: tf.io.FixedLenFeature(self.field.shape, tf.float32)}
 
     def getters(self, parsed: Arrays) -> Getters:
         return {self.name: parsed[self.name].copy().__getitem__}
@@ -198,7 +204,7 @@ class Values(Feature):
         width = _usual_width(facts)
         numbered = [f"{self.name} {n}" for n in range(width)] or [self.name]
         shape, names = [width] if width else [], self.value_names or numbered
-        return Layout({"shape": shape, "dtype": "float32", "value_names": names})
+        return Layout({"value_shape": shape, "value_names": names})
 
 
 def _usual_width(facts: list[_Rows]) -> int:

@@ -31,6 +31,12 @@ def targets(builder, split=None, **options):
     return np.concatenate([y for _, y in builder.as_dataset(split, shuffle=False, **options)])
 
 
+def test_images_keep_their_own_shape_beside_the_values():
+    images, values = next(iter(Greys().as_dataset(shuffle=False)))
+    assert images.shape == (8, 12, 16, 3)
+    np.testing.assert_array_equal(images[:, 0, 0, 0], values)
+
+
 @pytest.mark.parametrize(
     ("scores", "expected"),
     [

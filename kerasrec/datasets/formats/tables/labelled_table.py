@@ -19,6 +19,7 @@ from kerasrec.datasets.formats.tables.table import (
     ignore,
     positions_of,
 )
+from kerasrec.datasets.tasks import short_name
 from kerasrec.features.labels import folded
 from kerasrec.features.schema import TASKS
 from kerasrec.preparing import plausibility
@@ -38,7 +39,14 @@ class LabelledTable(TableSource):
     version = 3
     input_kind: ClassVar[str]
 
-    task: Literal["classification", "multilabel", "regression"] | None = None
+    task: (
+        Annotated[
+            Literal["classification", "multilabel", "regression"],
+            # A value of `info.task` is taken too.
+            pydantic.BeforeValidator(lambda task: short_name(str(task))),
+        ]
+        | None
+    ) = None
     label_separator: Annotated[str, pydantic.Field(min_length=1)] | None = None
 
     def __init__(self, options: Mapping[str, Any]) -> None:
