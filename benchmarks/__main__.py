@@ -21,6 +21,7 @@ from benchmarks import (
     scale,
     segmentation,
     small_records,
+    targets,
 )
 from benchmarks.harness import Row
 
@@ -54,6 +55,8 @@ def main() -> None:
         "detection": partial(detection.row, places),
         "instance-masks": partial(instance_masks.row, places),
         "segmentation": partial(segmentation.row, places),
+        "targets-text": targets.texts_row,
+        "targets-photos": partial(targets.photos_row, places),
         "prepare-photos": partial(preparing.photos_row, places),
         "prepare-text": partial(preparing.texts_row, places),
         "readers": readers_row.row,
