@@ -36,7 +36,7 @@ class LabelledTable(TableSource):
         input_kind: The first word of its tasks' names.
     """
 
-    version = 3
+    version = 4
     input_kind: ClassVar[str]
 
     task: (
