@@ -44,6 +44,7 @@ nav:
       - options.md
       - checks.md
       - classes.md
+      - segmentation.md
       - multilabel.md
       - regression.md
       - keypoints.md
