@@ -1,6 +1,7 @@
 """What the names of features say: the split that they carry, and whether they hold answers."""
 
 import functools
+import itertools
 import re
 from collections.abc import Iterable, Sequence
 
@@ -17,6 +18,19 @@ _ANSWERS = {
 }
 # These describe the labels or the input, and are no answers themselves.
 _DESCRIPTION = re.compile(r"\b(num|count|format|shape|height|width|len|length|path|weights?)\b")
+
+
+# The names of two texts that make a pair, in their order.
+_PAIR = re.compile(
+    r"(.+?)[_ ]?(1 \1[_ ]?2|_a \1_b|A \1B)|premise hypothesis|text text_pair|"
+    r"(question|query) (sentence|passage|answer|context|document)"
+)
+
+
+def pair_among(keys: Sequence[str]) -> list[str]:
+    """The one pair of texts that these names of features make, in order, or none."""
+    found = [[a, b] for a, b in itertools.permutations(keys[:50], 2) if _PAIR.fullmatch(f"{a} {b}")]
+    return found[0] if len(found) == 1 else []
 
 
 @functools.lru_cache(4096)
@@ -68,7 +82,7 @@ def unread_answers(keys: Sequence[str]) -> str:
     kinds = sorted({answer_in(key) or "labels" for key in keys})
     message = f"{listed(keys)} may hold {' or '.join(kinds)}, and went unread."
     if "masks" in kinds:
-        message += " Masks belong to segmentation, which is another task."
+        message += ' Pass task="segmentation" to read the masks.'
     return f"{message} Name the label with `feature_keys` to confirm it or to choose another."
 
 

@@ -22,7 +22,7 @@ from kerasrec.records.messages import message_classes
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 # The share of a sample that must agree, so that a few bad records do not decide.
 _MOST = 0.8
-_SMALLEST_MASK = 32 * 32
+SMALLEST_MASK = 32 * 32
 # A TensorProto opens with its dtype and then its shape.
 _TENSOR_START = re.compile(rb"\x08[\x01-\x17]\x12")
 _Tensor = message_classes(
@@ -144,10 +144,10 @@ def label_dtype(raws: Sequence[bytes]) -> str | None:
 
 def label_of(values: Values, key: str, dtype: str | None, may_be_hot: bool = True) -> Any:
     """Returns a name, or a class id from one number or from a one-hot row."""
-    remedy = "Name another feature with `feature_keys=`."
+    remedy = "Say which task is meant with `task=`, or name another feature with `feature_keys=`."
     if isinstance(values, list) and len(values) > 1:
         message = f"{key!r} is {brief([*map(text_of, values)])}, so the data seems to be"
-        raise Unusable("bad label", f"{message} multi-label, which is another task. {remedy}")
+        raise Unusable("bad label", f"{message} multi-label. {remedy}")
     if isinstance(values, list) and dtype is None and is_text(values[0]):
         return values[0].decode()
     row = numbers(values, key, dtype)
@@ -163,7 +163,7 @@ def label_of(values: Values, key: str, dtype: str | None, may_be_hot: bool = Tru
 
 def task_of_label(label: np.ndarray) -> str:
     """What one example's numbers seem to be for, where they are not one class."""
-    if np.squeeze(label).ndim > 1 or label.size >= _SMALLEST_MASK:
+    if np.squeeze(label).ndim > 1 or label.size >= SMALLEST_MASK:
         task = "segmentation"
     else:
         is_numbers = label.dtype.kind in "if" and not are_whole(label, MOST_CLASSES)

@@ -1,7 +1,7 @@
 """The option `task=`: its values, and whether data can give the one that is asked for."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Literal, get_args
 
 from kerasrec.core.errors import OptionError, unknown
 from kerasrec.features.schema import TASKS
@@ -16,12 +16,18 @@ _OF_TARGET = {
     "Boxes": "detection",
     "Mask": "segmentation",
 }
-NAMES = tuple(dict.fromkeys(_OF_TARGET.values()))
+TaskName = Literal["classification", "multilabel", "regression", "detection", "segmentation"]
+NAMES = get_args(TaskName)
 
 
 def short_name(task: str) -> str:
     """The value of `task=` for a task of `info.task`, which also tells the kind of input."""
     return task.rpartition("_")[2]
+
+
+def full_name(task: str, is_text: bool) -> str:
+    """The reverse of `short_name`."""
+    return task if task in TASKS else f"{'text' if is_text else 'image'}_{task}"
 
 
 def checked(asked: Any) -> str | None:

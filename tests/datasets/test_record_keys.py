@@ -9,7 +9,7 @@ import pytest
 import kerasrec
 from kerasrec import KerasrecError
 from kerasrec.datasets.catalogue import built_in_sources
-from tests.datasets.formats.class_trees import encoded, kinds, labels, write
+from tests.datasets.formats.class_trees import encoded, kinds, labels, offered, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::kerasrec.DataWarning")
 
@@ -94,24 +94,51 @@ def test_a_guessed_label_with_a_rival_is_asked_about(tmp_path):
     assert kinds(kerasrec.builder("tfrecords", path=tmp_path)) == ["unread features"]
 
 
+MASK = np.uint8(np.arange(16) // 6)[None].repeat(12, 0)
+
+
 @pytest.mark.parametrize(
-    ("answer", "task"),
+    ("answer", "task", "key", "second"),
     [
-        (lambda n: {"label": n / 4}, "regression"),
-        (lambda n: {"label": np.float32(n + 0.5).tobytes()}, "regression"),
-        (lambda n: {"age": n / 4}, "regression"),
-        (lambda n: {"labels": [1, n % 2, 1]}, "multi-label"),
-        (lambda n: {"labels": [0, 1][: n % 2 + 1]}, "multi-label"),
-        (lambda n: {"labels": ["a", "b"]}, "multi-label"),
-        (lambda n: {"label": FILES[n]}, "segmentation"),
-        (lambda n: {"label": PIXELS[n, ..., 0] % 2}, "segmentation"),
-        (lambda n: {"mask": FILES[n]}, "segmentation"),
-        (lambda n: {"mask": FILES[n], "slice": n}, "segmentation"),
+        (lambda n: {"label": n / 4}, None, "value", 0.25),
+        (lambda n: {"label": np.float32(n + 0.5).tobytes()}, None, "value", 1.5),
+        (lambda n: {"age": n / 4}, None, "value", 0.25),
+        (lambda n: {"label": n}, "regression", "value", 1),
+        (lambda n: {"labels": [1, 1 - n % 2, 1]}, None, "labels", [0, 2]),
+        (lambda n: {"labels": [0, 1][: n % 2 + 1]}, None, "labels", [0, 1]),
+        (lambda n: {"labels": ["a", "b"]}, None, "labels", [0, 1]),
+        (lambda n: {"label": encoded(MASK)}, None, "mask", MASK),
+        (lambda n: {"label": MASK}, None, "mask", MASK),
+        (lambda n: {"mask": encoded(MASK)}, None, "mask", MASK),
+        (lambda n: {"mask": MASK.tobytes(), "label": n % 2}, "segmentation", "mask", MASK),
     ],
 )
-def test_records_of_another_task_say_so(tmp_path, answer, task):
-    with pytest.raises(KerasrecError, match=task):
-        opened(tmp_path, [{"image": FILES[n], **answer(n)} for n in range(12)]).prepare()
+def test_records_of_the_other_tasks(tmp_path, answer, task, key, second):
+    builder = opened(tmp_path, [{"image": FILES[n], **answer(n)} for n in range(12)], task=task)
+    np.testing.assert_array_equal([*builder.examples()][1][key], second)
+
+
+def test_records_that_allow_two_tasks_are_asked_about(tmp_path):
+    for name in "abc":
+        (tmp_path / name).mkdir()
+    opened(tmp_path / "a", [{"image": FILES[n], "label": [n, 3]} for n in range(4)])
+    assert [b.info.task for b in offered(tmp_path / "a")] == [
+        "image_multilabel",
+        "image_regression",
+    ]
+    opened(tmp_path / "b", [{"image": FILES[n], "mask": encoded(MASK), "slice": n} for n in (0, 1)])
+    assert [b.info.task for b in offered(tmp_path / "b")] == [
+        "segmentation",
+        "image_classification",
+    ]
+    with pytest.raises(KerasrecError, match="task='detection' does not fit"):
+        opened(tmp_path / "c", [{"image": FILES[0], "label": 1}], task="detection").prepare()
+
+
+def test_records_of_pairs(tmp_path):
+    rows = [{"sentence2": "So it is", "sentence1": "Is it", "label": n} for n in range(2)]
+    example = next(opened(tmp_path, rows).examples())
+    assert (example["text"], example["text_pair"]) == ("Is it", "So it is")
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from tensorflow_datasets import features
 
 import kerasrec
 from kerasrec.testing import check_builder
-from tests.datasets.formats.class_trees import counts, encoded, kinds, warned
+from tests.datasets.formats.class_trees import counts, encoded, kinds, offered, warned
 
 pytestmark = pytest.mark.filterwarnings("error::kerasrec.DataWarning")
 
@@ -120,13 +120,21 @@ def test_unknown_names_are_refused(tmp_path):
         kerasrec.builder("tfds:someone:else")
 
 
-def test_two_texts_need_a_choice(tmp_path):
-    described = {"question": features.Text(), "sentence": features.Text(), "label": LABEL}
-    prepared(tmp_path, described, {"train": [{"question": "Why", "sentence": "So", "label": 0}]})
-    with pytest.raises(kerasrec.KerasrecError, match="any of 'question', 'sentence'"):
-        kerasrec.builder(tmp_path).prepare()
-    builder = kerasrec.builder(tmp_path, feature_keys={"text": "sentence"})
-    assert next(builder.examples())["text"] == "So"
+def test_two_texts_are_a_pair_if_their_names_say_so(tmp_path):
+    described = {"premise": features.Text(), "hypothesis": features.Text(), "label": np.float32}
+    row = {"premise": "Why", "hypothesis": "So", "label": 2.5}
+    builder = warned(prepared(tmp_path, described, {"train": [row], "test": [row | {"label": -1}]}))
+    (example,) = builder.examples()
+    assert (example["text"], example["text_pair"], example["value"]) == ("Why", "So", 2.5)
+    assert kinds(builder) == ["unlabelled split"]
+
+
+def test_two_other_texts_need_a_choice(tmp_path):
+    described = {"title": features.Text(), "body": features.Text(), "label": LABEL}
+    prepared(tmp_path, described, {"train": [{"title": "Why", "body": "So", "label": 0}]})
+    firsts = [next(each.examples()) for each in offered(tmp_path)]
+    texts = [(each["text"], each.get("text_pair")) for each in firsts]
+    assert texts == [("So", None), ("Why", None), ("So", "Why")]
 
 
 def test_damaged_and_ambiguous_folders_are_refused(tmp_path):
@@ -161,18 +169,42 @@ def test_another_label_is_reported_unless_one_was_chosen(tmp_path):
     assert "These features were not read: 'species'." in chosen.info.how_read
 
 
+MASK = np.uint8(np.arange(40) // 14)[None, :, None].repeat(20, 0)
+
+
 @pytest.mark.parametrize(
-    ("feature", "value", "task"),
+    ("feature", "value", "task", "key"),
     [
-        (np.float32, 0.5, "regression"),
-        (features.Sequence(LABEL), [0, 1], "multi-label"),
-        (features.Image(), PIXELS[1], "segmentation"),
+        (np.float32, 0.5, "image_regression", "value"),
+        (features.Tensor(shape=(2,), dtype=np.float32), [0.5, 2], "image_regression", "value"),
+        (features.Sequence(LABEL), [0, 2], "image_multilabel", "labels"),
+        (features.LabeledImage(labels=LABEL.names), MASK, "segmentation", "mask"),
+        (
+            features.Tensor(shape=(20, 40), dtype=np.int32),
+            np.int32(MASK[..., 0]),
+            "segmentation",
+            "mask",
+        ),
     ],
 )
-def test_another_task_is_named(tmp_path, feature, value, task):
+def test_the_task_follows_the_label(tmp_path, feature, value, task, key):
     rows = {"train": [{"image": PIXELS[0], "label": value}]}
-    with pytest.raises(kerasrec.KerasrecError, match=f"seems to be for {task}"):
-        kerasrec.load(prepared(tmp_path, {**IMAGE_FEATURES, "label": feature}, rows))
+    builder = kerasrec.builder(prepared(tmp_path, {**IMAGE_FEATURES, "label": feature}, rows))
+    assert builder.info.task == task
+    assert builder.info.class_names == getattr(feature, "names", builder.info.class_names)
+    np.testing.assert_array_equal(next(builder.examples())[key], np.squeeze(value))
+
+
+def test_masks_beside_a_class_are_read_when_asked_for(tmp_path):
+    described = {**IMAGE_FEATURES, "segmentation_mask": features.Image(shape=(None, None, 1))}
+    rows = {"train": [{**row, "segmentation_mask": MASK} for row in IMAGE_ROWS]}
+    prepared(tmp_path, described, rows)
+    assert warned(tmp_path).info.task == "image_classification"
+    example = next(kerasrec.builder(tmp_path, task="segmentation").examples())
+    np.testing.assert_array_equal(example["mask"], MASK[..., 0])
+    for task in ("detection", "regression"):
+        with pytest.raises(kerasrec.KerasrecError, match=f"does not clearly fit {task}"):
+            kerasrec.builder(tmp_path, task=task).prepare()
 
 
 def test_its_own_files_are_explained_and_a_stray_one_is_not(tmp_path):

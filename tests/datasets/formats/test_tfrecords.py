@@ -188,7 +188,7 @@ def test_feature_keys_settle_an_ambiguity(opened):
         ({"image": bytes(4), "label": 0}, {"dtypes": {"image": "pixel"}}, "numeric dtypes"),
         ({"image": png(IMAGES[0]), "label": 0}, {"image_shape": (2, 2)}, "pass `image_size`"),
         ({"image": png(IMAGES[0]), "boxes": [1, 2, 3, 4], "label": 0}, {}, "box_columns="),
-        ({"text": "hi", "label": [1, 1, 0]}, {}, "neither one class nor a one-hot row"),
+        ({"text": "hi", "label": [1, 1, 0]}, {"task": "classification"}, "neither one class"),
         (b"plain words", {}, "record 0: the record is not a tf.train.Example"),
     ],
 )

@@ -10,12 +10,16 @@ from google.protobuf.message import DecodeError
 
 from kerasrec.core import files
 from kerasrec.core.errors import DataError, KerasrecError, OptionError, listed, suggestion
+from kerasrec.core.mask_options import MaskOptions
 from kerasrec.core.paths import Listing, absolute
 from kerasrec.core.source_options import ImageOptions, TextOptions
 from kerasrec.core.splits import split_name
 from kerasrec.datasets.file_source import FileSource
 from kerasrec.datasets.formats.tfds.features import Schema
 from kerasrec.datasets.record_keys import account_of, unread_answers
+from kerasrec.datasets.tasks import TaskName
+from kerasrec.features.schema import TASKS
+from kerasrec.features.text_pair import PAIRS
 from kerasrec.interop.tf_options import leave_gpus_to_keras
 from kerasrec.records import scanning
 from kerasrec.records.manifest import is_store
@@ -45,15 +49,16 @@ class _Shard(NamedTuple):
     schema: Schema
 
 
-class Tfds(FileSource[_Shard], ImageOptions, TextOptions):
+class Tfds(FileSource[_Shard], ImageOptions, TextOptions, MaskOptions):
     """A dataset of the TFDS catalogue (`dataset`), or a folder that TFDS prepared (`path`)."""
 
     name = "tfds"
-    version = 2
-    tasks = ("text_classification", "image_classification", "detection")
+    version = 3
+    tasks = tuple(TASKS)
 
     dataset: str | None = None
-    feature_keys: dict[Literal["image", "text", "boxes", "label"], str] = {}
+    feature_keys: dict[Literal["image", "text", "text_pair", "boxes", "label", "mask"], str] = {}
+    task: TaskName | None = None
     # TFDS shows images as TensorFlow decodes them, and its boxes are in that frame.
     exif: Literal["auto", "upright", "stored"] = "stored"
 
@@ -92,7 +97,7 @@ class Tfds(FileSource[_Shard], ImageOptions, TextOptions):
             raise OptionError(f"TFDS cannot open {name!r}: {error}") from error
         if not source.is_prepared():
             # Before a long download, not after it.
-            Schema(source.info, self._keys)
+            Schema(source.info, self._keys, self.task, self.load_line)
             # A dataset's own code may run TensorFlow's ops.
             leave_gpus_to_keras()
             try:
@@ -114,7 +119,7 @@ class Tfds(FileSource[_Shard], ImageOptions, TextOptions):
         self.pass_over("that TFDS downloaded or left unfinished", map(listing.full, own))
         try:
             info = tfds.builder_from_directory(folder).info
-            schema = Schema(info, self._keys)
+            schema = Schema(info, self._keys, self.task, self.load_line)
             file_format = info.file_format.value if info.file_format else "tfrecord"
             found: dict[str, list[_Shard]] = {}
             for name, split in info.splits.items():
@@ -135,8 +140,10 @@ class Tfds(FileSource[_Shard], ImageOptions, TextOptions):
     def _schema(self) -> Schema:
         first, *others = (shard.schema for shard in self.all_parts)
         for other in others:
-            if (other.task, other.box_format) != (first.task, first.box_format):
+            if _form(other) != _form(first):
                 raise DataError("The TFDS folders differ in task or box format. Load them apart.")
+            if "mask" in first.keys and other.class_names != first.class_names:
+                raise DataError("The TFDS folders' masks have different classes. Load them apart.")
             if bool(other.class_names) != bool(first.class_names):
                 raise DataError(
                     "Only some of the TFDS folders name their classes. Load them apart."
@@ -154,7 +161,7 @@ class Tfds(FileSource[_Shard], ImageOptions, TextOptions):
             split
             for split in super().split_names()
             if any(
-                example.get("label") != -1 and len(example.get("labels", "x"))
+                example.get("label", example.get("value")) != -1 and len(example.get("labels", "x"))
                 for shard in self.parts[split]
                 for example in self.read(shard)
             )
@@ -199,6 +206,9 @@ class Tfds(FileSource[_Shard], ImageOptions, TextOptions):
         self.bounding_box_format = self._schema.box_format
         return self._schema.task
 
+    def settings(self) -> dict[str, Any]:
+        return {PAIRS: "text_pair" in self._schema.keys}
+
     def declared_classes(self) -> Sequence[str] | None:
         schemas = dict.fromkeys(shard.schema for shard in self.all_parts)
         names = [name for each in schemas for name in each.class_names or ()]
@@ -231,6 +241,10 @@ class Tfds(FileSource[_Shard], ImageOptions, TextOptions):
     def holds_labels(cls, path: str) -> bool:
         """Its shards are told as any records are, and its other files hold no labels."""
         return False
+
+
+def _form(schema: Schema) -> tuple[str, str, bool]:
+    return schema.task, schema.box_format, "text_pair" in schema.keys
 
 
 def _name_labels(example: dict[str, Any], names: Sequence[str]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Container, Mapping, Sequence
 
 from kerasrec.core.errors import OptionError, ambiguous, listed, unknown
 from kerasrec.datasets.record_images import holds_image_file
-from kerasrec.datasets.record_keys import answer_in, carried_split, unread_answers
+from kerasrec.datasets.record_keys import answer_in, carried_split, pair_among, unread_answers
 from kerasrec.datasets.record_source import RecordSource
 from kerasrec.datasets.record_values import CORNERS, are_whole, column, is_text, mostly, raw_column
 from kerasrec.records.features import Features
@@ -28,6 +28,8 @@ _NAMES = {
     **{corner: [rf"(.*[/_])?{corner[0]}_?{corner[1:]}s?"] for corner in CORNERS},
     "image": [_PREFIX + r"(images?|imgs?|encoded|pixels)([/_](raw|encoded|bytes|data|jpe?g))?"],
     "text": [r"(char|token|word|input)_ids", "text|sentence|review|content|document", "tokens"],
+    "text_pair": [],
+    "mask": [],
 }
 ROLES = tuple(_NAMES)
 # Never taken for the input or the label merely because nothing else is left.
@@ -38,15 +40,29 @@ _SCORE = re.compile(r"(.*[/_])?(score|rating|sentiment)s?", re.I)
 _IMAGENETS_OWN = re.compile(r"image/(class|object/bbox)/.*")
 
 
-def assign(source: RecordSource, given: Mapping[str, str | None]) -> dict[str, str]:
-    """Returns the feature of each role that has one. `given` names some, or rules them out."""
+def assign(
+    source: RecordSource, given: Mapping[str, str | None], task: str | None
+) -> dict[str, str]:
+    """Returns the feature of each role that has one. `given` names some, or rules them out.
+
+    Whatever is not boxes is the "label", even if it is a mask or a number.
+    """
     source.refuse_sequences()
     found, where = source.sampled_schema, source.record_files[0]
     given = {role: key and source.spellings.of(key) for role, key in given.items()}
     for role, key in given.items():
         if key is not None and key not in found:
             raise unknown(f"feature for feature_keys[{role!r}]:", key, found)
+    given |= {"label": given.pop("mask")} if given.get("mask") else {}
     keys = {role: key for role, key in given.items() if key is not None}
+    masks = [key for key in found if answer_in(key) == "masks" and key not in keys.values()]
+    masks = [
+        key for key in masks if mostly(holds_image_file, raw_column(source.sample, key))
+    ] or masks
+    if task == "segmentation" and "label" not in keys:
+        _take(keys, "label", masks, where)
+    if task not in (None, "detection"):
+        given = {"boxes": None, **given}
     if {"image", "text"} <= keys.keys():
         raise OptionError(
             "`feature_keys` names both an image and a text. No task takes both: name one."
@@ -67,25 +83,27 @@ def assign(source: RecordSource, given: Mapping[str, str | None]) -> dict[str, s
         )
     if not keys.keys() >= set(CORNERS) or "boxes" in keys:
         keys = {role: key for role, key in keys.items() if role not in CORNERS}
+    if "image" not in keys and not given.keys() & {"text", "text_pair"}:
+        texts = [key for key in found if mostly(is_text, raw_column(source.sample, key))]
+        keys |= dict(zip(("text", "text_pair"), pair_among(texts), strict=False))
+    floats = [key for key in found if (found[key].kinds, found[key].longest) == ({"float"}, 1)]
+    floats = [key for key in floats if key not in keys.values() and not _BOOKKEEPING.fullmatch(key)]
+    if task == "regression" and "label" not in keys:
+        _take(keys, "label", [*filter(_SCORE.fullmatch, floats)] or floats, where)
     is_guess = "label" not in keys
     _assign_by_content(keys, source, given)
     if "text" in keys:
-        keys = {role: key for role, key in keys.items() if role in ("text", "label", "label_name")}
+        keys = {role: key for role, key in keys.items() if role.startswith(("text", "label"))}
     if not keys.keys() & {"image", "text"}:
         raise source.no_task("no feature is plainly an image or a text", can_be_named=True)
     if "label" not in keys and "label_name" in keys:
         keys["label"] = keys.pop("label_name")
+    if not keys.keys() & {"label", "boxes"} and "label" not in given:
+        _take(keys, "label", [*(masks if "image" in keys else ()), *floats], where)
+        is_guess = False
     if not keys.keys() & {"label", "boxes"}:
-        cause = "no feature is plainly a label"
-        if masks := [key for key in found if answer_in(key) == "masks"]:
-            cause += f", and {listed(masks)} seems to be for segmentation, which is another task"
-        elif floats := [k for k in found if (found[k].kinds, found[k].longest) == ({"float"}, 1)]:
-            cause += f", and {listed(floats)} seems to be for regression, which is another task"
-        raise source.no_task(cause, can_be_named=True)
-    if mostly(holds_image_file, raw_column(source.sample, keys.get("label"))):
-        cause = f"{keys['label']!r} holds images, and so seems to be for segmentation"
-        raise source.no_task(f"{cause}, which is another task", can_be_named=True)
-    if not given.keys() & {"label", "boxes"}:
+        raise source.no_task("no feature is plainly a label", can_be_named=True)
+    if not task and not given.keys() & {"label", "boxes"}:
         _mind_unread(keys, source, is_guess and not answer_in(keys.get("label", "label")))
     return keys
 
@@ -103,21 +121,14 @@ def _mind_unread(keys: Mapping[str, str], source: RecordSource, is_guess: bool) 
         and not (label == "image/class/label" and _IMAGENETS_OWN.fullmatch(key))
     ]
     if rivals and is_guess and source.was_recognised:
-        single = [
-            key
-            for key in rivals
-            if found[key].longest == 1
-            and (found[key].kinds == {"int64"} or mostly(is_text, raw_column(source.sample, key)))
-        ]
         raise ambiguous(
             f"{source.record_files[0]}: {label!r} is the only feature with one whole number, but "
-            f"{listed(rivals)} may hold the answers. Masks, scores or several labels a record "
-            "would mean segmentation, regression or multi-label data, which are other tasks.",
+            f"{listed(rivals)} may hold the answers.",
             {
-                f"To classify by {key!r}": source.load_line(
+                f"To learn {key!r}": source.load_line(
                     feature_keys={**vars(source)["feature_keys"], "label": key}
                 )
-                for key in (*single, label)
+                for key in (*(each for each in rivals if answer_in(each) != "boxes"), label)
             },
         )
     if rivals:

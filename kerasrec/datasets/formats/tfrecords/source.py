@@ -1,6 +1,8 @@
 """Infers the task of someone's records from a sample, and decodes each record for it."""
 
+import contextlib
 import functools
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import median_low
@@ -9,8 +11,10 @@ from typing import Annotated, Any
 import numpy as np
 import pydantic
 
-from kerasrec.core.errors import KerasrecError, OptionError
+from kerasrec.core.errors import DataError, KerasrecError, OptionError, ambiguous
+from kerasrec.core.mask_options import MaskOptions
 from kerasrec.core.paths import Listing
+from kerasrec.core.problems import Unusable
 from kerasrec.core.source_options import ImageOptions, TextOptions
 from kerasrec.core.validation import Positive
 from kerasrec.datasets.formats.tf_object_detection.decoder import ObjectDecoder, have_objects
@@ -18,6 +22,7 @@ from kerasrec.datasets.formats.tf_object_detection.label_maps import (
     classes_of_pairs,
     label_maps_near,
 )
+from kerasrec.datasets.formats.tfrecords import targets
 from kerasrec.datasets.formats.tfrecords.boxes import BoxDecoder
 from kerasrec.datasets.formats.tfrecords.names import Numbering, listed_names, pairs_in
 from kerasrec.datasets.formats.tfrecords.roles import ROLES, assign
@@ -38,9 +43,13 @@ from kerasrec.datasets.record_values import (
     required,
     text_of,
 )
+from kerasrec.datasets.tasks import TaskName, full_name, require
 from kerasrec.features.labels import LabelRule
+from kerasrec.features.schema import TASKS
+from kerasrec.features.text_pair import PAIRS
 from kerasrec.records.features import Features
 
+_OF_NUMBERS = ("classification", "multilabel", "regression")
 _RAW_ROLES = ("image", "text", "label", "shape", "boxes")
 # TF-Slim's and TFRecorder's files, and their usual likes.
 _NAMES_FILE = r"(labels|classes|label\.labels)\.txt|vocab_compute_and_apply_vocabulary_vocabulary"
@@ -77,8 +86,8 @@ Shape = Annotated[
 ]
 
 
-class TfRecords(RecordSource, TextOptions, ImageOptions):
-    """Anyone's TFRecord files of images, texts or boxes, with no schema given.
+class TfRecords(RecordSource, TextOptions, ImageOptions, MaskOptions):
+    """Anyone's TFRecord files of images or texts with their targets, with no schema given.
 
     Attributes:
         feature_keys: The feature of a role, as in `{"image": "x", "label": "y"}`. None rules a
@@ -90,12 +99,14 @@ class TfRecords(RecordSource, TextOptions, ImageOptions):
     """
 
     name = "tfrecords"
-    tasks = ("text_classification", "image_classification", "detection")
+    version = 3
+    tasks = tuple(TASKS)
 
     feature_keys: Annotated[dict[str, str | None], _by_role(ROLES)] = {}
     dtypes: Annotated[dict[str, Dtype], _by_role(_RAW_ROLES)] = {}
     image_shape: Shape | None = None
     box_columns: list[str] | None = None
+    task: TaskName | None = None
 
     @classmethod
     def recognise(cls, listing: Listing) -> int:
@@ -112,9 +123,12 @@ class TfRecords(RecordSource, TextOptions, ImageOptions):
     @functools.cached_property
     def _decoder(self) -> Decoder:
         is_overridden = self.feature_keys or self.dtypes or self.image_shape or self.box_columns
-        if not is_overridden and have_objects(self.sample):
+        if not is_overridden and self.task in (None, "detection") and have_objects(self.sample):
             return ObjectDecoder(self, label_maps_near(self))
         return _InferredDecoder(self)
+
+    def settings(self) -> dict[str, Any]:
+        return {PAIRS: isinstance(self._decoder, _InferredDecoder) and self._decoder.has_pairs}
 
     def names_files(self) -> list[str]:
         return self.companions(_NAMES_FILE, "transform_fn/assets/")
@@ -126,25 +140,26 @@ class _InferredDecoder:
         given = dict(source.feature_keys)
         if source.image_shape and not given.keys() & {"image", "text"}:
             given["text"] = None
-        self._keys = keys = assign(source, given)
+        self._keys = keys = assign(source, given, source.task)
+        self.has_pairs = "text_pair" in keys
         self._images, self._boxes, self.box_format = None, None, "xyxy"
         if "text" in keys:
-            self.task = "text_classification"
             raws = raw_column(sample, keys["text"])
             if "text" not in dtypes and not mostly(is_text, raws):
                 found = fitting_dtype(raws, ("int64", "int32"), lambda v: are_whole(v, 1 << 24))
                 dtypes |= {"text": found} if found else {}
         else:
-            self.task = "image_classification"
             self._images = ImageDecoder(sample, keys, dtypes, source.image_shape)
             dtypes |= {"image": self._images.dtype} if self._images.dtype else {}
         if self._images and keys.keys() & {"boxes", "xmin"}:
-            self.task = "detection"
             self._boxes = BoxDecoder(sample, keys, dtypes, source.box_columns)
             self.box_format = self._boxes.box_format
         elif found := dtypes.get("label") or label_dtype(raw_column(sample, keys.get("label"))):
             dtypes["label"] = found
         self._dtypes = dtypes
+        self._target = "detection" if self._boxes else self._target_of_label()
+        self.task = full_name(self._target, "text" in keys)
+        require(source.task, [self.task], f"the records of {source.record_files[0]}")
         for option, is_used in (("image_shape", self._images), ("box_columns", "boxes" in keys)):
             if getattr(source, option) and not is_used:
                 raise OptionError(
@@ -155,24 +170,51 @@ class _InferredDecoder:
         self._numbering: Numbering | None = None
         # The name of each id, by record file.
         self._listed: Mapping[str, dict[int, str]] = {}
-        if "label" in dtypes or not raw_column(sample, keys.get("label")):
+        rows = targets.rows_of(column(sample, keys.get("label")), dtypes.get("label"))
+        self._width = targets.flags_width(rows) if self._target == "multilabel" else 0
+        has_ids = "label" in dtypes or not raw_column(sample, keys.get("label"))
+        if self._target == "segmentation" or (has_ids and self._target != "regression"):
             self._find_names()
         distinct = [*{id(names): names for names in self._listed.values()}.values()]
         self._is_joined = any(names != distinct[0] for names in distinct)
         self.class_names = [
             *dict.fromkeys(n for each in distinct for n in self._in_order(each))
         ] or None
+        if self._width and not (self.class_names or source.class_names):
+            self.class_names = [*map(str, range(self._width))]
+        if self._is_joined and self._target == "segmentation":
+            raise DataError(
+                "The records' files of names differ, and masks hold ids. Load them apart."
+            )
         # Rows of different lengths list ids, even where they happen to be [0, 1].
         lengths = [len(each) for each in column(sample, keys.get("label"))]
         self._may_be_hot = len(set(lengths)) < 2 or (
             min(lengths) > 1 and mostly(median_low(lengths).__eq__, lengths)
         )
 
+    def _target_of_label(self) -> str:
+        """The value of `task=` that was given, or else the one that the label's values allow."""
+        source, key, pixels = self._source, self._keys["label"], 0
+        with contextlib.suppress(Unusable):
+            if self._images:
+                pixels = math.prod(targets.shape_of(self._images.decode(source.sample[0])))
+        found = targets.tasks_of(column(source.sample, key), self._dtypes.get("label"), pixels)
+        found = [each for each in found if self._images or each != "segmentation"] or ["multilabel"]
+        # Numbers may be meant in any of these ways, but a mask is one or is not.
+        if source.task in (*found, *(() if found == ["segmentation"] else _OF_NUMBERS)):
+            return str(source.task)
+        if len(found) > 1:
+            raise ambiguous(
+                f"{source.record_files[0]}: {key!r} holds several whole numbers in each record.",
+                {f"For {each}": source.load_line(task=each) for each in found},
+            )
+        return found[0]
+
     def _find_names(self) -> None:
         source, keys = self._source, self._keys
-        if "label_name" in keys and not self._boxes:
+        if "label_name" in keys and self._target == "classification":
             self._numbering = Numbering(source, keys["label"], keys["label_name"])
-        elif "label_name" in keys:
+        elif "label_name" in keys and self._target != "segmentation":
             self._listed = self._names_beside_boxes()
         else:
             try:
@@ -204,10 +246,11 @@ class _InferredDecoder:
 
     def decode(self, features: Features, path: str, where: str) -> dict[str, Any]:
         if self._images is None:
-            return {"text": self._text(features), "label": self._label(features, path, where)}
+            texts = {r: self._text(features, r) for r in ("text", "text_pair") if r in self._keys}
+            return {**texts, **self._answer(features, path, where, None)}
         image = self._images.decode(features)
         if self._boxes is None:
-            return {"image": image, "label": self._label(features, path, where)}
+            return {"image": image, **self._answer(features, path, where, image)}
         boxes, labels = self._boxes.decode(features)
         return {
             "image": image,
@@ -240,8 +283,19 @@ class _InferredDecoder:
             }
         return details
 
-    def _text(self, features: Features) -> Any:
-        key, dtype = self._keys["text"], self._dtypes.get("text")
+    def _answer(self, features: Features, path: str, where: str, image: Any) -> dict[str, Any]:
+        key, dtype = self._keys["label"], self._dtypes.get("label")
+        if self._target == "segmentation":
+            return {"mask": targets.mask_of(required(features, key), key, dtype, image)}
+        if self._target == "regression":
+            return {"value": targets.value_of(required(features, key), key, dtype)}
+        if self._target == "classification":
+            return {"label": self._label(features, path, where)}
+        labels = targets.labels_of(features.get(key, []), key, dtype, self._width)
+        return {"labels": [self._name(n, path) if self._is_joined else n for n in labels]}
+
+    def _text(self, features: Features, role: str) -> Any:
+        key, dtype = self._keys[role], self._dtypes.get("text")
         values = features.get(key, [])
         if isinstance(values, list) and not dtype:
             return b" ".join(values)
