@@ -39,6 +39,7 @@ nav:
       - formats-folders.md
       - formats-tables.md
       - formats-detection.md
+      - formats-masks.md
       - formats-records.md
   - Guides:
       - options.md
