@@ -6,10 +6,11 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 from kerasrec.core.errors import DataError, KerasrecError, OptionError, ambiguous, listed, load_line
-from kerasrec.core.paths import Listing, common_folder, steps
+from kerasrec.core.paths import Listing, common_folder, stem, steps
 from kerasrec.core.signatures import has_image_suffix
 from kerasrec.core.splits import TEST, TRAIN, VALIDATION, split_of
 from kerasrec.datasets.accounting import Account, Clue, names_image_files
+from kerasrec.datasets.mask_pairs import is_mask_tag
 from kerasrec.preparing.source import Part, Plan, Source
 
 
@@ -73,11 +74,16 @@ class FileSource(Source[Part]):
 
         `reason` follows a count of files, as in "3 files that belong to COCO's other tasks".
         Files that a problem names are watched, so that the problem comes and goes with them.
+        Of images only masks are, so that a saved plot does not make the store again.
         """
         reasons = dict.fromkeys(paths, reason)
         self._passed_over |= reasons
         if is_reported:
-            self._reported_files |= {p for p in reasons if p[-1] != "/" and not has_image_suffix(p)}
+            self._reported_files |= {
+                path
+                for path in reasons
+                if (is_mask_tag(stem(path).lower()) if has_image_suffix(path) else path[-1] != "/")
+            }
 
     def accounted_listings(self) -> list[Listing]:
         """The given folders in which every file is this dataset's."""

@@ -5,6 +5,7 @@ import io
 import math
 import os
 import re
+import weakref
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -31,6 +32,8 @@ _PHOTO_TAG = re.compile(rf"[_-](?:{_PHOTO}|sat|rgb|training|test)$|^(?:{_PHOTO})
 # Each of those words has one of these in it, and most datasets have none.
 _TRACES = ("mask", "label", "gt", "truth", "ann", "seg", "trimap", "matte", "manual")
 _MOST_OPENED = 5
+# The last answer for each listing, since several formats ask about the same images.
+_JUDGED = weakref.WeakKeyDictionary[Listing, tuple[Sequence[str], list[str]]]()
 
 # The word that marks a folder of masks, the tag in their names, and their suffix.
 _Style = tuple[str, str, str]
@@ -41,10 +44,20 @@ def masks_among(listing: Listing, images: Sequence[str]) -> list[str]:
 
     Images that are named as masks in the same way are judged together, by a few of them.
     """
+    if listing not in _JUDGED or _JUDGED[listing][0] != images:
+        _JUDGED[listing] = images, _masks_among(listing, images)
+    return [*_JUDGED[listing][1]]
+
+
+def _masks_among(listing: Listing, images: Sequence[str]) -> list[str]:
     text = "\n".join(images).lower()
     if not any(trace in text for trace in _TRACES) or not (styles := _by_style(images)):
         return []
-    suspects = {name for names in styles.values() for name in names}
+    # A folder such as "annotated" may hold 1.jpg beside 1_mask.png.
+    tagged = {mark for mark, tag, _ in styles if tag}
+    suspects = {
+        name for (mark, tag, _), own in styles.items() if tag or mark not in tagged for name in own
+    }
     by_key, by_folder = defaultdict(list), {}
     for name in images:
         folder, bare, _ = _divided(name)
@@ -77,7 +90,7 @@ def named_as_masks(images: Sequence[str], known: Sequence[str] = ()) -> list[str
     styles, sure = _by_style(images), set(known)
     if sure:
         ways = {style[:2] for style, names in styles.items() if not sure.isdisjoint(names)}
-        marks = {mark for mark, _ in ways if _is_named(_MASK_FOLDER, mark)}
+        marks = {mark for mark, tag in ways if not tag and _is_named(_MASK_FOLDER, mark)}
         chosen = [style for style in styles if style[:2] in ways or style[0] in marks]
     elif sum(map(len, styles.values())) < len(images):
         chosen = list(styles)
@@ -152,25 +165,31 @@ def _photo_of(mask: str, style: _Style, by_key: dict[str, list[str]]) -> str | N
     keys = (without_tag(key) for key, _ in keys_of_mask(bare))
     namesakes = ([name for name in by_key.get(key, ()) if name != mask] for key in keys)
     found = next(filter(None, namesakes), [])
+    beside = next((name for name in found if _divided(name)[0] == folder), None)
     if not style[0]:
-        return next((name for name in found if _divided(name)[0] == folder), None)
+        return beside
     own = set(folder.split("/"))
     # What lies in seg_test is no photo of what lies in seg_train.
     mark = _SPLIT.sub("", style[0])
     others = [n for n in found if mark not in _SPLIT.sub("", _divided(n)[0]).split("/")]
-    return min(others, key=lambda name: len(own ^ {*_divided(name)[0].split("/")}), default=None)
+    beside = beside if style[1] else None
+    return min(others, key=lambda name: len(own ^ {*_divided(name)[0].split("/")}), default=beside)
 
 
 def _names_settle(style: _Style, pairs: dict[str, str]) -> bool:
     """Whether they are like images/1.jpg with masks/1.png, or 1.jpg with 1_mask.png."""
     mark, _, suffix = style
     photos = [*map(_divided, pairs.values())]
-    if not mark:
+    if not mark or all(map(_lie_together, pairs.items())):
         return suffix == "png" and all(own in ("jpg", "jpeg") for _, _, own in photos)
     return _is_named(_MASK_FOLDER, mark) and all(
         any(_is_named(_PHOTO_FOLDER, f) or f == without_roles(mark) for f in folder.split("/") if f)
         for folder, _, _ in photos
     )
+
+
+def _lie_together(pair: tuple[str, str]) -> bool:
+    return len({*map(os.path.dirname, pair)}) == 1
 
 
 def _pixels_settle(listing: Listing, style: _Style, pairs: dict[str, str]) -> bool:

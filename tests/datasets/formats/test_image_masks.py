@@ -47,6 +47,7 @@ def ids(builder):
         ("images/pug_{1,2}.jpg", "annotations/trimaps/pug_{1,2}.png", "train"),
         ("images/img_{1,2}.png", "masks/mask_{1,2}.png", "train"),
         ("images/{1,2}.jpg", "masks/{1,2}.jpg.png", "train"),
+        ("seg_{train,val}/1.jpg", "seg_{train,val}/1_mask.png", "train validation"),
         ("{1,2}_sat.jpg", "{1,2}_mask.png", "train"),
         ("case_{1,2}/{a,a_2}.png", "case_{1,2}/{a,a_2}_seg.png", "train"),
         ("seg_{train,test}/images/1.jpg", "seg_{train,test}/masks/1.png", "train test"),

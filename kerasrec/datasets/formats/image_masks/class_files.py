@@ -130,7 +130,7 @@ def _of_data(data: Any, path: str) -> list[_Class]:
             data = inner[0]
     if not isinstance(data, Mapping | list):
         raise Unreadable(path, "it should be a list of classes, or map ids to names. Correct it.")
-    found = []
+    found: list[_Class] = []
     for key, value in data.items() if isinstance(data, Mapping) else ((None, v) for v in data):
         place = f"{path}, class {len(found) + 1}"
         is_id = key is not None and bool(re.fullmatch(_NUMBERS, str(key)))

@@ -64,8 +64,8 @@ def pair(images: Sequence[str], masks: Sequence[str]) -> Pairing:
     for mask in masks:
         tag, fitting = finder.images_of(mask)
         if len(fitting) == 1:
-            own = _own_folders(os.path.dirname(mask), os.path.dirname(fitting[0]))
-            found[Kind(own, tag)][mask] = fitting[0]
+            folders = _own_folders(os.path.dirname(mask), os.path.dirname(fitting[0]))
+            found[Kind(folders, tag)][mask] = fitting[0]
         elif fitting:
             unclear[mask] = fitting
         else:

@@ -379,7 +379,7 @@ def _has_unlabelled_split(images: list[str], masks: list[str]) -> bool:
 
 def _lie_in_class_folders(masks: list[str]) -> bool:
     """Whether they are like benign/1_mask.png and malignant/masks/1.png, and unlike masks/ulm."""
-    start, above, below = len(common_folder(masks)), set(), set()
+    start, above, below = len(common_folder(masks)), set[str](), set[str]()
     for folder in {*map(os.path.dirname, masks)}:
         is_mirrored = any(without_roles(step) != step.lower() for step in steps(folder)[:-1])
         names = (without_roles(step) for step in steps(folder[start:]))

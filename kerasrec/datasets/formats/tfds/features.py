@@ -121,8 +121,8 @@ class Schema:
     def _roles(self) -> tuple[str, dict[str, str]]:
         given, pair = dict(self._given), list(self._info.supervised_keys or ())
         if len(pair) == 2 and all(isinstance(k, str) and k in self._leaves for k in pair):
-            source, target = (self._leaves[key] for key in pair)
-            is_class = target.kind in ("label", "integer") and not target.depth
+            source, answer = (self._leaves[key] for key in pair)
+            is_class = answer.kind in ("label", "integer") and not answer.depth
             is_asked = "boxes" in given or self._asked == "detection"
             if is_class and source.kind in ("image", "text") and not is_asked:
                 given.setdefault("label", pair[1])

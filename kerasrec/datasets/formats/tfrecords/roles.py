@@ -59,8 +59,6 @@ def assign(
     masks = [
         key for key in masks if mostly(holds_image_file, raw_column(source.sample, key))
     ] or masks
-    if task == "segmentation" and "label" not in keys:
-        _take(keys, "label", masks, where)
     if task not in (None, "detection"):
         given = {"boxes": None, **given}
     if {"image", "text"} <= keys.keys():
@@ -76,6 +74,8 @@ def assign(
                 for each in patterns
             )
             _take(keys, role, next(filter(None, matches), []), where)
+    if task == "segmentation" and "label" not in given:
+        _take(keys, "label", masks, where)
     if {"image", "text"} <= keys.keys():
         raise OptionError(
             f"{where}: the records have an image, {keys['image']!r}, and a text, {keys['text']!r}. "
