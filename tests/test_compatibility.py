@@ -123,6 +123,11 @@ ADDED = {
     "labels_from split_lists",
     "builder image_masks": "path class_names validation_split on_error data_dir max_side exif "
     "ignore_id images masks colors split_lists",
+    "builder tfds": "path class_names validation_split on_error data_dir max_side exif tokenizer "
+    "max_tokens max_length dataset feature_keys task ignore_id",
+    "builder tfrecords": "path class_names validation_split on_error data_dir max_side exif "
+    "tokenizer max_tokens max_length in_place feature_keys dtypes image_shape box_columns task "
+    "ignore_id",
     "builder yolo": "path class_names validation_split on_error data_dir max_side exif "
     "kpt_shape row_format flip_idx task ignore_id",
     "builder coco_json": "path class_names validation_split on_error data_dir max_side exif "

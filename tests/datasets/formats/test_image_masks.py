@@ -136,6 +136,7 @@ def test_folders_of_any_name_can_be_given(tmp_path):
         {"val_list.txt": "images\\c.jpg masks\\c.png\r\n"},
         {"annotations/trainval.txt": "a 1 1 1\nb 2 1 1\nc 1 1 1", "annotations/val.txt": "c 1 1 1"},
         {"train.csv": "image;mask\na.jpg;a.png\nb.jpg;b.png", "valid.csv": "image\nc.jpg\n"},
+        {"split.csv": "My split\n\nimage;split;\na;Train;\nb;train.;\nc;val;\n"},
         {"metadata.csv": "n,split,mask_path\n1,train,a.png\n2,train,b.png\n3,valid,c.png\n"},
     ],
 )

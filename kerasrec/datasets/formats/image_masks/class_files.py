@@ -10,7 +10,13 @@ from typing import Any, NamedTuple
 from kerasrec.core.errors import DataError, KerasrecError, brief
 from kerasrec.core.yaml_files import read_yaml
 from kerasrec.datasets.accounting import names_image_files
-from kerasrec.datasets.annotation_files import SMALL_FILE, Unreadable, numbered_lines, read_text
+from kerasrec.datasets.annotation_files import (
+    SMALL_FILE,
+    Unreadable,
+    numbered_lines,
+    preview,
+    read_text,
+)
 
 Colour = tuple[int, int, int]
 
@@ -55,7 +61,7 @@ def holds_classes(path: str) -> bool:
     name, suffix = os.path.splitext(os.path.basename(path).lower())
     if suffix not in _SUFFIXES or len(name) > 40 or not _FILE.fullmatch(name):
         return False
-    if names_image_files(path):
+    if names_image_files(path) or not preview(path):
         return False
     try:
         # A labels.csv may as well label each image, and then it repeats its classes.

@@ -3,6 +3,7 @@
 import csv
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -26,6 +27,7 @@ _OF_VOC = re.compile(r"/ImageSets/Segmentation/[^/]+\.txt$")
 _OF_OTHER_TASKS = re.compile(r"/ImageSets/(?!Segmentation/)[^/]+/[^/]+\.txt$")
 _SPLIT_HEADING = re.compile(r"split|subset|set|partition|phase", re.I)
 _MASK_HEADING = re.compile(r"mask|(?<![a-z])rle|encoded_?pixels|label_?(image_?)?path", re.I)
+_LABEL_HEADING = re.compile(r"(label|class|category|target)([ _]?(id|name))?", re.I)
 _LONGEST_LINE = 10_000
 
 
@@ -40,9 +42,19 @@ def is_of_other_task(path: str) -> bool:
 
 def is_index(path: str) -> bool:
     """Whether a table only repeats which mask each image has, or says which split it is in."""
-    header = _cells("".join(preview(path).splitlines()[:1]))
+    header = [*filter(None, _header(path))]
     has_split = any(map(_SPLIT_HEADING.fullmatch, header))
     return (has_split and len(header) == 2) or any(map(_MASK_HEADING.search, header))
+
+
+def has_labels(path: str) -> bool:
+    return any(map(_LABEL_HEADING.fullmatch, _header(path)))
+
+
+def _header(path: str) -> list[str]:
+    """The first row, unless one that has a column for the split lies below a title."""
+    rows = [_cells(line) for line in preview(path).splitlines()[:8]] or [[]]
+    return next((row for row in rows if any(map(_SPLIT_HEADING.fullmatch, row))), rows[0])
 
 
 class Division:
@@ -116,17 +128,23 @@ class Division:
         return {name: [e for e in own if e.where not in headers] for name, own in splits.items()}
 
     def _by_column(self, table: str) -> Splits:
-        header = _cells("".join(preview(table).splitlines()[:1]))
+        header = _header(table)
         columns = [n for n, cell in enumerate(header) if _SPLIT_HEADING.fullmatch(cell)]
         splits: dict[str, dict[Entry, None]] = defaultdict(dict)
-        for number, line in numbered_lines(table)[1:] if columns else ():
+        for number, line in numbered_lines(table) if columns else ():
             cells = _cells(line)
-            if split := usual_split("".join(cells[columns[0] :][:1])):
+            word = unicodedata.normalize("NFKC", "".join(cells[columns[0] :][:1])).strip(".")
+            if word and not _SPLIT_HEADING.fullmatch(word):
+                split = usual_split(word) or re.sub(r"\W", "_", word[:60], flags=re.ASCII)
                 # A number may be that of the row, so names count first.
                 found = (self._image_of(cell, table) for cell in sorted(cells, key=str.isdecimal))
                 image = next(filter(None, found), None)
-                splits[split][Entry(image) if image else Entry(line, f"{table}:{number}")] = None
-        return {split: [*own] for split, own in splits.items()}
+                # A row with neither an image nor a split is a title or a remark.
+                if image or usual_split(word):
+                    entry = Entry(image) if image else Entry(line, f"{table}:{number}")
+                    splits[split][entry] = None
+        is_of_splits = any(map(usual_split, splits))
+        return {split: [*own] for split, own in splits.items()} if is_of_splits else {}
 
     def _ask_if_they_differ(self, lists: Sequence[str]) -> None:
         by_folder = defaultdict(list)

@@ -74,7 +74,8 @@ class ImageMasks(AnnotationSource[Pair], MaskOptions):
         if 4 * len(masks) < len(images) and not _has_unlabelled_split(images, masks):
             return _IF_NO_OTHER_FITS
         tables = [*map(listing.full, listing.with_suffix(".csv", ".tsv")[:_MOST_TABLES])]
-        if tables and all(class_files.holds_classes(p) or lists.is_index(p) for p in tables):
+        others = [path for path in tables if not class_files.holds_classes(path)]
+        if tables and all(lists.is_index(path) and not lists.has_labels(path) for path in others):
             return _ABOVE_TABLES
         # As sure as class folders are, so that the user is asked.
         return 1 if _lie_in_class_folders(masks) else _ABOVE_FOLDERS

@@ -247,7 +247,8 @@ class _InferredDecoder:
     def decode(self, features: Features, path: str, where: str) -> dict[str, Any]:
         if self._images is None:
             texts: dict[str, Any] = {
-r: self._text(features, r) for r in ("text", "text_pair") if r in self._keys}
+                r: self._text(features, r) for r in ("text", "text_pair") if r in self._keys
+            }
             return {**texts, **self._answer(features, path, where, None)}
         image = self._images.decode(features)
         if self._boxes is None:
