@@ -25,12 +25,18 @@ _PHOTO_FOLDER = re.compile(rf"(?:{_PHOTO})(_dir|_png)?")
 _ROLE = re.compile(rf"(?:{_MASK_FOLDER.pattern}|{_PHOTO_FOLDER.pattern})(?![a-z])")
 _SPLIT = re.compile(r"[ _-]?(train(ing)?|val(id(ation)?)?|test(ing)?)[ _-]?")
 _LAST_WORD = re.compile(r"[ _.-]+[^\W\d_][^ _.-]*$")
-# As in "train_masks", "trainannot" or "1st_manual".
-_MENTIONS_MASKS = re.compile(rf"({_MASK})(?![a-z])|segmentation|mask")
+# As in "train_masks", "trainannot", "1st_manual", "LabeledApproved" or "y_train".
+_MENTIONS_MASKS = re.compile(
+    rf"({_MASK})(?![a-z])|segmentation|mask|(?<!un)labell?ed|"
+    r"^y_(train|val|test)|^(train|val\w*|test)_y$"
+)
 _MASK_TAG = re.compile(rf"(?:[ _.-](?:{_MASK}))+(?:[_-]?[0-9]{{1,2}})?$|^(?:{_MASK})[_-]")
 _PHOTO_TAG = re.compile(rf"[_-](?:{_PHOTO}|sat|rgb|training|test)$|^(?:{_PHOTO})[_-]?")
 # Each of those words has one of these in it, and most datasets have none.
-_TRACES = ("mask", "label", "gt", "truth", "ann", "seg", "trimap", "matte", "manual")
+_TRACES = (
+    *("mask", "label", "gt", "truth", "ann", "seg", "trimap", "matte", "manual"),
+    *("y_train/", "train_y/"),
+)
 _MOST_OPENED = 5
 # The last answer for each listing, since several formats ask about the same images.
 _JUDGED = weakref.WeakKeyDictionary[Listing, tuple[Sequence[str], list[str]]]()

@@ -55,7 +55,7 @@ def _for_task(
     highest, own = max(scores.values()), max(able.values(), default=0)
     # Any JSON file passes for a table, for want of better.
     weak = [n for n, score in able.items() if score == own and not formats[n].guesses_labels]
-    if highest > own and (not own or (highest == 3 and own < 2 and weak)):
+    if highest > own and (not own or (highest >= 3 and own < 2 and weak)):
         name = max(scores, key=scores.__getitem__)
         held = tasks.described(formats[name].tasks)
         readings = {"To read it as it is": load_line(given)}

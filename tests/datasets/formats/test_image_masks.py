@@ -48,6 +48,8 @@ def ids(builder):
         ("images/img_{1,2}.png", "masks/mask_{1,2}.png", "train"),
         ("images/{1,2}.jpg", "masks/{1,2}.jpg.png", "train"),
         ("seg_{train,val}/1.jpg", "seg_{train,val}/1_mask.png", "train validation"),
+        ("StillsRaw/{a,b}.png", "LabeledApproved/{a,b}_L.png", "train"),
+        ("x_{train,val}/1.png", "y_{train,val}/1.png", "train validation"),
         ("{1,2}_sat.jpg", "{1,2}_mask.png", "train"),
         ("case_{1,2}/{a,a_2}.png", "case_{1,2}/{a,a_2}_seg.png", "train"),
         ("seg_{train,test}/images/1.jpg", "seg_{train,test}/masks/1.png", "train test"),
@@ -114,6 +116,14 @@ def test_class_folders_with_masks_allow_two_tasks(tmp_path):
     ]
     assert kerasrec.builder(tmp_path, task="segmentation").name == "image_masks"
     assert kerasrec.builder(tmp_path, task="classification").name == "image_folder"
+
+
+def test_outlines_rival_masks_and_boxes_do_not(tmp_path):
+    write(tree(tmp_path, "images/1.jpg", "masks/1.png"), {"labels/1.txt": "0 .5 .5 .2 .2"})
+    assert kerasrec.builder(tmp_path).name == "yolo"
+    assert ids(kerasrec.builder(tmp_path, task="segmentation")) == {"train": ["images/1.jpg"]}
+    write(tmp_path, {"labels/1.txt": "0 .1 .1 .9 .1 .5 .9"})
+    assert [each.name for each in offered(tmp_path, task="segmentation")] == ["image_masks", "yolo"]
 
 
 def test_folders_of_any_name_can_be_given(tmp_path):

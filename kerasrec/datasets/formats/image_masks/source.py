@@ -16,6 +16,7 @@ from kerasrec.core.mask_options import MaskOptions
 from kerasrec.core.paths import Listing, common_folder, stem, steps
 from kerasrec.core.signatures import IMAGE_SUFFIXES, has_image_suffix
 from kerasrec.core.splits import TRAIN, split_of
+from kerasrec.datasets.annotation_files import preview
 from kerasrec.datasets.annotation_source import AnnotationSource, split_of_folder
 from kerasrec.datasets.formats.class_folders.names import look_like_classes
 from kerasrec.datasets.formats.image_masks import class_files, lists
@@ -25,9 +26,10 @@ from kerasrec.datasets.formats.pascal_voc.official import CLASS_NAMES, is_offici
 from kerasrec.datasets.mask_pairs import masks_among, named_as_masks, without_roles
 
 _Level = Annotated[int, pydantic.Field(ge=0, le=255)]
-# Scores that lie between those of the other formats. Class folders have 1, and tables 2.
-_IF_NO_OTHER_FITS, _ABOVE_FOLDERS, _ABOVE_TABLES = 0.75, 1.5, 2.25
+# Scores that lie between those of the other formats. Class folders have 1, tables 2 and boxes 3.
+_IF_NO_OTHER_FITS, _ABOVE_FOLDERS, _ABOVE_TABLES, _ABOVE_BOXES = 0.75, 1.5, 2.25, 3.5
 _MOST_TABLES = 20
+_OUTLINE = re.compile(r'"segmentation":\s*(\[\s*\[|\{)|^[0-9]+( +[0-9.]+){6}', re.M)
 _SHAPES = re.compile(r"(\.xml|_polygons\.json)$", re.I)
 
 
@@ -84,7 +86,10 @@ class ImageMasks(AnnotationSource[Pair], MaskOptions):
     def recognise_as_asked(cls, listing: Listing) -> float:
         images = listing.with_suffix(*IMAGE_SUFFIXES) if listing.is_folder else []
         if masks_among(listing, images) or root_of_list(listing):
-            return 3
+            # Outlines could be painted instead, and then the user is asked. Boxes could not.
+            texts = listing.with_suffix(".json", ".txt")
+            sample = map(listing.full, texts[:: len(texts) // _MOST_TABLES + 1])
+            return 3 if any(_OUTLINE.search(preview(path)) for path in sample) else _ABOVE_BOXES
         return _IF_NO_OTHER_FITS if named_as_masks(images) else 0
 
     @classmethod

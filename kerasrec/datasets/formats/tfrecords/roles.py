@@ -103,7 +103,7 @@ def assign(
         is_guess = False
     if not keys.keys() & {"label", "boxes"}:
         raise source.no_task("no feature is plainly a label", can_be_named=True)
-    if not task and not given.keys() & {"label", "boxes"}:
+    if (is_guess or not task) and not given.keys() & {"label", "boxes"}:
         _mind_unread(keys, source, is_guess and not answer_in(keys.get("label", "label")))
     return keys
 
