@@ -6,22 +6,21 @@ import keras
 import numpy as np
 
 import kerasrec
-from kerasrec.augment import RandomAffine, RandomFlip
+from kerasrec.augment import RandomAffine, RandomFlip, Resize
 
 keras.utils.set_random_seed(0)
 if len(sys.argv) > 1:
-    builder, size, epochs = kerasrec.builder(sys.argv[1], task="segmentation"), 256, 30
+    builder = kerasrec.builder(sys.argv[1], task="segmentation")
+    size, batch_size, epochs = (256, 256), 4, 30
 else:
-    builder, size, epochs = kerasrec.builder("shapes_segmentation"), (48, 64), 3
+    builder = kerasrec.builder("shapes_segmentation")
+    size, batch_size, epochs = (48, 64), 8, 2
 
 first, *others = builder.info.splits
-train, validation = kerasrec.load(
-    builder,
-    split=[first, others[0]] if others else [f"{first}[:80%]", f"{first}[80%:]"],
-    image_size=size,
-    batch_size=4 if len(sys.argv) > 1 else 8,
-    augment=[RandomFlip(), RandomAffine(scale=0.1, translate=0.05)],
-)
+learnt, held_out = (first, others[0]) if others else (f"{first}[:80%]", f"{first}[80%:]")
+steps = [Resize(size), RandomFlip(), RandomAffine(scale=0.1, translate=0.05)]
+train = builder.as_dataset(learnt, training=True, augment=steps, batch_size=batch_size)
+validation = builder.as_dataset(held_out, training=False, image_size=size, batch_size=batch_size)
 
 
 def convolved(x, filters):

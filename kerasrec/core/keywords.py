@@ -34,6 +34,7 @@ class SourceKeywords(TypedDict, total=False):
         data_dir: Where stores are kept. The default is `KERASREC_DATA_DIR`, or your cache folder.
         max_side: Larger images are shrunk to this longest side when they are stored.
         exif: Whether an image's rotation tag applies: `"auto"`, `"upright"` or `"stored"`.
+        ignore_id: The id of a mask's pixels that belong to no class, which is 255 by default.
         tokenizer: `"word"` (the default), `"char"`, `"hf:NAME"`, or `None` for raw strings.
         max_tokens: The size of the vocabulary, which is at most 20,000 by default.
         max_length: Longer texts are cut to this many tokens. The default fits 99% of train.
@@ -49,6 +50,7 @@ class SourceKeywords(TypedDict, total=False):
     data_dir: OnePath | None
     max_side: int | None
     exif: Literal["auto", "upright", "stored"]
+    ignore_id: int
     tokenizer: str | None
     max_tokens: int
     max_length: int | None

@@ -18,6 +18,7 @@ from typing import Annotated, Any, NamedTuple
 
 import cv2
 import numpy as np
+import PIL.Image
 import pyarrow as pa
 import pydantic
 import xxhash
@@ -266,14 +267,14 @@ class Mask(MaskOptions, Feature):
                 raise OptionError(f"Two classes have the colour {red, green, blue}. Change one.")
 
     def snapshot(self, example: Example) -> int:
-        mask = example.get(self.name)
+        mask: Any = example.get(self.name)
         if isinstance(mask, Mapping) and "objects" in mask:
             objects = mask["objects"]
             objects = list(objects) if isinstance(objects, Iterable) else objects
             example[self.name] = {"objects": own_copy(objects)}
         elif isinstance(mask, bytearray | memoryview):
             example[self.name] = bytes(mask)
-        elif hasattr(mask, "getexif"):
+        elif isinstance(mask, PIL.Image.Image):
             # A copy forgets that it was a JPEG.
             example[self.name] = mask.copy()
             example[self.name].format = mask.format

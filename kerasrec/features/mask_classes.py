@@ -207,6 +207,12 @@ class Census:
         levels = self._levels(values, ids, has_palette=any(k[0] == "palette" for k in numbers))
         if levels:
             table = self._in_order(levels, [*map(str, levels)], "values")
+            if 255 in values and 255 not in levels:
+                message = (
+                    f"the masks hold {listed(values)}, which is more values than class names, so "
+                    "255 is ignored. If it is a class, name each value with `class_map` instead."
+                )
+                self.doubts.append(("more shades than names", message))
         else:
             self._check_count(ids if top <= 255 else [], "values")
             if 255 in values and 255 in voids and top > 255:

@@ -194,7 +194,8 @@ def _of_image(image: Image.Image, colours: Sequence[int], data: bytes = b"") -> 
     elif image.mode in ("P", "PA"):
         palette = bytes(image.getpalette() or ())
         values = [int.from_bytes(palette[3 * n : 3 * n + 3]) << 8 | n for n in range(256)]
-        drawing = Drawing("palette", np.ascontiguousarray(np.atleast_3d(image)[..., 0]), values)
+        indices = np.atleast_3d(np.asarray(image))[..., 0]
+        drawing = Drawing("palette", np.ascontiguousarray(indices), values)
     elif image.format == "PNG" and image.mode == "RGB" and data[24:25] == b"\x10":
         # Pillow would keep only the high byte of each value.
         deep: Any = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)

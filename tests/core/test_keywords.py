@@ -21,7 +21,7 @@ def words_in(hint):
 
 
 def test_the_keywords_are_the_options_that_are_checked():
-    builders = (kerasrec.TextClassificationBuilder, kerasrec.DetectionBuilder)
+    builders = (kerasrec.TextClassificationBuilder, kerasrec.SegmentationBuilder)
     source = {n: f for each in builders for n, f in options_model(each).model_fields.items()}
     source |= ClassOptions.model_fields
     source["task"] = FieldInfo.from_annotation(typing.Literal[tasks.NAMES])

@@ -95,6 +95,8 @@ def test_255_is_judged_over_the_whole_set():
     np.testing.assert_array_equal(
         stored(Masks(masks=[TWO * 255, TWO], class_map={255: 1})), [TWO, TWO]
     )
+    trimap = Masks(masks=[shades(0, 128, 255)], class_names=["a", "b"])
+    assert kinds(trimap) == ["more shades than names"]
     with pytest.raises(DataError, match="ignore_id=-1"):
         Masks(masks=[shades(0, 255, 300, dtype=int)]).prepare()
 
