@@ -135,9 +135,10 @@ ADDED = {
     "kerasrec.Builder": "options",
     "builder text_table": "path class_names validation_split on_error data_dir tokenizer "
     "max_tokens max_length label_column encoding separator header quoting text_column task "
-    "split_column",
+    "label_separator split_column",
     "builder image_table": "path class_names validation_split on_error data_dir max_side exif "
-    "label_column encoding separator header quoting image_column images task split_column",
+    "label_column encoding separator header quoting image_column images task split_column "
+    "label_separator",
     "builder box_table": "path class_names validation_split on_error data_dir max_side exif "
     "label_column encoding separator header quoting image_column images box_columns box_format "
     "split_column",
