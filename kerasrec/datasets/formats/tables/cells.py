@@ -35,6 +35,7 @@ IMAGE_NAMES = _names(
     "imageid img imgname imgpath imgid photo picture frame"
 )
 TAG_NAMES = _names("tags genres categories topics emotions")
+SUM_NAMES = _names("total totals grandtotal sum average mean summe gesamt 合计 合計")
 SPLIT_NAMES = _names("split set subset partition")
 # What is told of an example beside its class.
 DETAIL_NAMES = _names(

@@ -221,6 +221,9 @@ def other_labels(table: Table, label: int, unused: Sequence[int]) -> list[int]:
 
     if not table.names:
         return []
+    targets = []
+    if label not in named(table, *cells.LABEL_NAMES) and is_class_like(table, label):
+        targets = [n for n in unused if _holds_label_lists(table, n) or are_scores(table, n)]
     unused = [n for n in unused if is_class_like(table, n)]
     flags = [n for n in unused if cells.mostly(cells.is_flag, table.values(n))]
     by_name = named(table, *cells.LABEL_NAMES)
@@ -232,7 +235,7 @@ def other_labels(table: Table, label: int, unused: Sequence[int]) -> list[int]:
             # It may be one of many classes that a row can have at once.
             flags = [n for n in flags if not table.plain_names[n].startswith(("is", "has"))]
             found += flags if len(flags) > 1 else ()
-    return [n for n in unused if n in found]
+    return sorted({*targets, *(n for n in unused if n in found)})
 
 
 def find_box(table: Table) -> tuple[str, list[int]] | None:

@@ -13,6 +13,8 @@ from kerasrec.datasets.formats.tables import label_lists
 
 _OTHER_MARK = {".": ",", ",": "."}
 _PLAIN = re.compile(r"[-+]?(?:\d+|\d*([.,])\d+|\d+[.,])(?:[eE][-+]?\d+)?", re.ASCII)
+# A negative number as accountants write it. "(1,2)" is a list.
+_IN_ACCOUNTS = re.compile(r"\((\d[\d,]*\.\d+|\d+)\)|(\d[\d.,]*)-", re.ASCII)
 _EITHER = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}", re.ASCII)
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([., '’])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?", re.ASCII)
 
@@ -25,7 +27,9 @@ def is_number(cell: Any) -> bool:
 
 def _tidied(cell: str) -> str:
     text = cell if cell.isascii() else unicodedata.normalize("NFKC", cell).replace("\u2212", "-")
-    return text.strip()
+    text = text.strip()
+    negative = text.endswith((")", "-")) and _IN_ACCOUNTS.fullmatch(text)
+    return f"-{negative[1] or negative[2]}" if negative else text
 
 
 class Reader:

@@ -14,6 +14,7 @@ from kerasrec.datasets.formats.tables import cells, columns, decimals, label_lis
 from kerasrec.datasets.formats.tables.source import Roles, TableFile, TableSource
 from kerasrec.datasets.formats.tables.table import (
     MOST_READINGS,
+    SAMPLE_ROWS,
     Column,
     Table,
     ignore,
@@ -134,8 +135,11 @@ class LabelledTable(TableSource):
             if set(by_name) & set(scores):
                 return by_name
             return sorted({*by_name, *scores, *ratings}) if by_name else numbers or found
-        if not found or set(found) & set(scores):
-            found = [*found, *scores, *columns.of_label_lists(table, taken)]
+        varying = [n for n in found if len(set(map(str, table.values(n)))) > 1]
+        if not varying or set(found) & set(scores):
+            others = [*scores, *columns.of_label_lists(table, taken)]
+            # A column that never changes is no label, unless the table is long and sorted by it.
+            found = [*(varying if others and len(table.sample) < SAMPLE_ROWS else found), *others]
         return sorted({*found, *ratings}) or numbers
 
     def _flags_or_ask(self, table: Table, flags: list[int], others: list[int]) -> Column:
@@ -326,11 +330,15 @@ class LabelledTable(TableSource):
     def _decoded(
         self, table: Table, rows: Iterator[tuple[Any, ...]], decode: Callable[[Any], Any]
     ) -> Iterator[tuple[Any, ...]]:
+        value = None
         for number, value, label in rows:
             try:
                 yield number, value, decode(label)
             except Unusable as fault:
                 self.report(table.place(number), fault.kind, fault.message)
+        if self._task == REGRESSION and cells.plain(value) in cells.SUM_NAMES:
+            message = f"the last row, {value!r}, was read as an example. Remove it if it is a sum."
+            self.report(table.place(number), "row of totals", message, "kept")
 
 
 def class_flags(table: Table, taken: Collection[int]) -> list[int]:

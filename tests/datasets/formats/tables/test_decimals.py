@@ -32,6 +32,7 @@ SCORES = [round(n / 7, 2) for n in range(24)]
         (["1.234", "2.125", "\u22123.5", "\uff14"], ",", [1.234, 2.125, -3.5, 4]),
         (["1.234", "2.125"], ",", [1.234, 2.125]),
         (["1.234", "2.125", "3.375", "4"], "", [1.234, 2.125, 3.375, 4]),
+        (["(4.50)", "4,5-"], ",", [-4.5, -4.5]),
         (["1,200", "950"], ",", None),
         (["1.234", "2.125"], ";", None),
         (["1.234", "2.125", "3.375", "950"], ",", None),
@@ -53,6 +54,17 @@ def test_scores_are_found_and_a_missing_one_is_named(tmp_path, mark):
     builder = kerasrec.builder(table_of(tmp_path / "a.csv", 99, text=TEXT, label=cells))
     assert (builder.info.task, values(builder)) == ("text_regression", SCORES * 4)
     assert kinds(builder) == ["no value", "no value", "bad value"]
+
+
+def test_other_columns_and_rows_beside_scores(tmp_path):
+    path = table_of(tmp_path / "a.csv", 24, text=TEXT, note=["checked"], joy=SCORES)
+    write(path, path.read_text() + "Total,,39.43\n")
+    assert (values(kerasrec.builder(path))[1], kinds(kerasrec.builder(path))) == (
+        0.14,
+        ["row of totals"],
+    )
+    path = table_of(tmp_path / "b.csv", 24, text=TEXT, mood=["glad", "sad"], joy=SCORES)
+    assert kinds(kerasrec.builder(path)) == ["unused label column"]
 
 
 def test_whole_numbers_are_classes_unless_the_task_says(tmp_path):
