@@ -4,7 +4,7 @@ import functools
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from kerasrec.core import files, paths
 from kerasrec.core.errors import listed
@@ -25,7 +25,7 @@ _HEADERS, _REMOTE_HEADERS = 1000, 16
 class AnnotationSource(FileSource[Part], ImageOptions):
     """Finds the images near annotations, names them, and reports files that are passed over."""
 
-    tasks = ("detection",)
+    tasks: ClassVar[tuple[str, ...]] = ("detection",)
 
     def examples(self, split: str) -> Iterator[dict[str, Any]]:
         self._report_notices()

@@ -42,7 +42,7 @@ class KeypointMoves(NamedTuple):
     ) -> np.ndarray:
         """Follows a move that is known only by the x and y from which each pixel came."""
         has_origin = cv2.inRange(origins, (0, 0), (width, height)) > 0
-        frame = (0, 0, *has_origin.shape[::-1])
+        frame = (0, 0, origins.shape[1], origins.shape[0])
         columns, rows = (_SAMPLES * frame[2:]).astype(np.intp).T
         sampled = has_origin[rows, columns]
         rows, columns = (
@@ -57,7 +57,7 @@ class KeypointMoves(NamedTuple):
         places, shown = _through(matrix, points[..., :2]), points[..., 2] > 0
         # Taking the nearest pixel's origin is itself off by up to half a pixel.
         if error > 0.75:
-            reach = 2 * max(np.linalg.norm(back[:2], 2), 1)
+            reach = 2 * max(float(np.linalg.norm(back[:2], 2)), 1)
             places[shown] = _searched(points[shown][:, :2], origins, matrix, reach)
         shown &= _within(places, frame, _ROUNDING if error < _ROUNDING else 0.5)
         x, y = np.clip(places[shown], 0, np.subtract(frame[2:], 1)).astype(np.intp).T
