@@ -366,7 +366,9 @@ def checked_text(text: Any) -> bytes | np.ndarray:
             ids = np.asarray(None)
         if ids.size and (ids.ndim != 1 or ids.dtype.kind not in "iu" or (ids >> 31).any()):
             message = f"the text {brief(text)} is neither a str nor a row of token ids from 0."
-            raise Unusable("bad text", f"{message} Give one of those.")
+            is_pair = ids.shape == (2,) and all(isinstance(each, str) for each in text)
+            hint = ' The second text of a pair goes under "text_pair".' if is_pair else ""
+            raise Unusable("bad text", f"{message} Give one of those.{hint}")
         if ids.size:
             return ids.astype(np.int32)
     # pandas leaves a cell empty with NaN or NA, and neither is equal to itself.

@@ -3,6 +3,7 @@
 import itertools
 import json
 
+import keras
 import numpy as np
 import pytest
 import tokenizers
@@ -150,6 +151,31 @@ def test_shards_of_buckets_hold_every_row_in_each_epoch(bert, options):
     assert sorted(unpadded(batches)) == sorted(2 * expected)
     widths = {tuple(rows.shape[1] for rows in x.values()) for x in batches}
     assert widths == {(8, 8, 8), (16, 16, 16), (20, 20, 20)}
+
+
+def test_a_stopped_run_resumes_with_the_batches_that_it_missed(bert, tmp_path):
+    class Recorder(keras.Model):
+        def call(self, inputs):
+            return inputs["token_ids"]
+
+        def train_step(self, data):
+            if len(seen) == stop:
+                raise KeyboardInterrupt
+            seen.extend(unpadded([keras.tree.map_structure(np.asarray, data[0])]))
+            return {}
+
+    def run():
+        model, dataset = Recorder(), bert.as_dataset(**options)
+        model.compile(run_eagerly=True)
+        resume = kerasrec.callbacks.Resume(dataset, tmp_path, save_freq=1)
+        model.fit(dataset, callbacks=[resume], verbose=0)
+
+    seen, stop, options = [], 32, {"input_format": "dict", "batch_size": 16, "seed": 1}
+    with pytest.raises(KeyboardInterrupt):
+        run()
+    stop = None
+    run()
+    assert seen == unpadded(x for x, _ in bert.as_dataset(**options).as_numpy_iterator())
 
 
 def test_a_function_sees_both_texts_before_they_are_joined(bert):

@@ -99,6 +99,33 @@ def test_leaks_go_by_both_texts():
     assert "test/1" in str(problems[0])
 
 
+@pytest.mark.parametrize(
+    ("base", "key", "targets", "kinds"),
+    [
+        (kerasrec.TextClassificationBuilder, "label", ["a", "b"], ["conflicting labels"]),
+        (kerasrec.TextMultiLabelBuilder, "labels", [["a"], ["a", "b"]], ["conflicting labels"]),
+        (kerasrec.TextRegressionBuilder, "value", [0.5, 2.0], []),
+    ],
+)
+def test_each_task_checks_pairs_and_holds_out_identical_ones_together(base, key, targets, kinds):
+    class Pairs(base):
+        def generate(self, split):
+            for n in range(41):
+                yield {"text": "same", "text_pair": f"b{n % 20}", key: targets[(n + n // 40) % 2]}
+            yield {"text": "same", "text_pair": " ", key: targets[0]}
+
+    builder = Pairs(validation_split=0.25)
+    assert [each.kind for each in builder.info.problems] == ["empty text", *kinds]
+    train, held = ({each["text_pair"] for each in builder.examples(s)} for s in builder.info.splits)
+    assert (len(train | held), train & held) == (20, set())
+    assert 4 <= len(held) <= 6
+
+
+def test_two_texts_under_one_key_are_told_where_to_go():
+    with pytest.raises(kerasrec.DataError, match='goes under "text_pair"'):
+        Texts(rows=[(("a", "b"), "x")]).prepare()
+
+
 def test_a_pair_is_never_dropped_in_silence():
     class Declared(kerasrec.Builder):
         inputs = {"text": features.Text()}
