@@ -111,6 +111,17 @@ def test_the_same_annotations_in_a_second_format_are_only_reported(tmp_path, cop
     )
 
 
+@pytest.mark.parametrize("layout", ["bare YOLO", "records"])
+def test_a_list_of_labelled_images_is_not_taken_for_class_names(tmp_path, layout):
+    LAYOUTS[layout](tmp_path)
+    name = kerasrec.builder(tmp_path).name
+    (tmp_path / "classes.txt").unlink(missing_ok=True)
+    write(tmp_path / "labels.txt", "".join(f"{n}.jpg cat\n" for n in "abcd"))
+    builder = kerasrec.builder(name, path=tmp_path)
+    assert not any(".jpg" in each for each in builder.info.class_names)
+    assert "unexplained files" in kinds(builder)
+
+
 def test_split_lists_that_are_not_followed_are_asked_about(tmp_path):
     names = images(tmp_path / "images")
     layouts.coco(tmp_path / "boxes", names)

@@ -17,6 +17,7 @@ from kerasrec.core.paths import Listing
 from kerasrec.core.problems import Unusable
 from kerasrec.core.source_options import ImageOptions, TextOptions
 from kerasrec.core.validation import Positive
+from kerasrec.datasets.accounting import names_image_files
 from kerasrec.datasets.formats.tf_object_detection.decoder import ObjectDecoder, have_objects
 from kerasrec.datasets.formats.tf_object_detection.label_maps import (
     classes_of_pairs,
@@ -131,7 +132,8 @@ class TfRecords(RecordSource, TextOptions, ImageOptions, MaskOptions):
         return {PAIRS: isinstance(self._decoder, _InferredDecoder) and self._decoder.has_pairs}
 
     def names_files(self) -> list[str]:
-        return self.companions(_NAMES_FILE, "transform_fn/assets/")
+        found = self.companions(_NAMES_FILE, "transform_fn/assets/")
+        return [path for path in found if not names_image_files(path)]
 
 
 class _InferredDecoder:

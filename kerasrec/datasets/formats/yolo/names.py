@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from kerasrec.core import files, paths
 from kerasrec.core.errors import OptionError
+from kerasrec.datasets.accounting import names_image_files
 from kerasrec.datasets.annotation_files import Unreadable, numbered_lines
 from kerasrec.datasets.formats.yolo.locating import is_within
 
@@ -22,13 +23,14 @@ def read_names(path: str) -> list[str]:
 
 
 def names_files(folders: Iterable[str]) -> list[str]:
-    """Returns the files of class names in these folders."""
-    return [
+    """Returns the files of class names in these folders. A labels.txt may label images instead."""
+    found = [
         os.path.join(folder, name)
         for folder in dict.fromkeys(folders)
         for name in files.children(folder)
         if name.lower() in NAMES_FILES or (name.endswith(".names") and not paths.is_hidden(name))
     ]
+    return [path for path in found if not names_image_files(path)]
 
 
 def placeholders(count: int) -> list[str]:
