@@ -59,8 +59,10 @@ class FeatureInfo:
         self.class_names = list(feature.class_names) or None
         self.value_names: list[str] | None = feature.layout.get("value_names")
         self.keypoint_names: list[str] | None = feature.layout.get("keypoint_names")
-        self.max_length: int | None = feature.layout.get("max_length")
-        self.vocabulary_size: int | None = feature.layout.get("vocabulary_size")
+        # The features of a task share one layout, so a label can see what its text was given.
+        of_text = feature.layout if feature.is_text else {}
+        self.max_length: int | None = of_text.get("max_length")
+        self.vocabulary_size: int | None = of_text.get("vocabulary_size")
 
     @property
     def vocabulary(self) -> list[str] | None:

@@ -281,6 +281,7 @@ class Fitted(Companion, abc.ABC):
     options: ClassVar[frozenset[str]] = frozenset()
     counted: ClassVar[str] = "examples"
     is_image: ClassVar[bool] = False
+    is_text: ClassVar[bool] = False
 
     def __init__(
         self,

@@ -58,6 +58,7 @@ class TextFacts(NamedTuple):
 
 
 class FittedText(Fitted):
+    is_text = True
     options = frozenset({"input_format", "length_buckets"})
     array_batcher: ClassVar[type[Batcher]] = TextBatcher
     dict_batcher: ClassVar[type[DictBatcher]] = DictBatcher

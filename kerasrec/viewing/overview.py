@@ -54,7 +54,7 @@ class Overview:
         if any(each.entry.leads for each in self.reader.features):
             parts.append(counted(self.info.num_classes, "class", "es"))
         for each in self.reader.features:
-            if size := each.layout.get("vocabulary_size"):
+            if size := self.info.features[each.name].vocabulary_size:
                 parts.append(f"{each.lead}{size:,} token ids ({each.layout['tokenizer']})")
         return f"{self.info.name}: {', '.join(parts)}"
 

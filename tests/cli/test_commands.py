@@ -32,6 +32,10 @@ def test_info_gives_lengths_and_the_share_cut(command):
     assert "33.33%" in command(*arguments).out
 
 
+def test_info_names_the_vocabulary_once(command):
+    assert command("info", "topics").out.count("token ids (word)") == 1
+
+
 def test_info_gives_image_sizes(command):
     assert "30 to 32" in command("info", photos(Path("pets"))).out
 

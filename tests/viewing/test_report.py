@@ -67,6 +67,7 @@ def test_a_histogram_counts_every_value_once(values):
 
 def test_control_characters_are_spelt_out_and_long_tables_are_cut(tmp_path):
     rows = [("one text", "a\x1b[31m"), *((f"text {n}", f"{{{{ {n} }}}}") for n in range(1002))]
-    page = Page(write_report(table(tmp_path / "a.csv", rows), {}, tmp_path / "r.html"))
+    source, options = table(tmp_path / "a.csv", rows), {"task": "classification"}
+    page = Page(write_report(source, options, tmp_path / "r.html"))
     assert "\x1b" not in page.text and "a\\x1b[31m" in page.text and "{{ 7 }}" in page.text
     assert "3 more are in kerasrec info --json" in page.text
