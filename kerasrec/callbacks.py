@@ -22,10 +22,11 @@ from kerasrec.interop.tracebacks import public_entry
 from kerasrec.pipeline.batching import Pipeline
 from kerasrec.pipeline.datasets import pipeline_of
 from kerasrec.preparing.fingerprint import digest
-from kerasrec.records.manifest import PROBLEMS_NAME
+from kerasrec.preparing.store_identity import checksum_of, find_beside, only_adds_fields
 
 __all__ = ["Resume"]
 
+_STORE = "the store's checksum"
 # Options that leave the batch of a given epoch and step as it is.
 _FREE_OPTIONS = {
     *("cache", "parallelism", "prefetch", "device", "initial_epoch"),
@@ -150,6 +151,14 @@ class Resume(keras.callbacks.Callback):
     def _resume(self, saved: dict[str, Any], values: list[bytes]) -> None:
         if self._pipeline.sampler.seed_was_drawn:
             self._facts["`seed`"] = saved["facts"]["`seed`"]
+        store, checksum = self._pipeline.store, saved["facts"][_STORE]
+        if checksum != self._facts[_STORE] and (earlier := find_beside(store, checksum)):
+            if not only_adds_fields(store, earlier):
+                raise self._refusal(
+                    f"{_STORE} has changed. The data that it was saved with is still in "
+                    f"{earlier.path}, which `load` opens"
+                )
+            del saved["facts"][_STORE]
         for name, then in saved["facts"].items():
             if (now := self._facts.get(name, then)) != then:
                 raise self._refusal(f"{name} was {brief(then, 200)} and is now {brief(now, 200)}")
@@ -240,16 +249,14 @@ def _check_fit(dataset: tf.data.Dataset, steps_of_fit: int | None, steps: int) -
 
 def _facts(pipeline: Pipeline) -> dict[str, Any]:
     """All that decides the batches, as JSON, under the names that a refusal uses."""
-    manifest, options = pipeline.store.manifest, pipeline.options
-    # The index has each record's checksum, so a store that is moved or made again still matches.
-    checksums = {name: each.crc for name, each in manifest.assets.items() if name != PROBLEMS_NAME}
+    options = pipeline.options
     settings = {name: value for name, value in options if name not in _FREE_OPTIONS} | {
         "seed": pipeline.sampler.seed,
         "augment": [_described(step) for step in options.augment],
         "preprocess": [_described(step) for step in options.preprocess],
     }
     facts = {
-        "the store's checksum": digest(checksums, manifest.class_names, manifest.layout),
+        _STORE: checksum_of(pipeline.store.manifest),
         "the checksum of the examples that `split` selects": digest(pipeline.numbers),
         **{f"`{name}`": value for name, value in settings.items()},
         "the number of examples in an epoch": pipeline.sampler.size,

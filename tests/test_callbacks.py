@@ -7,6 +7,7 @@ import zipfile
 from pathlib import Path
 
 import keras
+import numpy as np
 import pytest
 
 import kerasrec
@@ -301,3 +302,28 @@ def test_a_folder_that_cannot_be_made_is_reported_before_training(tmp_path):
     with pytest.raises(kerasrec.KerasrecError, match="cannot be written"):
         fit(model, dataset, Resume(dataset, tmp_path / "file" / "run"))
     assert model.optimizer.iterations.numpy() == 0
+
+
+class Marked(kerasrec.DetectionBuilder):
+    has_points: bool = False
+    left: int = 1
+
+    def generate(self, split):
+        for shade in range(4):
+            image = np.full((8, 8, 3), shade, np.uint8)
+            points = {"keypoints": [[[2, 3, 2]]]} if self.has_points else {}
+            yield {"image": image, "boxes": [[self.left, 1, 6, 6]], "labels": ["dot"], **points}
+
+
+def test_a_store_that_only_gained_keypoints_is_the_same_data(tmp_path):
+    def epochs_run(epochs, **options):
+        dataset = kerasrec.load(Marked, target_format="array", seed=1, **options)
+        model = keras.Sequential([keras.layers.Reshape((1, -1)), keras.layers.Dense(5)])
+        model.compile("sgd", "mae", run_eagerly=True)
+        return model.fit(dataset, epochs=epochs, callbacks=[Resume(dataset, tmp_path)]).epoch
+
+    assert epochs_run(1) == [0]
+    with pytest.raises(kerasrec.OptionError, match="is still in") as caught:
+        epochs_run(2, has_points=True, left=2)
+    assert Marked().info.path in str(caught.value)
+    assert epochs_run(2, has_points=True) == [1]
