@@ -201,6 +201,10 @@ class _Preparation:
         with naming(feature.entry):
             rule = feature.rule if chosen is None else LabelRule(chosen)
             class_names, ids = fit_classes(counts, rule, id_names, merged)
+        if feature.entry.leads:
+            used = [class_names[n] for n in sorted(set(ids.values()))]
+            similar = plausibility.similar_classes(used, self.source)
+            merged += [Problem("the class names", *each, "kept") for each in similar]
         owner = f"{feature.name}, " if feature.entry.prefix else ""
         self._note([dataclasses.replace(each, where=owner + each.where) for each in merged])
         for chunk in self.chunks:

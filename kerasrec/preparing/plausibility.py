@@ -3,7 +3,7 @@
 import difflib
 import re
 import statistics
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -21,6 +21,9 @@ _THOUSANDS = r"[1-9][0-9]{0,2}([.,'\s][0-9]{3})+([.,][0-9]+)?"
 _NUMBER = re.compile(rf"[-+\u2212]?({_THOUSANDS}|[0-9]+[.,]?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?%?")
 # No list of ids has one with a leading zero, or one twice.
 _ONLY_A_NUMBER = re.compile(r"-.*|.*,0[0-9]+|([0-9]+),\1")
+_TITLE_OF_CODES = re.compile(
+    r"(class|category|code|topic|section|chapter|version|icd|diagnosis)[ _-]?(id|label|\d+)?$", re.I
+)
 _NUMBER_LIST = re.compile(r"[\[(][-+0-9.,eE\s]+[\])]")
 _LIST = re.compile(r"\[.*\]|\{.*\}|\(.*,.*\)", re.DOTALL)
 # What sets a list apart from a name in brackets: several items, none, or a fraction.
@@ -91,7 +94,9 @@ def doubts(counts: Mapping[Label, int], source: Source, feature: Feature) -> lis
         return [*found, *_doubts_of_tags(names)]
     found += _likely_slips(names)
     # The user has said that these are classes.
-    if source.options.get("task") or not (look := other_task(names) or _too_many(counts)):
+    if source.options.get("task"):
+        return found
+    if not (look := other_task(names, title=source.label_title) or _too_many(counts)):
         return found
     if look.is_sure and source.task_is_guessed:
         remedy = "`label_column=` chooses another column, and `class_map=` groups the labels."
@@ -101,6 +106,27 @@ def doubts(counts: Mapping[Label, int], source: Source, feature: Feature) -> lis
     for task in look.tasks if source.task_is_guessed else ():
         message += f" {_PURPOSES[task]}: {source.load_line(task=task)}"
     return [*found, ("doubtful classes", message)]
+
+
+def similar_classes(names: Sequence[str], source: Source) -> list[Finding]:
+    """Notices of these classes in use, where declared lists spell one name in several ways.
+
+    They are not merged, since a list may mean them: ImageNet has "cardigan" and "Cardigan".
+    """
+    declared = {*(source.plan.class_names or ()), *source.id_names.values()}
+    spellings = defaultdict(list)
+    for name in filter(declared.__contains__, names):
+        spellings[folded(name)].append(name)
+    named, found = set(source.named_classes), []
+    for first, *others in spellings.values():
+        if others and not named.issuperset([first, *others]):
+            message = (
+                f"{listed(others)} and {first!r} differ only in how they are written, but are "
+                f"declared apart. Pass class_map={dict.fromkeys(others, first)!r} to join them, "
+                "or list each in `class_names` to confirm."
+            )
+            found.append(("similar class names", message))
+    return found
 
 
 def question(source: Source, seen: str, tasks: Sequence[str]) -> OptionError:
@@ -186,8 +212,8 @@ def _likely_slips(names: Counter[str]) -> Iterator[Finding]:
             )
 
 
-def other_task(names: Counter[str], separators: str = _SEPARATORS) -> Look | None:
-    """Tells from how often each label occurs whether they are scores or lists."""
+def other_task(names: Counter[str], separators: str = _SEPARATORS, title: str = "") -> Look | None:
+    """Tells from how often each label occurs, and their column's title, if they are no classes."""
     common = [name for name, _ in names.most_common() if len(name) > 9 or not is_blank(name)]
     numbers = [name for name in common if _NUMBER.fullmatch(name)]
     fractions = [name for name in numbers if not _INTEGER.fullmatch(folded(name))]
@@ -204,9 +230,23 @@ def other_task(names: Counter[str], separators: str = _SEPARATORS) -> Look | Non
         if set(lists.labels) - set(numbers):
             return lists
         return Look(f"{seen} Or else: {lists.seen}", ("regression", "multilabel"), True)
+    if 3 * len(numbers) <= names.total() and _are_codes(fractions, title):
+        return Look(seen.replace("seem to be", "may be"), ("regression",), False)
     is_sure = len(numbers) > _MOST_GRADES or 2 * len(numbers) > max(names.total(), 6)
     is_sure &= 4 * len(fractions) >= len(numbers) or len(fractions) > _MOST_GRADES
     return Look(seen, ("regression",), is_sure, is_sure, fractions)
+
+
+def _are_codes(fractions: Sequence[str], title: str) -> bool:
+    """Whether they number classes, as the diagnosis 038.9 and the sections 1.9 to 1.11 do."""
+    own = set(fractions)
+    counts_past_nine = any(
+        own.issuperset(f"{name[:-3]}.{n}" for n in (1, 9, 11)) and f"{name[:-3]}.09" not in own
+        for name in fractions
+        if name.endswith(".10")
+    )
+    is_padded = any(re.match(r"0[0-9]{2}", name) for name in fractions)
+    return counts_past_nine or is_padded or bool(_TITLE_OF_CODES.search(title))
 
 
 def _as_lists(names: Counter[str], separators: str) -> Look | None:

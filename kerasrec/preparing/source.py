@@ -134,6 +134,11 @@ class Source(SourceOptions, abc.ABC, Generic[Part]):
         return False
 
     @property
+    def label_title(self) -> str:
+        """The title of the one column that holds the labels, if there is one."""
+        return ""
+
+    @property
     def named_classes(self) -> list[str]:
         """Every class that the user's options name, which is therefore meant as a class."""
         chosen = self.class_options

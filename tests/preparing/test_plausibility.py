@@ -197,3 +197,19 @@ def test_one_file_in_two_class_folders(tmp_path):
         "labelled 'dog', but it is identical to cat/1.png, which is labelled 'cat'"
         in problem.message
     )
+
+
+@pytest.mark.parametrize(
+    ("title", "codes"),
+    [
+        ("category", [f"{a}.{b}" for a in range(1, 5) for b in range(1, 5)]),
+        ("label", [f"{a}.{b}" for a in (1, 2) for b in range(1, 13)]),
+        ("label", ["038.9", *(f"{n}.1" for n in range(401, 415))]),
+    ],
+)
+def test_codes_with_a_point_stay_classes(tmp_path, title, codes):
+    rows = (f"note number {n} of many,{code}\n" for n, code in enumerate(codes * 3))
+    (path := tmp_path / "r.csv").write_text(f"text,{title}\n{''.join(rows)}")
+    builder = kerasrec.builder(path)
+    assert names(builder) == codes * 3
+    assert kinds(builder) == ["doubtful classes"]

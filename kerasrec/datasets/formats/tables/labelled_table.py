@@ -225,6 +225,11 @@ class LabelledTable(TableSource):
 
     # Which task it is.
 
+    @property
+    def label_title(self) -> str:
+        label = self._main_roles["label"]
+        return str(self._main_table.title(label)) if isinstance(label, int) else ""
+
     @functools.cached_property
     def _task(self) -> str:
         if self._given_task:
@@ -245,7 +250,7 @@ class LabelledTable(TableSource):
         if not (are_typed_lists or plausibility.other_task(sample)):
             return CLASSES
         named = set(map(folded, self.named_classes))
-        look = plausibility.other_task(self._counts)
+        look = plausibility.other_task(self._counts, title=self.label_title)
         if look and look.is_plain and named.isdisjoint(map(folded, look.labels)):
             # Who names classes has some in mind.
             return CLASSES if named and look.tasks == (REGRESSION,) else look.tasks[0]
