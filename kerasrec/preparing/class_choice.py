@@ -197,7 +197,9 @@ class ClassChoice:
         final = (
             n if n in staying else t for n, t in targets.items() if n in staying or t not in staying
         )
-        return [*dict.fromkeys(filter(None, final))]
+        kept = [*dict.fromkeys(filter(None, final))]
+        # Who maps labels to 0 and 1 means those as ids.
+        return sorted_names(kept) if all(map(_INTEGER.fullmatch, kept)) else kept
 
     def _check_classes(self, known: Sequence[str]) -> None:
         found = set(map(self._classes.find, known))

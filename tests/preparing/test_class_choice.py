@@ -228,3 +228,26 @@ def test_what_stands_for_a_label_survives_a_trip_to_a_beam_worker():
 
     assert pickle.loads(pickle.dumps(NOT_CHOSEN)) is NOT_CHOSEN
     assert pickle.loads(pickle.dumps(Refused("a", "b"))) == Refused("a", "b")
+
+
+def test_classes_that_are_mapped_to_numbers_have_those_ids(tmp_path):
+    builder = labelled(tmp_path, [1, 2, 3, 4, 5], class_map={1: 0, 2: 0, 3: None, 4: 1, 5: 1})
+    assert [each["label"] for each in builder.examples()] == [0, 0, 1, 1]
+    yolo(tmp_path)
+    (tmp_path / "r.csv").unlink()
+    builder = kerasrec.builder(tmp_path, class_map={"cone": 2, "cube": 0, "ball": 1})
+    assert [each["labels"].tolist() for each in builder.examples()] == [[2], [0], [1]]
+
+
+def test_joined_sources_that_spell_a_class_differently_are_told_the_map(tmp_path):
+    roots = [tmp_path / "a", tmp_path / "b"]
+    for root, first in zip(roots, ("Cone", "cone"), strict=True):
+        root.mkdir()
+        yolo(root, (first, "cube", "ball"))
+    (problem,) = kerasrec.builder(roots).info.problems
+    assert problem.kind == "similar class names"
+    assert "class_map={'cone': 'Cone'}" in problem.message
+    joined = kerasrec.builder(roots, class_map={"cone": "Cone"})
+    assert joined.info.splits["train"].class_counts == {"Cone": 2, "cube": 2, "ball": 2}
+    apart = kerasrec.builder(roots, class_names=["Cone", "cube", "ball", "cone"])
+    assert kinds(joined) == kinds(apart) == []
