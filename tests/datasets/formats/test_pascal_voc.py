@@ -243,6 +243,8 @@ def test_a_box_under_another_tag_does_not_make_its_image_background(tmp_path, ta
         ("utf-16", "utf-8", "猫"),
         ("utf-8", "utf-16", "猫"),
         ("gb2312", "utf-8-sig", "猫"),
+        ("gb2312", "utf-8", "汽车"),
+        ("gb2312", "gb2312", "猫"),
     ],
 )
 def test_xml_is_read_in_the_encoding_that_it_declares(tmp_path, declared, written, name):

@@ -1,6 +1,7 @@
 """What one XML file of Pascal VOC says: its text, its numbers and its boxes."""
 
 import codecs
+import contextlib
 import json
 import re
 from collections.abc import Sequence
@@ -24,6 +25,7 @@ _AS_WRITTEN = {
     "big5": "cp950",
     "utf-16": "utf-8",
 }
+_WIDE_UTF8 = re.compile(rb"(?<![\x80-\xff])([\xe0-\xef][\x80-\xbf]{2})+(?![\x80-\xff])")
 _ANGLE_TAGS = ("{*}robndbox", "{*}rotation", "{*}angle", "{*}attribute")
 
 
@@ -61,6 +63,10 @@ def _decoded(path: str) -> str:
     """Python decodes, since it knows more names of encodings than the XML parser does."""
     data = read_within(path, SMALL_FILE)
     declared = _DECLARED.match(data)
+    # Scripts rewrite files as UTF-8 and keep the declaration. Shorter runs are also plain GBK.
+    if declared and _WIDE_UTF8.search(data):
+        with contextlib.suppress(UnicodeError):
+            return data.decode()
     # JSON marks the kinds of Unicode as XML does.
     name = declared[1].decode() if declared else json.detect_encoding(data)
     try:
