@@ -70,7 +70,7 @@ class Account:
     def __init__(
         self, listing: Listing, used: Collection[str], passed_over: Mapping[str, str]
     ) -> None:
-        self.listing, self._used = listing, used
+        self.listing, self._used, self._passed_over = listing, used, passed_over
         self._reasons: Counter[str] = Counter()
         self._unexplained: list[str] = []
 
@@ -89,10 +89,13 @@ class Account:
                 self._unexplained.append(name)
 
     def summary(self) -> str:
-        total, unread = len(self.listing.names), self._reasons.total() + len(self._unexplained)
+        # A file may be watched only so that the problem which names it comes and goes with it.
+        watched = filter(self._used.__contains__, map(self.listing.full, self.listing.names))
+        reasons = self._reasons + Counter(filter(None, map(self._passed_over.get, watched)))
+        total, unread = len(self.listing.names), reasons.total() + len(self._unexplained)
         if not unread:
             return f"Every file in {self.listing.path} was read."
-        parts = [f"{count:,} {reason}" for reason, count in self._reasons.most_common()]
+        parts = [f"{count:,} {reason}" for reason, count in reasons.most_common()]
         if self._unexplained:
             parts.append(f"{len(self._unexplained):,} unexplained ({listed(self._unexplained, 3)})")
         read = f"Of the {total:,} files in {self.listing.path}, {total - unread:,} were read"

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from kerasrec.core.errors import listed
+from kerasrec.core.errors import listed, load_line
 from kerasrec.core.paths import Listing, is_documentation, stem
 from kerasrec.core.splits import TRAIN, split_of, usual_split
 from kerasrec.datasets.formats.class_folders import file_names, names
@@ -32,12 +32,15 @@ def about_splits(
 
 
 def about_classes(
-    listing: Listing, layout: FolderLayout, groups: Sequence[Group]
+    listing: Listing, layout: FolderLayout, groups: Sequence[Group], tables: Sequence[str]
 ) -> Iterator[Doubt]:
-    """Yields the weightiest reason to think that the class folders are not the classes."""
+    """Yields the weightiest reason to think that the class folders are not the classes.
+
+    `tables` are the unread side files that say more of the images than their folders do.
+    """
     labels, samples = sorted(layout.labels), sample_names(groups)
     outer = listed(labels, 4)
-    as_they_are: dict[str, dict[str, str]] = {
+    as_they_are: dict[str, dict[str, object]] = {
         f"For the classes {outer}": {"labels_from": "folders"}
     }
     if len(labels) == 1 and (unread := unread_labels(listing)):
@@ -47,7 +50,8 @@ def about_classes(
         inner, around = listed(two.inner, 4), listed(two.outer, 4)
         seen = f"has the folders {inner} inside {around}, and either could be the classes."
         readings = as_they_are | {f"For the classes {inner}": {"labels_from": "subfolders"}}
-        yield Doubt("same folders in every class", seen, readings, two.level == "either")
+        kind = "same folders in every class" if two.are_shared else "folders in every class"
+        yield Doubt(kind, seen, readings, two.level == "either")
     elif named := file_names.crossing_labels(samples) or _labels_in_train(samples):
         inner = listed(sorted(named), 4)
         seen = f"has the folders {outer}, but the file names say {inner}."
@@ -55,7 +59,17 @@ def about_classes(
         yield Doubt("labels in file names", seen, readings, all(map(names.is_setting, labels)))
     elif len(labels) > 1 and all(map(names.is_batch, labels)):
         seen = f"has the folders {outer}, which look like batches and not classes."
-        yield Doubt("batches as classes", seen, as_they_are, bool(unread_labels(listing)))
+        lines = {
+            f"For the labels in {name!r}": load_line("image_table", path=listing.full(name))
+            for name in tables[:3]
+        }
+        asks = bool(tables or unread_labels(listing))
+        yield Doubt("batches as classes", seen, as_they_are, asks, tables, lines)
+    elif (held_out := names.held_out_among(labels)) and len(labels) > len(held_out) + 1:
+        odd, classes = listed(held_out), [name for name in labels if name not in held_out]
+        seen = f"has {odd} among its classes, which may hold unlabelled files and be no class."
+        readings = as_they_are | {f"To leave {odd} out": {"class_names": classes}}
+        yield Doubt("split as a class", seen, readings, asks=False)
 
 
 def _labels_in_train(samples: dict[str, list[str]]) -> set[str]:

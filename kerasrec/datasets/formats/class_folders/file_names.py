@@ -12,6 +12,7 @@ _LABEL = r"(class[ _-]?\d+(?=\D)|[^\W\d_](?:(?:[^\W\d]|[ '-])*[^\W\d_])?)"
 _END = r"(?:_[a-z]+\.rf\.\w+)?(?:\.[A-Za-z]\w*)?"
 _BEFORE_SERIAL = re.compile(rf"{_LABEL}[ ._-]*\(?\d+\)?(?:[_-]\d+)*{_END}")
 _AFTER_SERIAL = re.compile(rf"\d+[ ._-]{_LABEL}\.[A-Za-z]\w*")
+_NUMBER_FIRST = re.compile(r"([0-9]{1,6})[ ._-][0-9]")
 _SAMPLE = 100
 
 
@@ -20,6 +21,14 @@ def label_in(name: str) -> str | None:
     file = name.rpartition("/")[2]
     found = _BEFORE_SERIAL.fullmatch(file) or _AFTER_SERIAL.fullmatch(file)
     return found[1] if found else None
+
+
+def leading_numbers(examples: Sequence[str]) -> dict[str, str]:
+    """Returns the 3 of each name like 3_120.jpg, where such numbers recur as classes would."""
+    matches = {name: _NUMBER_FIRST.match(name.rpartition("/")[2]) for name in examples}
+    found = {name: match[1] for name, match in matches.items() if match}
+    count = len(set(found.values()))
+    return found if len(found) >= 0.9 * len(examples) and 1 < count <= len(found) / 2 else {}
 
 
 def plain_labels(examples: Sequence[str]) -> set[str]:

@@ -3,6 +3,7 @@
 import dataclasses
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 from kerasrec.core.errors import listed
@@ -35,6 +36,7 @@ class Doubt(NamedTuple):
         readings: For each purpose, the options that achieve it.
         asks: Whether a bare path is refused for it. Otherwise it is only reported.
         files: The side files that raise it.
+        lines: For each purpose that needs another format, its whole line.
     """
 
     kind: str
@@ -42,6 +44,7 @@ class Doubt(NamedTuple):
     readings: Mapping[str, Mapping[str, object]]
     asks: bool = True
     files: Sequence[str] = ()
+    lines: Mapping[str, str] = MappingProxyType({})
 
 
 @dataclasses.dataclass(frozen=True)

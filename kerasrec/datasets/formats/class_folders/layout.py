@@ -23,6 +23,7 @@ class TwoLevels(NamedTuple):
     outer: list[str]
     inner: list[str]
     level: names.Level
+    are_shared: bool
 
 
 @dataclasses.dataclass
@@ -204,6 +205,10 @@ class _Walk:
             return set()
         if known & counts.keys() or all(_UNDER_A_YEAR.fullmatch(f.prefix) for f in outer.values()):
             return set(outer)
+        if len(counts) > len(outer) > 1 and all(
+            name in inside and names.is_index(name, inside[name]) for name in outer
+        ):
+            return set(outer)
         is_shared = len(counts) > 1 and 2 * sum(n > 1 for n in counts.values()) >= len(counts)
         level = names.class_level(outer, counts)
         if level == "inner" and (is_shared or all(map(names.is_batch, inside))):
@@ -217,11 +222,19 @@ class _Walk:
         is_plain = is_same and not _has_splits_inside_classes(parent) and not split_of(parent.name)
         if is_shared and (level == "either" or (is_plain and not is_batch)):
             self._doubt(outer, counts, level)
+        elif not (is_shared or is_batch) and all(names.are_kinds(inside.get(n, ())) for n in outer):
+            self._doubt(outer, counts, "likely outer", are_shared=False)
         return set()
 
-    def _doubt(self, outer: Iterable[str], inner: Iterable[str], level: names.Level) -> None:
+    def _doubt(
+        self,
+        outer: Iterable[str],
+        inner: Iterable[str],
+        level: names.Level,
+        are_shared: bool = True,
+    ) -> None:
         self.layout.two_levels = self.layout.two_levels or TwoLevels(
-            sorted(outer), sorted(inner), level
+            sorted(outer), sorted(inner), level, are_shared
         )
 
 

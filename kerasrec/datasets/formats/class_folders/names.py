@@ -24,6 +24,7 @@ _AROUND_SPLITS = _FILE_WORDS | _words(
     "set dataset split list lists names ids seg all v a b public private final new"
 )
 _OTHER_SPLITS = _words("eval evaluation holdout pred predict prediction predictions inference")
+_ALSO_CLASSES = _words("train training val valid dev")
 _MONTHS = _words(
     "jan feb mar apr may jun jul aug sep sept oct nov dec january february march april june july "
     "august september october november december"
@@ -73,6 +74,25 @@ def is_split(name: str) -> bool:
     """Whether it can only be a split, like "test1" or "val_images" and unlike "test_tube"."""
     words = set(words_of(name)) - _AROUND_SPLITS
     return len(words) == 1 and bool(words <= _OTHER_SPLITS or split_of(*words))
+
+
+def held_out_among(classes: Collection[str]) -> list[str]:
+    """Returns those like "test" or "pred", unless "train" or "Val" shows that classes are so."""
+    splits = [name for name in classes if is_split(name)]
+    return [] if _ALSO_CLASSES.intersection(map(str.lower, splits)) else splits
+
+
+def is_index(letter: str, names: Collection[str]) -> bool:
+    """Whether a folder only files these by their first letter, as in a/abbey and a/airport."""
+    return len(letter) == 1 and all(
+        name[0].lower() == letter.lower() and not (_is_serial(name) or name[1] in " _-")
+        for name in names
+    )
+
+
+def are_kinds(names: Collection[str]) -> bool:
+    """Whether several folders are all named in words, as breeds are, and not as takes or views."""
+    return len(names) > 1 and not any(_is_serial(n) or is_setting(n) or split_of(n) for n in names)
 
 
 def without_split(name: str) -> str:

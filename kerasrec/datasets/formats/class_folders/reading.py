@@ -65,11 +65,14 @@ class Reading:
         self._label_flat_folders()
         self.outranks_tables = self._outranks_tables()
         self._follow_split_lists()
+        self._unread_tables: list[str] = []
         self._explain_side_files()
         self.findings.doubts += doubts.about_splits(listing, self.layout, self.groups)
         is_confirmed = choices.labels_from != "auto" or self.labels.intersection(choices.classes)
         if not is_confirmed and self.labels <= self.layout.labels:
-            self.findings.doubts += doubts.about_classes(listing, self.layout, self.groups)
+            self.findings.doubts += doubts.about_classes(
+                listing, self.layout, self.groups, self._unread_tables
+            )
 
     @property
     def labels(self) -> set[str]:
@@ -181,6 +184,8 @@ class Reading:
         tables = [
             f for f in self.side_files if f.examples & own and not side_columns.is_of_a_model(f)
         ]
+        chosen = self._choices.split_lists or {}
+        tables = [f for f in tables if f.columns and self.listing.full(f.name) in chosen] or tables
         codes = side_columns.codes_in(self.side_files, self._label_of()) if tables else {}
         codes = codes or {str(n): name for n, name in enumerate(self._choices.class_names)}
         labels: dict[str, str] = {}
@@ -201,6 +206,8 @@ class Reading:
                 f"{named[first]!r}."
             )
         elif labels:
+            if not (classes or chosen):
+                self.findings.doubts += split_lists.about_labels(tables, self.listing)
             for file in given:
                 self.findings.follow(file)
             self.findings.sentences.append(
@@ -242,6 +249,8 @@ class Reading:
         if not known and labels_from != "file_names":
             return {}
         found = {name: label for name in examples if (label := file_names.label_in(name))}
+        if labels_from == "file_names" and not found:
+            found = file_names.leading_numbers(examples)
         is_known = {name for name, label in found.items() if label.casefold() in known}
         if labels_from == "file_names" and not classes:
             return found
@@ -310,7 +319,12 @@ class Reading:
                 self.findings.passed_over["that add no labels or splits"].append(file.name)
             elif self._choices.split_lists is not None and file.split:
                 self.findings.passed_over["of other splits"].append(file.name)
-            elif file.columns and not has_image_suffix(min(file.examples)):
+            elif others := side_columns.beside_the_labels(file, labels, splits):
+                self.findings.passed_over["that repeat the labels"].append(file.name)
+                self.findings.notices.append(Notice(file.name, "other columns", _unused(others)))
+            elif file.columns and has_image_suffix(min(file.examples)):
+                self._unread_tables.append(file.name)
+            elif file.columns:
                 # The accounting of files notices labels for images, but not those for texts.
                 seen = (
                     f"has labels in {file.name!r} that differ from those of the folders. To use "
@@ -324,6 +338,13 @@ class Reading:
         self.findings.passed_over["that repeat a list"] += [
             f"{posixpath.splitext(name)[0]}.json" for name in self.findings.followed
         ]
+
+
+def _unused(titles: Sequence[str]) -> str:
+    return (
+        f"its labels are those of the folders, and {listed(titles, 4)} were not read. To train on "
+        "one of those, load this file with `label_column=`."
+    )
 
 
 def names_under(listing: Listing, prefix: str) -> list[str]:

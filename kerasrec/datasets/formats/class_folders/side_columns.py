@@ -79,25 +79,50 @@ def adds_nothing(file: SideFile, labels: Mapping[str, str], splits: Mapping[str,
     """Whether a file only repeats these labels and splits, or only gives credits and sizes."""
     if _CREDITS.search(stem(file.name)) and not any(map(_LABEL_TITLE.search, file.header)):
         return True
+    if not _repeats_splits(file, splits):
+        return False
+    further = _further_columns(file, labels)
+    for position, column in further.items():
+        is_few = len(set(column.values())) < min(len(column), 2 + len(column) // 2)
+        if is_few or _LABEL_TITLE.search(file.title(position)):
+            return False
+    return not _may_be_boxes(further.values())
+
+
+def beside_the_labels(
+    file: SideFile, labels: Mapping[str, str], splits: Mapping[str, str]
+) -> list[str]:
+    """Returns the titles of its other columns, if its first column of labels names the folders."""
+    titled = (n for n in range(len(file.columns)) if _LABEL_TITLE.search(file.title(n)))
+    cells = file.columns[first].items() if (first := next(titled, None)) is not None else ()
+    agrees = cells and all(_plain(cell) == _plain(labels.get(name, "")) for name, cell in cells)
+    further = _further_columns(file, labels) if agrees and _repeats_splits(file, splits) else {}
+    return [] if _may_be_boxes(further.values()) else [*map(file.title, further)]
+
+
+def _repeats_splits(file: SideFile, splits: Mapping[str, str]) -> bool:
     said = {} if file.is_of_both else splits_in(file)
     if any(splits.get(name, split) != split for name, split in said.items()):
         return False
     # Another list may be missing, which would have said what the rest are.
-    if {*said.values()} == {*splits.values()} == {TRAIN} and len(said) < len(splits):
-        return False
-    classes, measures = {_plain(label): label for label in set(labels.values())}, 0
+    return not ({*said.values()} == {*splits.values()} == {TRAIN} and len(said) < len(splits))
+
+
+def _further_columns(file: SideFile, labels: Mapping[str, str]) -> dict[int, dict[str, str]]:
+    """Returns by position the columns that are neither these labels, nor splits, nor credits."""
+    classes, found = {_plain(label): label for label in set(labels.values())}, {}
     for position, column in enumerate(file.columns):
-        values, title = set(column.values()), file.title(position)
         pairs = {(labels.get(name), cell) for name, cell in column.items()}
         is_by_class = len(dict(pairs)) == len(pairs) and None not in dict(pairs)
         if is_by_class and all(classes.get(_plain(cell), own) == own for own, cell in pairs):
             continue
-        if _are_splits(values) or _CREDITS.search(title):
-            continue
-        if _LABEL_TITLE.search(title) or len(values) < min(len(column), 2 + len(column) // 2):
-            return False
-        measures += all(re.fullmatch(r"[-\d.]+", value) for value in values)
-    return measures < 4
+        if not (_are_splits(set(column.values())) or _CREDITS.search(file.title(position))):
+            found[position] = column
+    return found
+
+
+def _may_be_boxes(columns: Iterable[Mapping[str, str]]) -> bool:
+    return sum(all(re.fullmatch(r"[-\d.]+", c) for c in set(each.values())) for each in columns) > 3
 
 
 def _are_splits(values: Collection[str]) -> bool:

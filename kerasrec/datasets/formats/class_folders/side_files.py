@@ -140,6 +140,8 @@ class SideFileReader:
         for number, line in _lines(text):
             if len(cells := _cells(line, separator)) > position and (given := cells.pop(position)):
                 found_rows.append(Row(number, given, self._find(given, name, split), cells))
+        if separator == " " and _end_in_names(found_rows):
+            found_rows = [row._replace(cells=[" ".join(row.cells)]) for row in found_rows]
         first = next((n for n, row in enumerate(found_rows) if row.example), 0)
         # Above the first example lie titles, or else the names of files that are missing.
         titles = [row for row in found_rows[:first] if not re.search(r"[/\\]|\d|\.\w+$", row.given)]
@@ -230,6 +232,15 @@ def _lines(text: str) -> Iterator[tuple[int, str]]:
     for number, line in enumerate(text.splitlines(), 1):
         if line.strip().strip(",;") and not line.startswith("#"):
             yield number, line
+
+
+def _end_in_names(rows: Sequence[Row]) -> bool:
+    """Whether spaces have cut names such as "Cessna 172", and not a list of tags or numbers."""
+    values = {tuple(row.cells) for row in rows if row.example and row.cells}
+    words = {word for value in values for word in value}
+    has_letters = any(letter.isalpha() for value in values for letter in value[0])
+    is_ragged = len(set(map(len, values))) > 1
+    return is_ragged and has_letters and len(values) < len(words) and 2 * len(values) <= len(rows)
 
 
 def _key(file: str) -> str:

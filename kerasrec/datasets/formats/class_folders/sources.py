@@ -119,6 +119,10 @@ class ClassFolderSource(FileSource[ClassFolder]):
                 raise self._question(f"{listing.path} {doubt.seen}", doubt)
         for reason, some in reading.findings.passed_over.items():
             self.pass_over(reason, map(listing.full, some))
+        doubted = {name for doubt in reading.findings.doubts for name in doubt.files}
+        unread = doubted.difference(reading.findings.followed)
+        self.pass_over("that allow another reading", map(listing.full, unread))
+        self.pass_over("that lie in no class folder", map(listing.full, reading.layout.strays))
         for folder in reading.layout.unlabelled:
             self.pass_over("that have no label", map(listing.full, folder.all_files()))
         found: dict[str, list[ClassFolder]] = {}
@@ -141,13 +145,18 @@ class ClassFolderSource(FileSource[ClassFolder]):
             return f"{seen} They have masks, so this seems to be segmentation: {line} reads them."
         if unread := unread_labels(reading.listing):
             return f"{seen} {about_unread(unread)}"
+        if numbers := file_names.leading_numbers(self._examples_in(reading.listing)):
+            name, number = min(numbers.items())
+            line = self.load_line(labels_from="file_names")
+            return f"{seen} If {os.path.basename(name)!r} is of the class {number}:\n    {line}"
         return (
             f"{seen} No list labels them, and neither do their file names. Point at a folder that "
             f"holds one folder of {self._things} for each class."
         )
 
     def _question(self, seen: str, doubt: Doubt) -> OptionError:
-        return ambiguous(seen, {why: self.load_line(**how) for why, how in doubt.readings.items()})
+        lines = {why: self.load_line(**how) for why, how in doubt.readings.items()}
+        return ambiguous(seen, {**doubt.lines, **lines})
 
     def examples(self, split: str) -> Iterator[dict[str, Any]]:
         if split == self.split_names()[0]:
@@ -169,7 +178,9 @@ class ClassFolderSource(FileSource[ClassFolder]):
             if self._is_example(path):
                 if example := self._example(path, label):
                     yield {"id": above + name, "label": label, "_where": path, **example}
-            elif not is_documentation(name) and not name.endswith(label + BOXES_OF_A_CLASS):
+                continue
+            self.pass_over(f"that are not {self._things}", [path])
+            if not is_documentation(name) and not name.endswith(label + BOXES_OF_A_CLASS):
                 others.append(name.removeprefix(part.prefix))
         if others:
             message = f"these are not {self._things}, and were not read: {listed(others, 3)}."

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from kerasrec.core.errors import listed
 from kerasrec.core.paths import Listing, stem
@@ -20,15 +20,8 @@ def choose(
     divisions = _divisions(found, train)
     if len(divisions) < 2:
         return divisions[0] if divisions else []
-    readings: dict[str, dict[str, object]] = {
-        f"To follow {listed((f.name for f in some), 3)}": {
-            "split_lists": [listing.full(file.name) for file in some]
-        }
-        for some in divisions
-    }
     seen = f"has {len(divisions)} sets of lists that divide it into splits in different ways."
-    every = [file.name for some in divisions for file in some]
-    findings.doubts.append(Doubt("several sets of split lists", seen, readings, files=every))
+    findings.doubts.append(_choice("several sets of split lists", seen, divisions, listing))
     return []
 
 
@@ -67,22 +60,53 @@ def divide(
     return [Group(*key, labels) for key, labels in moved.items()]
 
 
+def families(lists: Sequence[SideFile]) -> list[list[SideFile]]:
+    """Groups the lists whose names differ only in the split."""
+    if any(not file.is_of_both and file.split == TRAIN for file in lists):
+        lists = [file for file in lists if not file.is_of_both]
+    found = defaultdict(list)
+    for file in lists:
+        found[re.sub(r"(?i)train(ing)?|test(ing)?|val(id(ation)?)?|dev", "", file.name)].append(
+            file
+        )
+    return [*found.values()]
+
+
+def about_labels(files: Sequence[SideFile], listing: Listing) -> Iterator[Doubt]:
+    """Yields a doubt if sets of lists give the same examples different classes."""
+    labels = {f.name: side_columns.labels_in(f, f.examples, (), {}) for f in files if f.split}
+    sets = families([file for file in files if labels.get(file.name)])
+    given = [{n: label for f in some for n, label in labels[f.name].items()} for some in sets]
+    # Codes and names of the same classes differ in no more than their spelling.
+    pairs = ({(given[0][n], each[n]) for n in each.keys() & given[0].keys()} for each in given)
+    if any(
+        len(each) > min(map(len, map(set, zip(*each, strict=True))), default=0) for each in pairs
+    ):
+        seen = f"has {len(sets)} sets of lists that give it different labels."
+        yield _choice("several sets of labels", seen, sets, listing)
+
+
+def _choice(kind: str, seen: str, sets: Sequence[Sequence[SideFile]], listing: Listing) -> Doubt:
+    readings: dict[str, dict[str, object]] = {
+        f"To follow {listed((f.name for f in some), 3)}": {
+            "split_lists": [listing.full(file.name) for file in some]
+        }
+        for some in sets
+    }
+    return Doubt(kind, seen, readings, files=[file.name for some in sets for file in some])
+
+
 def _divisions(files: Sequence[SideFile], train: Collection[str]) -> list[list[SideFile]]:
     """Returns each set of lists that takes some of these examples out of train."""
     splits = {file.name: side_columns.splits_in(file) for file in files}
     lists = [file for file in files if any(name in train for name in splits[file.name])]
-    if any(not file.is_of_both and file.split == TRAIN for file in lists):
-        lists = [file for file in lists if not file.is_of_both]
-    families = defaultdict(list)
-    for file in lists:
-        families[re.sub(r"(?i)train(ing)?|test(ing)?|val(id(ation)?)?|dev", "", file.name)].append(
-            file
-        )
+    sets = families(lists)
+    lists = [file for file in lists if any(file in some for some in sets)]
 
     def pairs(some: Iterable[SideFile]) -> set[tuple[str, str]]:
         return {pair for file in some for pair in splits[file.name].items()}
 
-    whole = [some for some in families.values() if len({split for _, split in pairs(some)}) > 1]
+    whole = [some for some in sets if len({split for _, split in pairs(some)}) > 1]
     # A lone list counts only under a plain name, and not as "hard_test_cases.txt".
     plain = [file for file in lists if names.is_split(stem(file.name)) or file.is_of_both]
     joined = [f for f in lists if f in plain or any(f in some for some in whole)]

@@ -95,3 +95,11 @@ def test_a_file_in_the_wrong_folder(tmp_path):
 def test_labels_in_a_train_folder_that_passes_for_a_class(tmp_path):
     builder = kerasrec.builder(photo_tree(tmp_path, "train/{cat,dog}.{1,2}.jpg other/{1,2}.jpg"))
     assert kinds(builder) == ["labels in file names"]
+
+
+def test_a_leading_number_is_offered_as_the_class(tmp_path):
+    photo_tree(tmp_path, "{training,validation}/{0,1,10}_{0,1}.jpg")
+    with pytest.raises(kerasrec.DataError, match="labels_from='file_names'"):
+        kerasrec.builder(tmp_path).prepare()
+    found = counts(kerasrec.builder("image_folder", path=tmp_path, labels_from="file_names"))
+    assert found["train"] == found["validation"] == {"0": 2, "1": 2, "10": 2}

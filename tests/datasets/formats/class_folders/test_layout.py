@@ -184,3 +184,27 @@ def test_labels_in_a_matlab_file_are_named(tmp_path):
     with pytest.raises(kerasrec.OptionError, match=r"imagelabels\.mat.*CSV"):
         kerasrec.builder(tmp_path).prepare()
     assert [counts(each) for each in offered(tmp_path)] == [{"train": {"jpg": 2}}]
+
+
+def test_an_index_of_first_letters_is_not_the_classes(tmp_path):
+    builder = kerasrec.builder(photo_tree(tmp_path, "{a/abbey,a/airport,b/beach}/1.jpg"))
+    assert (builder.info.class_names, kinds(builder)) == (["abbey", "airport", "beach"], [])
+
+
+@pytest.mark.parametrize(
+    ("names", "kind", "other"),
+    [
+        ("{no,yes,pred}/1.jpg", "split as a class", ["no", "yes"]),
+        ("{cat,dog,test}/1.jpg", "split as a class", ["cat", "dog"]),
+        (
+            "fish/{cod,eel}/1.jpg tree/{elm,oak}/1.jpg",
+            "folders in every class",
+            ["cod", "eel", "elm", "oak"],
+        ),
+    ],
+)
+def test_a_less_likely_reading_is_reported_with_its_line(tmp_path, names, kind, other):
+    (problem,) = kerasrec.builder(photo_tree(tmp_path, names)).info.problems
+    second = eval("kerasrec.builder" + problem.message.rpartition("kerasrec.load")[2])
+    assert (problem.kind, kinds(second)) == (kind, [])
+    assert second.info.class_names == other

@@ -208,3 +208,43 @@ def test_other_labels_for_texts_in_a_list(tmp_path):
     table = lines("{}.txt young", TRAIN) + lines("{}.txt old", TEST)
     (builder,) = offered(write(tmp_path, {"labels.txt": table}))
     assert kinds(builder) == ["labels not read"]
+
+
+def test_sets_of_lists_with_different_labels_are_each_offered(tmp_path):
+    photo_tree(tmp_path, "images/10{0,1,2,3,4,5,6,7}{0,1}.jpg")
+    sets = {
+        "maker": ["Boeing", "Cessna", "Boeing", "Piper"],
+        "model": ["707", "C 172", "737", "PA 28"],
+    }
+    for kind, names in sets.items():
+        for last, split in enumerate(("train", "test")):
+            rows = "".join(f"10{n}{last} {names[n % 4]}\n" for n in range(8))
+            write(tmp_path, {f"images_{kind}_{split}.txt": rows})
+    makers, models = offered(tmp_path)
+    assert counts(makers)["test"] == {"Boeing": 4, "Cessna": 2, "Piper": 2}
+    assert counts(models) == dict.fromkeys(("train", "test"), dict.fromkeys(sets["model"], 2))
+
+
+def test_a_table_that_repeats_the_folders_with_more_columns_asks_nothing(tmp_path):
+    names = expanded(pattern := "{train,val}/{cat,dog}/{a,b}.jpg")
+    rows = (f"{n},{n.split('/')[1]},{'cat' if 'a.' in n else 'dog'}\n" for n in names)
+    write(photo_tree(tmp_path, pattern), {"noisy.csv": f"path,labels_0,labels_50\n{''.join(rows)}"})
+    builder = kerasrec.builder(tmp_path)
+    assert counts(builder) == {"train": TWO, "validation": TWO}
+    assert kinds(builder) == ["other columns"]
+
+
+def test_batches_beside_a_table_are_not_taken_for_classes(tmp_path):
+    photo_tree(tmp_path, "part_1/ISIC_{1,2,3,4}.jpg part_2/ISIC_{5,6,7,8}.jpg")
+    rows = (f"HAM_{n},ISIC_{n},{'nv' if n % 2 else 'mel'}\n" for n in range(1, 9))
+    write(tmp_path, {"metadata.csv": f"lesion_id,image_id,dx\n{''.join(rows)}"})
+    assert counts(offered(tmp_path)[0]) == {"train": {"mel": 4, "nv": 4}}
+
+
+def test_files_that_are_only_watched_do_not_count_as_read(tmp_path):
+    texts = {name: f"on {name}" for name in expanded("{neg,pos}/{1,2}.txt stray.txt")}
+    builder = kerasrec.builder(write(tmp_path, {**texts, "pos/scores.bin": "1"}))
+    assert builder.info.how_read[-1] == (
+        f"Of the 6 files in {tmp_path}, 4 were read. The rest are 1 that are not texts; 1 that "
+        "lie in no class folder."
+    )
