@@ -21,6 +21,8 @@ _GREY = 0x010101
 # With more values than this that never fill a patch, the masks have blended edges.
 _MOST_THIN_VALUES = 12
 _MOST_UNNAMED = 200
+# How far lossy compression moves a level in a flat patch.
+_NOISE = 8
 # A larger value was chosen to be seen, since no dataset has so many classes.
 _MOST_IDS = 4096
 
@@ -31,6 +33,18 @@ def _voc_colour(number: int) -> int:
 
 
 _VOC_IDS = {_voc_colour(number): number for number in range(256)}
+
+
+def _channel_of_numbers(colours: Collection[int]) -> int | None:
+    """The shift to a channel that tells all that these colours do, or None if they have hues."""
+    channels = np.array([c for c in colours if c != BLEND], int)[:, None] >> [16, 8, 0] & 255
+    tint = np.ptp(channels, axis=1).max(initial=0)
+    # Lossy compression leaves black and white a little tinted.
+    if not tint or (tint <= _NOISE and len(channels) > 4 and channels.max() > 127):
+        return 8
+    # Simulators write ids in one channel. They are too dark to have been chosen as colours.
+    used = np.flatnonzero(channels.any(axis=0))
+    return 16 - 8 * int(used[0]) if len(used) == 1 and tint < 64 else None
 
 
 class Tally(NamedTuple):
@@ -110,42 +124,62 @@ class Census:
         table, colours = self._table, self._of_kind("colour")
         greys, palette = self._of_kind("grey") | self._of_kind("bit"), self._of_kind("palette")
         as_colours = {k: v * _GREY * (255 if k[0] == "bit" else 1) for k, v in greys.items()}
-        in_palette = {key: value >> 8 for key, value in palette.items()}
-        has_hues = any(colour % _GREY for colour in colours.values())
-        greys_fit = table.keys() >= {*as_colours.values()} if table else has_hues
         # A program that packs files tightly saves a mask of few colours as grey or with a palette.
-        if has_hues or (table and greys_fit and table.keys() >= {*colours.values()}):
+        if palette and (
+            _channel_of_numbers(colours.values()) is None
+            or self._palettes_count({*as_colours.values(), *colours.values()})
+        ):
+            colours, palette = colours | {key: value >> 8 for key, value in palette.items()}, {}
+        shift = _channel_of_numbers(colours.values())
+        greys_fit = table.keys() >= {*as_colours.values()} if table else shift is None
+        is_listed = table and table.keys() >= {*colours.values()}
+        if shift is None or (is_listed and greys_fit):
             colours |= as_colours if greys_fit else {}
         else:
-            greys, colours = greys | {key: value // _GREY for key, value in colours.items()}, {}
-        clash = self._palette_clash() if palette else []
-        if has_hues or (clash and table.keys() >= {*in_palette.values()}):
-            colours |= in_palette
-        elif clash:
-            message = (
-                f"one colour has different indices in the palettes of {listed(clash, 3)}, and the "
-                "indices are read as the classes. If the colours are the classes, save the masks "
-                "as RGB, or give a table of the colours."
-            )
-            self.doubts.append(("differing palettes", message))
-        numbers = greys | {key: value & 255 for key, value in palette.items()}
+            greys, colours = greys | {k: v >> shift & 255 for k, v in colours.items()}, {}
         if colours:
             self._read_colours(colours)
+        numbers = greys | {key: value & 255 for key, value in palette.items()}
         if numbers := {key: value for key, value in numbers.items() if key not in colours}:
-            self._read_numbers(numbers)
+            self._read_numbers(numbers, are_ids=bool(palette))
 
     def _masks(self) -> Iterator[tuple[str, list[Key]]]:
         return itertools.chain.from_iterable(tally.by_mask() for tally in self._tallies)
 
-    def _palette_clash(self) -> list[str]:
-        """Masks in which one colour has different indices."""
-        places: dict[int, dict[int, str]] = {}
+    def _palettes_count(self, in_other_masks: set[int]) -> bool:
+        """Whether the colours of the palettes are the classes, and their indices mean nothing."""
+        places: dict[tuple[int, int], str] = {}
+        are_packed = True
         for place, keys in self._masks():
             entries = [divmod(int(value or 0), 256) for kind, value in keys if kind == "palette"]
-            # A palette that repeats a colour says nothing of the classes.
-            for colour, index in entries if len(dict(entries)) == len(entries) else ():
-                places.setdefault(colour, {}).setdefault(index, place)
-        return next(([*each.values()] for each in places.values() if len(each) > 1), [])
+            if len(dict(entries)) < len(entries):
+                # A palette that repeats a colour says nothing of the classes.
+                return False
+            are_packed &= all(index < len(entries) for _, index in entries)
+            for entry in entries:
+                places.setdefault(entry, place)
+        colours, indices = (Counter(each) for each in zip(*places, strict=True))
+        ids = {name: number for number, name in enumerate(self.names or self._declared)}
+        in_table = [(self._table[c], index) for c, index in places if c in self._table]
+        if 2 * len(in_table) > len(places):
+            return any(ids.get(str(label), label) not in (n, None) for label, n in in_table)
+        if all(colour == index * _GREY for colour, index in places):
+            return True
+        differ = [at for (c, index), at in places.items() if colours[c] > 1 or indices[index] > 1]
+        # Each file numbers the colours that it happens to have, as a GIF does.
+        are_grey = not any(colour % _GREY for colour in colours)
+        if are_packed and are_grey and (differ or colours.keys() == in_other_masks):
+            return True
+        if are_packed and len(colours) < len(places):
+            return True
+        if differ:
+            message = (
+                f"the palettes of {listed(sorted({*differ}), 3)} number the colours differently, "
+                "and the indices are read as the classes. If the colours are the classes, save "
+                "the masks as RGB, or give a table of the colours."
+            )
+            self.doubts.append(("differing palettes", message))
+        return False
 
     def _read_objects(self, keys: list[Key]) -> None:
         names = {label for _, label in keys if isinstance(label, str) and label != UNPAINTED}
@@ -189,7 +223,7 @@ class Census:
             unknown = None if colour in blends else Refused("unknown colour", message)
             self.meanings[key] = table.get(colour, unknown)
 
-    def _read_numbers(self, numbers: dict[Key, int]) -> None:
+    def _read_numbers(self, numbers: dict[Key, int], are_ids: bool) -> None:
         count = len(self._declared)
         others = {value for key, value in numbers.items() if key[0] != "bit"}
         if 255 in others and 1 not in others:
@@ -204,7 +238,7 @@ class Census:
         voids = {self._ignore_id, 65535, *([255] if top <= 255 else [])}
         voids = {value for value in voids if str(value) not in self._mapped}
         ids = [value for value in values if value not in voids]
-        levels = self._levels(values, ids, has_palette=any(k[0] == "palette" for k in numbers))
+        levels = self._levels(values, ids, are_ids)
         if levels:
             table = self._in_order(levels, [*map(str, levels)], "values")
             if 255 in values and 255 not in levels:
@@ -232,6 +266,20 @@ class Census:
         for key, value in numbers.items():
             meant = mended.get(value, value)
             self.meanings[key] = None if meant is None else table.get(meant)
+        self._refuse_if_names_lack_background(numbers)
+
+    def _refuse_if_names_lack_background(self, keys: Collection[Key]) -> None:
+        """Says how to mend the commonest cause of an id with no name."""
+        names, count = self._declared, len(self._declared)
+        last = [key for key in keys if self.meanings[key] == count]
+        may_lack_it = 0 in self.meanings.values() and BACKGROUND not in "".join(names).lower()
+        if names and may_lack_it and not self._mapped:
+            message = (
+                f"the class id is {count}, and only 0 to {count - 1} have a class name. Name each "
+                "id from 0. If the names leave out the background, pass "
+                f"class_names={brief([BACKGROUND, *names], 300)}."
+            )
+            self.meanings |= dict.fromkeys(last, Refused("class id out of range", message))
 
     def _are_named(self, values: Iterable[int]) -> bool:
         return bool(self._declared) and all(
@@ -247,10 +295,13 @@ class Census:
 
     def _mended(self, inner: Mapping[int, int], thin: set[int]) -> dict[int, int | None]:
         """What becomes of each value that smoothing has put between the true ones."""
-        if not thin:
+        if not (thin or self._strays_from_black_and_white(inner)):
             return {}
         top, solid = max(inner), sorted(inner.keys() - thin)
-        middle = sum(count for value, count in inner.items() if 0 < value < 240)
+        # Where white was compressed into several levels, so was black.
+        whites = {value for value in inner if 255 - _NOISE <= value <= 255}
+        black = _NOISE if len(whites) > 2 and whites & {*solid} - {255} else 0
+        middle = sum(count for value, count in inner.items() if black < value < 240)
         if 127 < top <= 255 and middle <= sum(n for value, n in inner.items() if value) / 10:
             return {v: 255 * (v > 127) for v in inner if v not in (0, 255)}
         if len(thin) < len(solid):
@@ -259,12 +310,22 @@ class Census:
             return {value: solid[2 * value > sum(solid)] for value in thin}
         return dict.fromkeys(thin)
 
-    def _levels(self, values: list[int], ids: list[int], has_palette: bool) -> list[int]:
+    def _strays_from_black_and_white(self, inner: Mapping[int, int]) -> bool:
+        """Whether a few values beside 0 and 255 are nearly white, or are greys on edges alone."""
+        others = inner.keys() - {0, 255}
+        if not (inner.get(0) and inner.get(255)) or len(self._declared) > 2:
+            return False
+        if not others.isdisjoint([self._ignore_id, *map(int, filter(str.isdecimal, self._mapped))]):
+            return False
+        are_edges = len(others) > 2 and all(v >= 16 and not inner[v] for v in others)
+        return are_edges or any(255 - _NOISE <= value < 255 for value in others)
+
+    def _levels(self, values: list[int], ids: list[int], are_ids: bool) -> list[int]:
         """The values that are classes, if they are shades that were chosen to be seen, not ids."""
         count = len(self._declared)
         if values in ([0, 255], [255], [0, 65535]) and count <= 2 and self._ignore_id:
             return [0, values[-1]]
-        if has_palette or not ids or ids[-1] < count:
+        if are_ids or not ids or ids[-1] < count:
             return []
         # White beside other shades is one more shade.
         whites = {255, 65535} - ({self._ignore_id} - {255})

@@ -233,12 +233,7 @@ def _of_array(array: np.ndarray) -> Drawing:
 
 def _of_channels(array: np.ndarray) -> Drawing:
     if array.shape[2] != 3:
-        array, alpha = array[..., :-1], array[..., -1:]
-        if (alpha != alpha[0, 0]).any():
-            # One colour on a clear ground is drawn by its alpha alone.
-            is_stencil = not array[alpha[..., 0] > 0].any() or (array == array[0, 0]).all()
-            array = alpha if is_stencil else array * (alpha > 0)
-        return _of_array(array)
+        return _of_layer(array[..., :-1], array[..., -1:])
     if array.dtype != np.uint8 and not 0 <= array.min() <= array.max() <= 255:
         if not _is_grey(array):
             raise Unusable("bad mask", "the mask's colours go outside 0 to 255. Give class ids.")
@@ -254,6 +249,21 @@ def _of_channels(array: np.ndarray) -> Drawing:
         values, positions = np.append(values[usual].astype(np.int64), BLEND), places[positions]
     dtype = np.uint8 if len(values) <= 256 else np.uint16
     return Drawing("colour", positions.astype(dtype), values.tolist())
+
+
+def _of_layer(paint: np.ndarray, alpha: np.ndarray) -> Drawing:
+    """What is clear is black, unless the alpha is the same all over and so draws nothing."""
+    is_one_colour = (paint == paint[0, 0]).all()
+    if (alpha == alpha[0, 0]).all() and (alpha.any() or not is_one_colour):
+        return _of_array(paint)
+    if is_one_colour and np.ptp(paint[0, 0]):
+        return _of_array(paint * (alpha > alpha.max() / 2))
+    shown = paint * (alpha > 0)
+    if is_one_colour or not shown.any():
+        return _of_array(alpha)
+    drawing = _of_array(shown)
+    # A matte is the photo itself, cut out by its alpha.
+    return _of_array(alpha) if len(drawing.values) > _MOST_COLOURS else drawing
 
 
 def _of_jpeg(pixels: np.ndarray, colours: Sequence[int]) -> Drawing:
@@ -278,7 +288,7 @@ def _of_jpeg(pixels: np.ndarray, colours: Sequence[int]) -> Drawing:
     raise Unusable(
         "mask saved as JPEG",
         "the mask is a JPEG with other values than 0 and 255, and JPEG has changed its classes. "
-        "Export it again as PNG.",
+        "Export it again as PNG or, if it has a few plain colours, give a table of them.",
     )
 
 

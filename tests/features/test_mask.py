@@ -58,6 +58,8 @@ def stencil():
 
 
 VOC = np.array([(0, 0, 0), (128, 0, 0), (224, 224, 192)], np.uint8)
+RAMP, RED = np.arange(256).repeat(3), shades(0, 1, 7)
+PHOTO = np.random.default_rng(0).integers(0, 256, (40, 60, 3), np.uint8)
 FORMS = {
     "grey": (saved(IDS), IDS, ["0", "1", "2"]),
     "palette": (saved(IDS, palette=COLOURS), IDS, ["0", "1", "2"]),
@@ -65,6 +67,10 @@ FORMS = {
     "negative": (shades(0, 1, -100, dtype=int), VOID, ["0", "1"]),
     "0 and 255": (saved(TWO * 255), TWO, ["0", "255"]),
     "0 and 255 in RGB": (saved(np.dstack([TWO * 255] * 3)), TWO, ["0", "255"]),
+    "grey palette": (saved(shades(0, 128, 255), palette=RAMP), IDS, ["0", "128", "255"]),
+    "ids in red": (np.dstack([RED, 0 * RED, 0 * RED]), RED, [*map(str, range(8))]),
+    "nearly white": (saved(shades(0, 254, 255)), TWO, ["0", "255"]),
+    "matte": (saved(np.dstack([PHOTO, 255 - TWO * 255])), 1 - TWO, ["0", "255"]),
     "1 bit": (saved(TWO > 0), TWO, ["0", "1"]),
     "alpha": (saved(stencil()), TWO, ["0", "255"]),
     "shades": (saved(shades(0, 128, 255)), IDS, ["0", "128", "255"]),
@@ -113,7 +119,34 @@ def test_a_table_names_colours_however_they_are_saved():
     (lossy,) = stored(Masks(masks=[saved(COLOURS[IDS], "JPEG", quality=95)], table=TABLE))
     assert ((lossy == IDS) | (lossy == 255)).all()
     assert (lossy == IDS).mean() > 0.85
-    assert kinds(Masks(masks=[saved(IDS, palette=COLOURS), packed])) == ["differing palettes"]
+    np.testing.assert_array_equal(stored(Masks(masks=[packed], table=TABLE)), [IDS])
+
+
+@pytest.mark.parametrize(
+    "colours", [np.uint8([0, 128, 255]), np.uint8([0, 1, 2]), COLOURS[[0, 2, 1]]]
+)
+def test_palettes_that_each_file_numbers_for_itself_are_read_by_colour(colours):
+    masks = [IDS, IDS // 2 * 2, IDS % 2, IDS * 0 + 2]
+    builder = Masks(masks=[saved(colours[mask], "GIF") for mask in masks])
+    assert kinds(builder) == []
+    np.testing.assert_array_equal(stored(builder), masks)
+
+
+def test_palettes_that_differ_in_another_way_are_doubted():
+    builder = Masks(masks=[saved(IDS % 2, palette=COLOURS), saved(IDS, palette=COLOURS[:, ::-1])])
+    assert kinds(builder) == ["differing palettes"]
+    np.testing.assert_array_equal(stored(builder), [IDS % 2, IDS])
+
+
+@pytest.mark.parametrize("paint", [(255, 255, 255), (255, 0, 0)])
+def test_a_mask_that_is_all_clear_is_empty(paint):
+    layers = [np.dstack([np.full((40, 60, 3), paint, np.uint8), n * TWO]) for n in (255, 0)]
+    np.testing.assert_array_equal(stored(Masks(masks=layers)), [TWO, 0 * TWO])
+
+
+def test_names_that_leave_out_the_background_are_told_so():
+    with pytest.raises(DataError, match=r"class_names=\['background', 'roof', 'pool'\]"):
+        Masks(masks=[IDS], class_names=["roof", "pool"]).prepare()
 
 
 def test_smoothed_edges_are_no_classes():
@@ -121,6 +154,10 @@ def test_smoothed_edges_are_no_classes():
     builder = Masks(masks=[disc])
     assert kinds(builder) == ["blended mask"]
     np.testing.assert_array_equal(stored(builder)[0], disc > 127)
+    halved = cv2.resize(np.uint8(disc > 127).repeat(2, 0).repeat(2, 1)[1:-1, 1:-1] * 255, (59, 39))
+    assert len(np.unique(halved)) == 5
+    np.testing.assert_array_equal(stored(Masks(masks=[halved], size=(39, 59)))[0], halved > 127)
+    np.testing.assert_array_equal(stored(Masks(masks=[saved(TWO * 255, "WEBP")]))[0], TWO)
     with pytest.raises(DataError, match="look like photos"):
         Masks(masks=[np.random.default_rng(0).integers(0, 256, IDS.shape)]).prepare()
 
