@@ -126,6 +126,25 @@ def test_outlines_rival_masks_and_boxes_do_not(tmp_path):
     assert [each.name for each in offered(tmp_path, task="segmentation")] == ["image_masks", "yolo"]
 
 
+def test_a_table_about_something_else_does_not_hide_the_masks(tmp_path):
+    tree(tmp_path, "train/a_{1,2}.jpg", "train_masks/a_{1,2}_mask.png")
+    runs = "img,rle_mask\na_1.jpg,1 3\na_2.jpg,1 4"
+    write(tmp_path, {"train_masks.csv": runs, "metadata.csv": "id,year,make\na,2014,Acura"})
+    assert pairs(kerasrec.builder(tmp_path)) == {"train": {"train/a_1.jpg": 0, "train/a_2.jpg": 1}}
+
+
+@pytest.mark.parametrize(("folder", "options"), [("masks", {}), ("y", {"masks": "y"})])
+def test_masks_may_be_numpy_files(tmp_path, folder, options):
+    (photo_tree(tmp_path, "images/{0,1}.jpg") / folder).mkdir()
+    for number in range(2):
+        np.save(tmp_path / folder / f"{number}.npy", np.indices((24, 24))[0] <= number)
+    builder = kerasrec.builder(tmp_path, **options)
+    assert (pairs(builder), kinds(builder)) == (
+        {"train": {"images/0.jpg": 0, "images/1.jpg": 1}},
+        [],
+    )
+
+
 def test_folders_of_any_name_can_be_given(tmp_path):
     root = tree(tmp_path / "data", "x/{1,2}.jpg", "y/{1,2}.png")
     write(tmp_path, {"a.yaml": "builder: image_masks\nimages: [data/x]\nmasks: data/y\n"})
@@ -204,6 +223,8 @@ NAMES, COLOURS = ["ground", "red car"], {0: (9, 9, 9), 1: (200, 0, 16)}
         ("_classes.csv", "Pixel Value, Class\n0, ground\n1, red car", {}),
         ("classes.csv", "Classes\n\n,name\n0,ground\n,\n1,red car", {}),
         ("class_dict.csv", "name;r;g;b\nground;9;9;9\nred car;200;0;16", COLOURS),
+        ("class_dict.csv", "name,r,g,b\nground,9,9,9\nred car,200,0,16\nTotal,209,9,25", COLOURS),
+        ("objectInfo150.txt", "Idx\tRatio\tName\n0\t0.5\tground\n1\t0.5\tred car", {}),
         ("class_dict.csv", 'class,color\nground,"(9, 9, 9)"\nred car,#C80010', COLOURS),
         ("labelmap.txt", "# label:color_rgb:parts:actions\nground:9,9,9::\nred car:200,0,16:a:",
          COLOURS),

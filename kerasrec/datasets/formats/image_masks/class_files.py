@@ -24,7 +24,7 @@ _WORDS = (
     r"class(es)?|labels?|categories|names?|ids?|index|to|2|dict|map(ping)?|list|colou?rs?|"
     r"palette|rgb|seg|masks?|info|defs?|codes|[ _.-]"
 )
-_FILE = re.compile(rf"(?=.*(class|label|categor|colo|palette|codes))({_WORDS})+")
+_FILE = re.compile(rf"(?=.*(class|label|categor|colo|palette|codes))({_WORDS})+|objectinfo\d+")
 _SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".yaml", ".yml", ".names")
 # For each role, the headings of its column from the surest down.
 _HEADINGS = {
@@ -40,6 +40,7 @@ _NUMBERS = rf"(?=[-0-9(\[#]){_RUN}"
 # Numbers stand before a name, or after it, with any separator between.
 _LINE = re.compile(rf"((?:{_NUMBERS}[\s,;:=|])?)(.*?)((?:[\s,;:=|]{_RUN})?)")
 _VOID = re.compile(r"void|ignore|unlabel|undefined|border|boundary|outline|ambig", re.I)
+_TOTAL = re.compile(r"\W*((grand )?totals?|summe|gesamt|合计|合計)[\W\d]*[,;\t|][\W\d]*", re.I)
 _LONGEST_LINE, _HIGHEST_ID = 300, 32_766
 
 
@@ -156,6 +157,8 @@ def _of_lines(path: str) -> list[_Class]:
     for place, line in lines:
         if len(line) > _LONGEST_LINE:
             raise Unreadable(place, f"the line is past the limit of {_LONGEST_LINE} characters.")
+    if len(lines) > 2 and _TOTAL.fullmatch(lines[-1][1]):
+        del lines[-1]
     if table := [*_under_a_header(lines)]:
         return table
     if lines and path.lower().endswith(".csv") and "name" in _roles([lines[0][1]]):

@@ -5,12 +5,13 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 from kerasrec.core.errors import ambiguous, listed
 from kerasrec.core.paths import common_folder, shared_start, stem, steps
 from kerasrec.core.splits import TRAIN, split_of, usual_split
+from kerasrec.datasets.accounting import names_image_files
 from kerasrec.datasets.annotation_files import numbered_lines, preview
 from kerasrec.datasets.annotation_source import AnnotationSource
 from kerasrec.datasets.formats.pascal_voc.layout import Entry, divide_by
@@ -45,6 +46,12 @@ def is_index(path: str) -> bool:
     header = [*filter(None, _header(path))]
     has_split = any(map(_SPLIT_HEADING.fullmatch, header))
     return (has_split and len(header) == 2) or any(map(_MASK_HEADING.search, header))
+
+
+def names_any(path: str, stems: Container[str]) -> bool:
+    """Whether a table has a row for an image with one of these bare names."""
+    cells = (cell for line in preview(path).splitlines()[:50] for cell in _cells(line))
+    return names_image_files(path) or any(bare_name(os.path.basename(c)) in stems for c in cells)
 
 
 def has_labels(path: str) -> bool:

@@ -14,6 +14,7 @@ from kerasrec.core.splits import split_of, usual_split
 from kerasrec.datasets.image_matching import bare_name, holds_images
 from kerasrec.datasets.mask_pairs import is_mask_tag, keys_of_mask, without_roles, without_tag
 
+ARRAY_SUFFIX = ".npy"
 _OF_OBJECTS = re.compile(r"object|instance|(?<![a-z])inst(?![a-z])|panoptic")
 _FOR_THE_EYE = re.compile(r"colou?r|rgb|(?<![a-z])vis|visuali|overlay|preview|(?<![a-z])pred")
 
@@ -107,7 +108,7 @@ class _Finder:
     def images_of(self, mask: str) -> tuple[str, list[str]]:
         """Returns what the mask's name adds to its image's, and the images that fit best."""
         folder, name = os.path.split(mask)
-        place, bare = self._places[folder], bare_name(name)
+        place, bare = self._places[folder], bare_name(name.removesuffix(ARRAY_SUFFIX))
         keys = [(key, tag) for key, tag in keys_of_mask(bare) if key in self._images]
         for is_exact in (True, False):
             for key, tag in keys:

@@ -20,9 +20,10 @@ from kerasrec.datasets.annotation_files import preview
 from kerasrec.datasets.annotation_source import AnnotationSource, split_of_folder
 from kerasrec.datasets.formats.class_folders.names import look_like_classes
 from kerasrec.datasets.formats.image_masks import class_files, lists
-from kerasrec.datasets.formats.image_masks.pairing import Pairing, pair, pattern_for
+from kerasrec.datasets.formats.image_masks.pairing import ARRAY_SUFFIX, Pairing, pair, pattern_for
 from kerasrec.datasets.formats.pascal_voc.layout import Entry, root_of_list
 from kerasrec.datasets.formats.pascal_voc.official import CLASS_NAMES, is_official
+from kerasrec.datasets.image_matching import bare_name
 from kerasrec.datasets.mask_pairs import masks_among, named_as_masks, without_roles
 
 _Level = Annotated[int, pydantic.Field(ge=0, le=255)]
@@ -70,21 +71,27 @@ class ImageMasks(AnnotationSource[Pair], MaskOptions):
 
     @classmethod
     def recognise(cls, listing: Listing) -> float:
-        images = listing.with_suffix(*IMAGE_SUFFIXES) if listing.is_folder else []
+        images = _images_or_masks(listing)
         if not (masks := masks_among(listing, images)):
             return 0
+        if masks[0].endswith(ARRAY_SUFFIX):
+            return _IF_NO_OTHER_FITS
         if 4 * len(masks) < len(images) and not _has_unlabelled_split(images, masks):
             return _IF_NO_OTHER_FITS
         tables = [*map(listing.full, listing.with_suffix(".csv", ".tsv")[:_MOST_TABLES])]
         others = [path for path in tables if not class_files.holds_classes(path)]
-        if tables and all(lists.is_index(path) and not lists.has_labels(path) for path in others):
+        stems = {bare_name(os.path.basename(name)) for name in images} if others else ()
+        if tables and not any(
+            lists.has_labels(path) or (not lists.is_index(path) and lists.names_any(path, stems))
+            for path in others
+        ):
             return _ABOVE_TABLES
         # As sure as class folders are, so that the user is asked.
         return 1 if _lie_in_class_folders(masks) else _ABOVE_FOLDERS
 
     @classmethod
     def recognise_as_asked(cls, listing: Listing) -> float:
-        images = listing.with_suffix(*IMAGE_SUFFIXES) if listing.is_folder else []
+        images = _images_or_masks(listing)
         if masks_among(listing, images) or root_of_list(listing):
             # Outlines could be painted instead, and then the user is asked. Boxes could not.
             texts = listing.with_suffix(".json", ".txt")
@@ -153,7 +160,7 @@ class ImageMasks(AnnotationSource[Pair], MaskOptions):
             by_name = {path[start:]: path for path in masks}
             masks = [by_name[name] for name in named_as_masks([*by_name])]
         elif listing:
-            names = listing.with_suffix(*IMAGE_SUFFIXES)
+            names = _images_or_masks(listing)
             sure = masks_among(listing, names)
             found = {*map(listing.full, sure if masks else named_as_masks(names, sure))}
             found -= {*images} if masks else set()
@@ -161,7 +168,7 @@ class ImageMasks(AnnotationSource[Pair], MaskOptions):
             images = images or [path for path in map(listing.full, names) if path not in found]
             masks = masks or sorted(found)
         taken = {*masks}
-        images = [path for path in images if path not in taken]
+        images = [path for path in images if path not in taken and has_image_suffix(path)]
         if not (images and masks):
             raise DataError(
                 f"No {'masks' if images else 'images'} were found in "
@@ -184,6 +191,9 @@ class ImageMasks(AnnotationSource[Pair], MaskOptions):
             for path in found
             for image in ([path] if has_image_suffix(path) else self.images_under(path))
         ]
+        if option == "masks" and not images:
+            listings = map(self.listing, found)
+            images = [each.full(n) for each in listings for n in each.with_suffix(ARRAY_SUFFIX)]
         if not images:
             raise DataError(f"`{option}` is {brief(given, 200)}, where there is no image file.")
         if listing and len(self.listings()) > 1 and not root_of_list(self.listings()[0]):
@@ -374,6 +384,14 @@ class ImageMasks(AnnotationSource[Pair], MaskOptions):
 
     def count_hint(self, split: str) -> int:
         return len(self.parts[split])
+
+
+def _images_or_masks(listing: Listing) -> list[str]:
+    """The names of the images, with those of NumPy's files if no image is named as a mask."""
+    images = listing.with_suffix(*IMAGE_SUFFIXES) if listing.is_folder else []
+    if images and listing.with_suffix(ARRAY_SUFFIX) and not masks_among(listing, images):
+        return listing.with_suffix(*IMAGE_SUFFIXES, ARRAY_SUFFIX)
+    return images
 
 
 def _has_unlabelled_split(images: list[str], masks: list[str]) -> bool:
