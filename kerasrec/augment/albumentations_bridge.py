@@ -192,7 +192,10 @@ class AlbumentationsStep(Step):
         albumentations.Compose([transform, albumentations.NoOp()], parameters)
         points.teach(transform)
         for part in facts.parts(transform):
-            if isinstance(part, albumentations.BaseCompose):
+            if facts.base_kind(part) == "Morphological":
+                # It moves nothing, and its own code thickens the boxes into one another or fails.
+                part._key2func["bboxes"] = albumentations.NoOp().apply_to_bboxes
+            elif isinstance(part, albumentations.BaseCompose):
                 part.check_each_transform = (self._clipper,)
         return transform
 

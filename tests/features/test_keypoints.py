@@ -79,6 +79,7 @@ def flip_by_hand(example, rng):
         ([A.Compose([A.Perspective(p=1), A.HorizontalFlip()], p=0.9)], 0.6, True),
         ([A.ElasticTransform(alpha=120, sigma=20, p=1), A.GridDistortion(p=1)], 1, False),
         ([A.PadIfNeeded(150, 150)], 0.1, False),
+        ([A.Morphological((3, 3), p=1)], 0.1, False),
         ([keras.layers.RandomFlip("horizontal"), keras.layers.RandomRotation(0.1)], 0.3, True),
         ([keras.layers.RandomPerspective(scale=0.3)], 0.6, False),
     ],
