@@ -14,13 +14,12 @@ import contextlib
 import dataclasses
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 import PIL.Image
 import pyarrow as pa
-import pydantic
 import xxhash
 
 from kerasrec.augment.chain import Chain
@@ -28,7 +27,7 @@ from kerasrec.augment.resample import resample
 from kerasrec.augment.scene import Dense, Example, Scene, Tile
 from kerasrec.augment.warp import Warp
 from kerasrec.core.errors import DataError, OptionError, brief, listed
-from kerasrec.core.mask_options import MaskOptions
+from kerasrec.core.mask_options import Colours, MaskOptions
 from kerasrec.core.pipeline_options import PipelineOptions
 from kerasrec.core.problems import Action, Problem, Unusable
 from kerasrec.core.source_options import ClassNames
@@ -64,9 +63,6 @@ _PNG = (
     *(cv2.IMWRITE_PNG_FILTER, cv2.IMWRITE_PNG_FILTER_UP),
     *(cv2.IMWRITE_PNG_COMPRESSION, 3, cv2.IMWRITE_PNG_STRATEGY, cv2.IMWRITE_PNG_STRATEGY_RLE),
 )
-
-_Level = Annotated[int, pydantic.Field(ge=0, le=255)]
-_Colours = dict[int | str, tuple[_Level, _Level, _Level]]
 
 
 class _Packed(NamedTuple):
@@ -237,7 +233,7 @@ class Mask(MaskOptions, Feature):
     """
 
     class_names: ClassNames | None = None
-    colors: _Colours | None = None
+    colors: Colours | None = None
 
     fitted_class = FittedMask
     has_classes = lies_on_image = has_late_labels = True

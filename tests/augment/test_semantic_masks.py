@@ -43,6 +43,7 @@ BUILT_IN = [
     augment.RandomResizedCrop((30, 40)),
     augment.Mosaic(),
     augment.CutMix(),
+    kerasrec.image_augmentor(output_shape=[64, 96], fill_mode="CONSTANT", rotate=[1, -30, 30]),
 ]
 ALBUMENTATIONS = [
     A.Affine(rotate=(20, 40), scale=0.7, mask_interpolation=cv2.INTER_LINEAR, p=1),

@@ -177,6 +177,14 @@ def test_split_lists_are_followed(tmp_path, lists):
     assert (ids(builder), kinds(builder)) == (expected, [])
 
 
+def test_a_table_of_splits_may_say_more_of_the_images(tmp_path):
+    tree(tmp_path, "images/{a,b}.jpg", "masks/{a,b}.png")
+    write(tmp_path, {"meta.csv": "image,scanner,split\na.jpg,x,val\nb.jpg,y,train"})
+    builder = kerasrec.builder(tmp_path, task="segmentation")
+    assert ids(builder) == {"train": ["images/b.jpg"], "validation": ["images/a.jpg"]}
+    assert kinds(builder) == []
+
+
 def test_folds_are_asked_about(tmp_path):
     tree(tmp_path, "images/{a,b}.jpg", "masks/{a,b}.png")
     write(

@@ -44,8 +44,11 @@ def is_of_other_task(path: str) -> bool:
 def is_index(path: str) -> bool:
     """Whether a table only repeats which mask each image has, or says which split it is in."""
     header = [*filter(None, _header(path))]
-    has_split = any(map(_SPLIT_HEADING.fullmatch, header))
-    return (has_split and len(header) == 2) or any(map(_MASK_HEADING.search, header))
+    return (len(header) == 2 and has_splits(path)) or any(map(_MASK_HEADING.search, header))
+
+
+def has_splits(path: str) -> bool:
+    return any(map(_SPLIT_HEADING.fullmatch, _header(path)))
 
 
 def names_any(path: str, stems: Container[str]) -> bool:
@@ -150,7 +153,8 @@ class Division:
                 if image or usual_split(word):
                     entry = Entry(image) if image else Entry(line, f"{table}:{number}")
                     splits[split][entry] = None
-        is_of_splits = any(map(usual_split, splits))
+        names_images = any(not entry.where for own in splits.values() for entry in own)
+        is_of_splits = names_images and any(map(usual_split, splits))
         return {split: [*own] for split, own in splits.items()} if is_of_splits else {}
 
     def _ask_if_they_differ(self, lists: Sequence[str]) -> None:

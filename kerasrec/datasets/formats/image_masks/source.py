@@ -6,13 +6,11 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Annotated, Any, NamedTuple
-
-import pydantic
+from typing import Any, NamedTuple
 
 from kerasrec.core import files, paths
 from kerasrec.core.errors import DataError, KerasrecError, OptionError, ambiguous, brief, listed
-from kerasrec.core.mask_options import MaskOptions
+from kerasrec.core.mask_options import Colours, MaskOptions
 from kerasrec.core.paths import Listing, common_folder, stem, steps
 from kerasrec.core.signatures import IMAGE_SUFFIXES, has_image_suffix
 from kerasrec.core.splits import TRAIN, split_of
@@ -26,7 +24,6 @@ from kerasrec.datasets.formats.pascal_voc.official import CLASS_NAMES, is_offici
 from kerasrec.datasets.image_matching import bare_name
 from kerasrec.datasets.mask_pairs import masks_among, named_as_masks, without_roles
 
-_Level = Annotated[int, pydantic.Field(ge=0, le=255)]
 # Scores that lie between those of the other formats. Class folders have 1, tables 2 and boxes 3.
 _IF_NO_OTHER_FITS, _ABOVE_FOLDERS, _ABOVE_TABLES, _ABOVE_BOXES = 0.75, 1.5, 2.25, 3.5
 _MOST_TABLES = 20
@@ -57,7 +54,7 @@ class ImageMasks(AnnotationSource[Pair], MaskOptions):
 
     images: paths.Paths | None = None
     masks: paths.Paths | None = None
-    colors: dict[int | str, tuple[_Level, _Level, _Level]] | None = None
+    colors: Colours | None = None
     split_lists: paths.PathOption | None = None
 
     def __init__(self, options: Mapping[str, Any]) -> None:
@@ -253,8 +250,10 @@ class ImageMasks(AnnotationSource[Pair], MaskOptions):
     ) -> None:
         """Divides the images by lists, unless folders have divided those that have masks."""
         tables = [p for p in others if p.lower().endswith((".csv", ".tsv"))][:_MOST_TABLES]
-        tables = [p for p in tables if p not in self._class_files and lists.is_index(p)]
-        self.pass_over("that repeat which masks the images have", tables)
+        tables = [p for p in tables if p not in self._class_files]
+        indexes = [*filter(lists.is_index, tables)]
+        self.pass_over("that repeat which masks the images have", indexes)
+        tables = [p for p in tables if p in indexes or lists.has_splits(p)]
         likely = [*filter(lists.is_list, others)]
         in_use = [s for s, own in splits.items() if any(e.file in pairing.masks_of for e in own)]
         if not (given or ((likely or tables) and len(in_use) == 1)):
