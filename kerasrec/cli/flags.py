@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import os
 import re
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -23,7 +24,7 @@ STORING: Flags = {
     "task": _flag(str, "TASK", "classification, multilabel, regression, detection, segmentation."),
     "validation_split": _flag(float, "SHARE", "Hold out this share of train."),
     "class_names": _flag(str, "NAMES", "A list such as '[cat, dog]', or a file of names."),
-    "classes": _flag(str, "NAMES", "Keep only these: a list, or a file of names."),
+    "classes": _flag(str, "NAMES", "Keep only these, as in cat,dog, or a file of names."),
     "class_map": _flag(str, "MAP", "Rename, merge or drop, as in '{kitten: cat, misc: null}'."),
     "on_error": _flag(str, "warn|raise|skip", "What unusable examples lead to."),
     "tokenizer": _flag(str, "NAME", "word, char, hf:NAME or null."),
@@ -86,6 +87,11 @@ def _options(flags: dict[str, Any], settings: list[str]) -> dict[str, Any]:
 def _value(key: str, text: str) -> Any:
     from kerasrec.core.yaml_options import parse_option
 
+    is_list = text.startswith(("[", '"', "'")) or text in ("null", "None")
+    if key == "classes" and not (
+        is_list or "://" in text or os.path.isfile(os.path.expanduser(text))
+    ):
+        return [name.strip() for name in text.split(",")]
     if not _YAML.fullmatch(text):
         return text
     if text == "None":

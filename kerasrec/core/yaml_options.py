@@ -71,6 +71,8 @@ def _mend(
             elif keys:
                 _mend(place, of_names, [], keys, item)
     elif option == "class_map" and option in of_names and len(keys) > 1:
+        if _is_blank(node) and ":" in keys[-1]:
+            raise fault(node, "write a space after each colon, as in {kitten: cat}.")
         if _is_blank(node) or (node.value == "None" and not getattr(node, "style", None)):
             raise fault(node, "write null to drop this class, or its new name in quotes.")
         node.tag = NULL if node.tag == NULL else TEXT

@@ -35,3 +35,12 @@ def test_a_path_flag_is_never_yaml():
 def test_tags_and_endless_values_are_refused(text):
     with pytest.raises(KerasrecError):
         _options({}, [f"key={text}"])
+
+
+def test_classes_need_no_brackets(tmp_path):
+    (file := tmp_path / "names.txt").write_text("cat")
+    given = {"dog": ["dog"], "5": ["5"], "cat, 1.10": ["cat", "1.10"], "['a, b']": ["a, b"]}
+    for text, names in {**given, str(file): str(file)}.items():
+        assert _options({"classes": text}, []) == {"classes": names}
+    with pytest.raises(KerasrecError, match="a space after each colon"):
+        _options({"class_map": "{1:bad}"}, [])
