@@ -29,6 +29,21 @@ def about_splits(
             "Write each list as a text file of one name a line, such as train.txt."
         )
         yield Doubt("split lists not read", seen, {"To read all as train": {}}, files=lists)
+    elif {group.split for group in groups} == {TRAIN} and (named := _splits_in_names(groups)):
+        seen = (
+            f"has files that are named for {listed(named)}, and all were read as train. To keep "
+            "them apart, list them in files such as train.txt and test.txt."
+        )
+        yield Doubt("splits in file names", seen, {}, asks=False)
+
+
+def _splits_in_names(groups: Sequence[Group]) -> list[str]:
+    """Returns the words of names like cat/train_1.jpg and cat/test_1.jpg."""
+    for some in sample_names(groups).values():
+        words = {file_names.label_in(name) or "" for name in some}
+        if all(map(usual_split, words)) and len(set(map(usual_split, words))) > 1:
+            return sorted(words)
+    return []
 
 
 def about_classes(
@@ -57,19 +72,27 @@ def about_classes(
         seen = f"has the folders {outer}, but the file names say {inner}."
         readings = as_they_are | {f"For the classes {inner}": {"labels_from": "file_names"}}
         yield Doubt("labels in file names", seen, readings, all(map(names.is_setting, labels)))
-    elif len(labels) > 1 and all(map(names.is_batch, labels)):
-        seen = f"has the folders {outer}, which look like batches and not classes."
-        lines = {
-            f"For the labels in {name!r}": load_line("image_table", path=listing.full(name))
-            for name in tables[:3]
-        }
+    elif len(labels) > 1 and all(map(names.is_setting if tables else names.is_batch, labels)):
+        seen = f"has the folders {outer}, which look like batches or places, and not classes."
         asks = bool(tables or unread_labels(listing))
-        yield Doubt("batches as classes", seen, as_they_are, asks, tables, lines)
-    elif (held_out := names.held_out_among(labels)) and len(labels) > len(held_out) + 1:
-        odd, classes = listed(held_out), [name for name in labels if name not in held_out]
+        yield Doubt("batches as classes", seen, as_they_are, asks, tables, _lines(listing, tables))
+    elif (others := names.unlikely_classes(labels)) and len(labels) > len(others) + 1:
+        odd, classes = listed(others), [name for name in labels if name not in others]
         seen = f"has {odd} among its classes, which may hold unlabelled files and be no class."
-        readings = as_they_are | {f"To leave {odd} out": {"class_names": classes}}
-        yield Doubt("split as a class", seen, readings, asks=False)
+        readings = {**as_they_are, f"To leave {odd} out": {"class_names": classes}}
+        yield Doubt("doubtful class", seen, readings, asks=False)
+
+
+def about_columns(listing: Listing, table: str, titles: Sequence[str]) -> Doubt:
+    seen = f"was labelled by its folders, and {listed(titles, 4)} of {table!r} were not read."
+    return Doubt("other columns", seen, {}, False, [table], _lines(listing, [table]))
+
+
+def _lines(listing: Listing, tables: Sequence[str]) -> dict[str, str]:
+    return {
+        f"For the labels in {name!r}": load_line("image_table", path=listing.full(name))
+        for name in tables[:3]
+    }
 
 
 def _labels_in_train(samples: dict[str, list[str]]) -> set[str]:

@@ -11,7 +11,8 @@ _LABEL = r"(class[ _-]?\d+(?=\D)|[^\W\d_](?:(?:[^\W\d]|[ '-])*[^\W\d_])?)"
 # Roboflow appends the old suffix and a hash.
 _END = r"(?:_[a-z]+\.rf\.\w+)?(?:\.[A-Za-z]\w*)?"
 _BEFORE_SERIAL = re.compile(rf"{_LABEL}[ ._-]*\(?\d+\)?(?:[_-]\d+)*{_END}")
-_AFTER_SERIAL = re.compile(rf"\d+[ ._-]{_LABEL}\.[A-Za-z]\w*")
+_SERIAL = r"(?i:(?:img|image|photo|pic)[ _-]?)?\d+"
+_AFTER_SERIAL = re.compile(rf"{_SERIAL}[ ._-]{_LABEL}\.[A-Za-z]\w*")
 _NUMBER_FIRST = re.compile(r"([0-9]{1,6})[ ._-][0-9]")
 _SAMPLE = 100
 
@@ -88,6 +89,8 @@ def _are_groups(labels: Collection[str]) -> bool:
 def _are_views(examples: Sequence[str]) -> bool:
     """Whether each number comes with several words, as in 7_flair.png and 7_dwi.png."""
     serials = [
-        found[0] for name in examples if (found := re.search(r"(^|.*/)\d+(?=[ ._-][^/]*$)", name))
+        found[0]
+        for name in examples
+        if (found := re.search(rf"(^|.*/){_SERIAL}(?=[ ._-][^/]*$)", name))
     ]
     return 2 * len(serials) > len(examples) and 2 * len(set(serials)) <= len(serials)

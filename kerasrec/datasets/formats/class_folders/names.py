@@ -25,6 +25,7 @@ _AROUND_SPLITS = _FILE_WORDS | _words(
 )
 _OTHER_SPLITS = _words("eval evaluation holdout pred predict prediction predictions inference")
 _ALSO_CLASSES = _words("train training val valid dev")
+_OF_TRAINING = _words("plots runs logs outputs results checkpoints wandb")
 _MONTHS = _words(
     "jan feb mar apr may jun jul aug sep sept oct nov dec january february march april june july "
     "august september october november december"
@@ -76,10 +77,10 @@ def is_split(name: str) -> bool:
     return len(words) == 1 and bool(words <= _OTHER_SPLITS or split_of(*words))
 
 
-def held_out_among(classes: Collection[str]) -> list[str]:
-    """Returns those like "test" or "pred", unless "train" or "Val" shows that classes are so."""
-    splits = [name for name in classes if is_split(name)]
-    return [] if _ALSO_CLASSES.intersection(map(str.lower, splits)) else splits
+def unlikely_classes(classes: Collection[str]) -> list[str]:
+    """Returns those like "test" or "plots", unless "train" or "Val" shows that classes are so."""
+    found = [name for name in classes if is_split(name) or name.lower() in _OF_TRAINING]
+    return [] if _ALSO_CLASSES.intersection(map(str.lower, found)) else found
 
 
 def is_index(letter: str, names: Collection[str]) -> bool:

@@ -319,13 +319,15 @@ class Reading:
                 self.findings.passed_over["that add no labels or splits"].append(file.name)
             elif self._choices.split_lists is not None and file.split:
                 self.findings.passed_over["of other splits"].append(file.name)
-            elif others := side_columns.beside_the_labels(file, labels, splits):
-                self.findings.passed_over["that repeat the labels"].append(file.name)
-                self.findings.notices.append(Notice(file.name, "other columns", _unused(others)))
             elif file.columns and has_image_suffix(min(file.examples)):
-                self._unread_tables.append(file.name)
+                # The accounting of files asks about those that are rivals to the folders.
+                if not side_columns.confirms(file, labels):
+                    self._unread_tables.append(file.name)
+                if titles := side_columns.beside_the_labels(file, labels, splits):
+                    self.findings.doubts.append(
+                        doubts.about_columns(self.listing, file.name, titles)
+                    )
             elif file.columns:
-                # The accounting of files notices labels for images, but not those for texts.
                 seen = (
                     f"has labels in {file.name!r} that differ from those of the folders. To use "
                     "them, sort the files into folders by them."
@@ -338,13 +340,6 @@ class Reading:
         self.findings.passed_over["that repeat a list"] += [
             f"{posixpath.splitext(name)[0]}.json" for name in self.findings.followed
         ]
-
-
-def _unused(titles: Sequence[str]) -> str:
-    return (
-        f"its labels are those of the folders, and {listed(titles, 4)} were not read. To train on "
-        "one of those, load this file with `label_column=`."
-    )
 
 
 def names_under(listing: Listing, prefix: str) -> list[str]:

@@ -89,13 +89,22 @@ def adds_nothing(file: SideFile, labels: Mapping[str, str], splits: Mapping[str,
     return not _may_be_boxes(further.values())
 
 
+def confirms(file: SideFile, labels: Mapping[str, str]) -> bool:
+    """Whether the first column that is titled for labels has these."""
+    titled = (each for n, each in enumerate(file.columns) if _LABEL_TITLE.search(file.title(n)))
+    cells = next(titled, {})
+    return bool(cells) and all(_plain(c) == _plain(labels.get(n, "")) for n, c in cells.items())
+
+
 def beside_the_labels(
     file: SideFile, labels: Mapping[str, str], splits: Mapping[str, str]
 ) -> list[str]:
-    """Returns the titles of its other columns, if its first column of labels names the folders."""
-    titled = (n for n in range(len(file.columns)) if _LABEL_TITLE.search(file.title(n)))
-    cells = file.columns[first].items() if (first := next(titled, None)) is not None else ()
-    agrees = cells and all(_plain(cell) == _plain(labels.get(name, "")) for name, cell in cells)
+    """Returns the titles of a table's further columns, unless it claims to give other labels."""
+    if any(map(_LABEL_TITLE.search, file.header)):
+        agrees = confirms(file, labels)
+    else:
+        is_plain = file.header and not _LABEL_TITLE.search(stem(file.name).lower())
+        agrees = bool(is_plain) and file.examples <= labels.keys()
     further = _further_columns(file, labels) if agrees and _repeats_splits(file, splits) else {}
     return [] if _may_be_boxes(further.values()) else [*map(file.title, further)]
 

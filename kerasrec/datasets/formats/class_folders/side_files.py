@@ -174,7 +174,10 @@ class SideFileReader:
                 found = [cell for cell in cells if self._find(cell, name, split)]
                 # The number of a row or of a class may equal the stem of an example.
                 is_named = not all(map(str.isdigit, found))
-                if found and len(found) >= share * (len(lines) - 1) and (is_named or takes_numbers):
+                # So may a number within a sentence.
+                are_ids = 2 * len(set(found)) > len(found) and (separator != " " or position < 2)
+                is_enough = found and len(found) >= share * (len(lines) - 1)
+                if is_enough and (is_named or (takes_numbers and are_ids)):
                     shapes[separator, position] = (is_named, len(set(found)))
         return max(shapes, key=shapes.__getitem__, default=None)
 

@@ -103,3 +103,13 @@ def test_a_leading_number_is_offered_as_the_class(tmp_path):
         kerasrec.builder(tmp_path).prepare()
     found = counts(kerasrec.builder("image_folder", path=tmp_path, labels_from="file_names"))
     assert found["train"] == found["validation"] == {"0": 2, "1": 2, "10": 2}
+
+
+def test_a_class_may_follow_a_camera_name(tmp_path):
+    photo_tree(tmp_path, "img_{1,2}_cat.jpg img_{3,4}_dog.jpg")
+    assert counts(kerasrec.builder(tmp_path)) == {"train": TWO}
+
+
+def test_splits_in_file_names_are_reported(tmp_path):
+    builder = kerasrec.builder(photo_tree(tmp_path, "{cat,dog}/{train,test}_1.jpg"))
+    assert (counts(builder), kinds(builder)) == ({"train": TWO}, ["splits in file names"])

@@ -194,8 +194,9 @@ def test_an_index_of_first_letters_is_not_the_classes(tmp_path):
 @pytest.mark.parametrize(
     ("names", "kind", "other"),
     [
-        ("{no,yes,pred}/1.jpg", "split as a class", ["no", "yes"]),
-        ("{cat,dog,test}/1.jpg", "split as a class", ["cat", "dog"]),
+        ("{no,yes,pred}/1.jpg", "doubtful class", ["no", "yes"]),
+        ("{cat,dog,test}/1.jpg", "doubtful class", ["cat", "dog"]),
+        ("{cat,dog,plots}/1.jpg", "doubtful class", ["cat", "dog"]),
         (
             "fish/{cod,eel}/1.jpg tree/{elm,oak}/1.jpg",
             "folders in every class",

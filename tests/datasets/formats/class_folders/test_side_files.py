@@ -234,8 +234,9 @@ def test_a_table_that_repeats_the_folders_with_more_columns_asks_nothing(tmp_pat
     assert kinds(builder) == ["other columns"]
 
 
-def test_batches_beside_a_table_are_not_taken_for_classes(tmp_path):
-    photo_tree(tmp_path, "part_1/ISIC_{1,2,3,4}.jpg part_2/ISIC_{5,6,7,8}.jpg")
+@pytest.mark.parametrize(("first", "second"), [("part_1", "part_2"), ("north", "south")])
+def test_batches_beside_a_table_are_not_taken_for_classes(tmp_path, first, second):
+    photo_tree(tmp_path, first + "/ISIC_{1,2,3,4}.jpg " + second + "/ISIC_{5,6,7,8}.jpg")
     rows = (f"HAM_{n},ISIC_{n},{'nv' if n % 2 else 'mel'}\n" for n in range(1, 9))
     write(tmp_path, {"metadata.csv": f"lesion_id,image_id,dx\n{''.join(rows)}"})
     assert counts(offered(tmp_path)[0]) == {"train": {"mel": 4, "nv": 4}}
@@ -248,3 +249,18 @@ def test_files_that_are_only_watched_do_not_count_as_read(tmp_path):
         f"Of the 6 files in {tmp_path}, 4 were read. The rest are 1 that are not texts; 1 that "
         "lie in no class folder."
     )
+
+
+@pytest.mark.parametrize("row", ["a fine film of {word},{label}", "it is part {n} of it,{word}"])
+def test_numbers_in_a_table_are_not_taken_for_the_names_of_texts(tmp_path, row):
+    texts = {name: f"on {name}" for name in expanded("neg/{0,2,4}.txt pos/{1,3,5}.txt")}
+    rows = (row.format(n=n, word="ab"[n % 2] * 3, label=n % 2) for n in range(6))
+    write(tmp_path, {**texts, "train_extra.csv": "\n".join(["text,label", *rows])})
+    assert "unexplained files" in kinds(kerasrec.builder("text_folder", path=tmp_path))
+
+
+def test_facts_about_the_images_are_reported_when_they_are_added(tmp_path):
+    assert not kinds(kerasrec.builder(photo_tree(tmp_path, PETS)))
+    rows = "".join(f"{n}.jpg,{'mf'[n % 2]}\n" for n in range(1, 7))
+    builder = kerasrec.builder(write(tmp_path, {"metadata.csv": f"image,sex\n{rows}"}))
+    assert (builder.info.class_names, kinds(builder)) == (["cat", "dog"], ["other columns"])
