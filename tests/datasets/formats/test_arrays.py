@@ -161,3 +161,14 @@ def test_pickled_and_cut_files_are_refused(tmp_path):
     path.write_bytes(path.read_bytes()[:100])
     with pytest.raises(kerasrec.KerasrecError, match=r"cannot be read as an \.npz"):
         kerasrec.builder(path).prepare()
+
+
+def test_two_texts_an_example_are_a_pair():
+    builder = arrays([("a cat", "a dog"), ("rain", "sun")], [0.5, 2.0], task="regression")
+    found = [(each["text"], each["text_pair"], each["value"]) for each in builder.examples()]
+    assert found == [("a cat", "a dog", 0.5), ("rain", "sun", 2.0)]
+
+
+def test_minus_one_and_one_are_multi_hot():
+    builder = arrays(y=np.array([[1, -1, 1], [-1, -1, -1], [-1, 1, 1]]), task="multilabel")
+    assert [each["labels"].tolist() for each in builder.examples()] == [[0, 2], [], [1, 2]]

@@ -31,6 +31,7 @@ from kerasrec.datasets.formats.arrays.targets import Rows
 from kerasrec.datasets.record_keys import answer_in
 from kerasrec.features.labels import Refused
 from kerasrec.features.schema import TASKS
+from kerasrec.features.text_pair import PAIRS
 
 _TEXT, _IMAGE = "text", "image"
 _READERS = {
@@ -176,7 +177,17 @@ class Arrays(FileSource[_Arrays], ImageOptions, TextOptions):
             if key == "image" and isinstance(value, list | tuple):
                 value = _as_array(f"{source}[{row}]", value)
             name, where = f"{part.x_name}[{row}]", f"{source}[{row}]"
-            yield {"id": name, key: value, target: label, "_where": where}
+            inputs = {key: value}
+            if self._has_pairs and _is_pair(value):
+                inputs = {"text": value[0], "text_pair": value[1]}
+            yield {"id": name, **inputs, target: label, "_where": where}
+
+    @functools.cached_property
+    def _has_pairs(self) -> bool:
+        return self._given_input != _IMAGE and _are_pairs(self.all_parts[0].x)
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | ({PAIRS: True} if self._has_pairs else {})
 
     def _targets_of(self, part: _Arrays) -> targets.Targets:
         assert part.y is not None
@@ -329,8 +340,23 @@ def _is_image_file(item: Any) -> bool:
     return isinstance(item, os.PathLike)
 
 
+def _is_pair(item: Any) -> bool:
+    if isinstance(item, np.ndarray):
+        return item.shape == (2,)
+    return isinstance(item, list | tuple) and len(item) == 2
+
+
+def _are_pairs(rows: Rows) -> bool:
+    """Whether nearly every example is two texts."""
+    sample = rows[:: math.ceil(len(rows) / 1000)]
+    texts = [text for each in sample if _is_pair(each) for text in each if isinstance(text, str)]
+    return len(texts) > 1.8 * len(sample) and not any(map(signatures.has_image_suffix, texts))
+
+
 def _input_kind(name: str, rows: Rows, task: str) -> str:
     """Strings and rows of whole numbers are text; files, pixels and other vectors are images."""
+    if _are_pairs(rows):
+        return _TEXT
     sample = [each for each in rows[:: math.ceil(len(rows) / 1000)] if each is not None]
     if any(isinstance(each, str | bytes | os.PathLike) for each in sample):
         encoded = [x for x in sample if isinstance(x, bytes) and signatures.image_format(x)]
@@ -348,7 +374,7 @@ def _input_kind(name: str, rows: Rows, task: str) -> str:
     if any(array.ndim > 1 or array.dtype.kind not in "iuUSO" for array in arrays):
         return _IMAGE
     if arrays[0].dtype.kind in "USO":
-        raise DataError(f"{name} has several strings or objects an example. Join them into one.")
+        raise DataError(f"{name} has several strings or objects an example. Give one text or two.")
     if len({array.size for array in arrays}) > 1:
         return _TEXT
     values, length = np.stack(arrays), arrays[0].size

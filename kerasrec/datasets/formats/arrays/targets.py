@@ -30,7 +30,7 @@ def one_class(name: str, rows: Rows) -> Targets:
         return Targets(_listed(labels.ravel()))
     is_hot = labels == 1
     for row in np.flatnonzero((is_hot.sum(axis=1) != 1) | ((labels != 0) != is_hot).any(axis=1)):
-        task = task_of_label(np.array(labels[row].tolist()))
+        task = task_of_label(np.array(labels[row].tolist())).partition(", which")[0]
         remedy = next((text for key, text in _REMEDIES.items() if task.startswith(key)), "")
         raise DataError(
             f"{name}[{row}] is {brief(labels[row].tolist())}, which is not one-hot, so this seems "
@@ -41,13 +41,15 @@ def one_class(name: str, rows: Rows) -> Targets:
 
 
 def several_classes(name: str, rows: Rows) -> Targets:
-    """Rows of 0 and 1 are multi-hot. Any other row lists names or ids."""
+    """Rows of 0 and 1, or of -1 and 1, are multi-hot. Any other row lists names or ids."""
     labels = _as_table(name, rows)
     # [[0], [1]] lists ids, as [[0], [1, 2]] does.
     if labels.ndim == 1 or (labels.shape[1] < 2 and not isinstance(rows, np.ndarray)):
         return Targets(_listed(labels))
     is_hot = labels == 1
     is_odd = ~is_hot & (labels != 0)
+    if (is_hot | (labels == -1)).all():
+        is_odd[:] = False
     if is_odd.any(axis=1).mean() > 0.1:
         return Targets(_listed(labels))
     found: list[Any] = [np.flatnonzero(row).tolist() for row in is_hot]

@@ -35,6 +35,7 @@ IMAGE_NAMES = _names(
     "imageid img imgname imgpath imgid photo picture frame"
 )
 TAG_NAMES = _names("tags genres categories topics emotions")
+MEASURE_NAMES = _names("age boneage realage apparentage price")
 SUM_NAMES = _names("total totals grandtotal sum average mean summe gesamt 合计 合計")
 SPLIT_NAMES = _names("split set subset partition")
 # What is told of an example beside its class.
@@ -50,6 +51,8 @@ _OTHER_NAME = re.compile(
 )
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
 _NUMBER_LIST = re.compile(r"[\s\[]*(-?\d[\d.eE+-]*+[\s,\[\]]++){32}")
+_CURRENCY = "[$¢£¤¥\u20a0-\u20bf￥]"
+_MONEY = re.compile(rf"(-?)({_CURRENCY})\s?(-?\d[\d.,'\s]*)|(-?\d[\d.,'\s]*?)\s?({_CURRENCY})")
 _FLAG = re.compile(r"\s*([01０１]([.,]0+)?(e[-+]?0+)?|true|false)\s*", re.IGNORECASE)
 # Scripts without spaces count a word a character.
 _WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u9fff]|[^\W\d_]+(?:[_\d]+[^\W\d_]*)*")
@@ -77,6 +80,13 @@ def is_number(cell: Any) -> bool:
     return isinstance(cell, str) and len(cell) < 64 and bool(_NUMBER.fullmatch(cell.strip()))
 
 
+def without_currency(cell: str) -> tuple[str, str]:
+    """Returns the amount and the sign in a cell such as "$12.50", or else the cell and ""."""
+    if len(cell) > 63 or not (found := _MONEY.fullmatch(cell.strip())):
+        return cell, ""
+    return (found[1] + found[3], found[2]) if found[2] else (found[4], found[5])
+
+
 def is_number_list(cell: Any) -> bool:
     """Whether a cell holds many numbers, as an image's pixels or a vector."""
     if isinstance(cell, list):
@@ -101,7 +111,7 @@ def is_withheld(label: Any, marks: Collection[str]) -> bool:
     """Whether a label, or each of its cells, is one of these stand-ins."""
     if isinstance(label, tuple):
         filled = (cell for cell in label if is_set(cell) or not is_flag(cell))
-        return all(str(cell).strip() in ("", "-1", "?") for cell in filled)
+        return all(str(cell).strip() in ("", "-1", "-1.0", "?") for cell in filled)
     return str(label).strip() in marks
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from kerasrec.core.errors import OptionError, brief, suggestion
-from kerasrec.datasets.formats.tables import cells, decimals, split_column
+from kerasrec.datasets.formats.tables import cells, decimals, label_lists, split_column
 from kerasrec.datasets.formats.tables.table import Column, Table
 from kerasrec.features.labels import is_blank
 from kerasrec.preparing import plausibility
@@ -23,6 +23,8 @@ _BOX_LAYOUTS = (
 _RATING = re.compile(r".*(rating|stars|score)|overall|grade")
 # Words in names such as `fine_label`, `label2` and `airlineSentiment`.
 _LABEL_WORD = re.compile(r".*(labels?|class|category|sentiment)\d*|labels?(?!l?e[rd]).+")
+# Numbers that lie beside a label and are seldom a target themselves.
+_ASIDE = re.compile(r".*(conf|confidence|prob|probability|time|timestamp)|(lat|long?)(itude)?")
 _BBOX = re.compile(r"^(bbox|box|bndbox)")
 
 
@@ -199,11 +201,11 @@ def _open_columns(table: Table, taken: Collection[int]) -> list[int]:
 
 
 def _holds_label_lists(table: Table, position: int) -> bool:
-    values = [str(value)[:300] for value in table.values(position)]
+    counts = label_lists.respelt(Counter(str(value)[:300] for value in table.values(position)))
     # Sentences are joined by spaces too.
     signs = "|;, " if position in named(table, cells.TAG_NAMES) else "|;,"
-    has_signs = cells.mostly(re.compile(rf"^\[|[{signs}]").search, values, 0.05)
-    look = plausibility.other_task(Counter(values), signs) if has_signs else None
+    has_signs = cells.mostly(re.compile(rf"^\[|[{signs}]").search, [*counts.elements()], 0.05)
+    look = plausibility.other_task(counts, signs) if has_signs else None
     return bool(look and look.is_plain and look.tasks == ("multilabel",))
 
 
@@ -221,19 +223,23 @@ def other_labels(table: Table, label: int, unused: Sequence[int]) -> list[int]:
 
     if not table.names:
         return []
-    targets = []
+    names, targets = table.plain_names, []
     if label not in named(table, *cells.LABEL_NAMES) and is_class_like(table, label):
-        targets = [n for n in unused if _holds_label_lists(table, n) or are_scores(table, n)]
+        others = [n for n in unused if not (_is_id(table, n) or _ASIDE.fullmatch(names[n]))]
+        targets = [n for n in others if _holds_label_lists(table, n) or are_scores(table, n)]
+        if not named(table, *cells.TEXT_NAMES) and image_candidates(table):
+            targets += [n for n in named(table, cells.MEASURE_NAMES) if n in others]
     unused = [n for n in unused if is_class_like(table, n)]
     flags = [n for n in unused if cells.mostly(cells.is_flag, table.values(n))]
     by_name = named(table, *cells.LABEL_NAMES)
-    by_name += [n for n in unused if _LABEL_WORD.fullmatch(table.plain_names[n])]
+    by_name += [n for n in unused if _LABEL_WORD.fullmatch(names[n])]
     found = [n for n in by_name if not (decides(label, n) and (n in flags or decides(n, label)))]
     if label not in named(table, cells.LABEL_NAMES[0]):
         found += [n for n in ratings(table) if not decides(n, label)]
-        if cells.mostly(cells.is_flag, table.values(label)):
+        is_named = label in named(table, *cells.LABEL_NAMES)
+        if not is_named and cells.mostly(cells.is_flag, table.values(label)):
             # It may be one of many classes that a row can have at once.
-            flags = [n for n in flags if not table.plain_names[n].startswith(("is", "has"))]
+            flags = [n for n in flags if not names[n].startswith(("is", "has"))]
             found += flags if len(flags) > 1 else ()
     return sorted({*targets, *(n for n in unused if n in found)})
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from kerasrec.core.errors import brief
 from kerasrec.core.problems import Unusable
-from kerasrec.datasets.formats.tables import label_lists
+from kerasrec.datasets.formats.tables import cells, label_lists
 
 _OTHER_MARK = {".": ",", ",": "."}
 _PLAIN = re.compile(r"[-+]?(?:\d+|\d*([.,])\d+|\d+[.,])(?:[eE][-+]?\d+)?", re.ASCII)
@@ -27,7 +27,7 @@ def is_number(cell: Any) -> bool:
 
 def _tidied(cell: str) -> str:
     text = cell if cell.isascii() else unicodedata.normalize("NFKC", cell).replace("\u2212", "-")
-    text = text.strip()
+    text = cells.without_currency(text)[0].strip()
     negative = text.endswith((")", "-")) and _IN_ACCOUNTS.fullmatch(text)
     return f"-{negative[1] or negative[2]}" if negative else text
 
@@ -36,7 +36,7 @@ class Reader:
     """Turns cells into floats. What is no number is left as it is, for the feature to report.
 
     Args:
-        every_cell: Streams all the values. It is called only to tell what `1,200` means.
+        every_cell: Streams all the values. It is called only for cells such as `1,200` and `$5`.
         separator: The table's, or "" if its file has typed numbers.
     """
 
@@ -46,7 +46,12 @@ class Reader:
     def __call__(self, cell: Any) -> Any:
         if not isinstance(cell, str):
             return [*map(self, cell)] if isinstance(cell, tuple) else cell
-        text = _tidied(cell)
+        if _PLAIN.fullmatch(cell) and not _EITHER.fullmatch(cell):
+            return float(cell.replace(",", "."))
+        text, currency = _tidied(cell), cells.without_currency(cell)[1]
+        if currency and currency != self._usual_currency:
+            message = f"{brief(cell)} has another unit than most values. Convert it."
+            raise Unusable("bad value", message)
         if either := _EITHER.fullmatch(text):
             return self._either(text, either[1])
         if _PLAIN.fullmatch(text):
@@ -62,9 +67,16 @@ class Reader:
             raise Unusable(
                 "ambiguous number",
                 f"{brief(text)} could be {small:g} or {large:g}, and the other values do not tell. "
-                f"Write it as {text}0 for the first, or as {large:g} for the second.",
+                f"Edit the file, and write it as {text}0 for the first or as "
+                f"{text}{_OTHER_MARK[mark]}00 for the second. Where all the values are written "
+                "alike, one such cell settles the rest.",
             )
         return small if is_decimal else large
+
+    @functools.cached_property
+    def _usual_currency(self) -> str:
+        signs = Counter(cells.without_currency(c)[1] for c in self._every_cell() if is_number(c))
+        return max(signs, key=signs.__getitem__, default="")
 
     @functools.cached_property
     def _marks_decimals(self) -> dict[str, bool | None]:

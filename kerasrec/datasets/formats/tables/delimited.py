@@ -66,6 +66,9 @@ class DelimitedTable(Table):
 
     def _below_header(self, head: list[layout.HeadRow]) -> list[layout.HeadRow]:
         top = layout.top_row(head, self.options)
+        if top and self._lacks_first_name(head[top - 1].row, head[top].row):
+            self._header, self._lines_above = ["", *head[top - 1].row], head[top - 1].last_line
+            return head[top:]
         first, below = head[top], head[top + 1 :]
         rows = [each.row for each in below]
 
@@ -84,6 +87,14 @@ class DelimitedTable(Table):
         if any(layout.filled_width(row) > len(self._header) for row in rows):
             self._padded_width = len(self._header)
         return below
+
+    def _lacks_first_name(self, names: list[str], row: list[str]) -> bool:
+        """Whether a header names the numbers that follow an image's name, as CelebA's does."""
+        if not (self._dialect.is_aligned and len(names) == len(row) - 1 > 1):
+            return False
+        are_names = not any(cells.is_number(name) or cells.is_image(name) for name in names)
+        is_row = cells.is_image(row[0]) and all(map(cells.is_number, row[1:]))
+        return are_names and is_row and cells.plain(names[0]) not in cells.IMAGE_NAMES
 
     def _skip_titles(self, head: list[layout.HeadRow]) -> int:
         """With no header below it, a title may be a row that lost a cell, so it is reported."""
@@ -223,10 +234,12 @@ class DelimitedTable(Table):
             return self._padded(row)
         # Only the other cells can show that a longer or shorter row has not shifted.
         may_fit = filled > 1 and not self._dialect.is_aligned
-        if may_fit and self._pattern.fits(self._padded(row), strictly=True):
+        # A wide TSV with no header may have notes after some rows, as the STS benchmark does.
+        has_notes = self.separator == "\t" and not self._header and 4 < self.width < filled
+        if may_fit and self._pattern.fits(self._padded(row), strictly=not has_notes):
             if filled <= self.width:
                 return self._padded(row)
-            if len(row) == self._padded_width:
+            if has_notes or len(row) == self._padded_width:
                 message = (
                     f"{brief(row[self.width : filled])} lies past the last column and was not "
                     "read. If it is the rest of a text, join it to that cell."

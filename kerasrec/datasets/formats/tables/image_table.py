@@ -22,6 +22,7 @@ from kerasrec.datasets.formats.tables.table_files import is_plain_text, preview,
 from kerasrec.datasets.image_matching import ImageMatcher, holds_images
 
 _MOST_PREVIEWS = 12
+_BELOW_FOLDERS = 0.25
 
 
 class ImageTableSource(source.TableSource):
@@ -254,7 +255,14 @@ class ImageTable(ImageTableSource, LabelledTable, ImageOptions):
                 return 2
             if one_hot.is_one_label(table, class_flags(table, _name_columns(table))):
                 return 2
-        return sureness
+        return sureness or 1.5 * (not listing.is_folder and _is_spaced_list(listing.path))
+
+    @classmethod
+    def recognise_as_asked(cls, listing: Listing) -> float:
+        """A folder with a list such as `a.jpg 31` fits too, if its task is no classification."""
+        names = [name for name in table_files.table_names(listing) if is_plain_text(name)]
+        is_list = (_is_spaced_list(listing.full(name)) for name in names[:_MOST_PREVIEWS])
+        return cls.recognise(listing) or _BELOW_FOLDERS * any(is_list)
 
     def _choose(self, table: Table) -> Roles:
         if self.image_column is not None:
@@ -312,6 +320,11 @@ class ImageTable(ImageTableSource, LabelledTable, ImageOptions):
                 )
                 self.report(where, "image named twice", message, "kept")
             yield {"id": self._image_id(path), "image": path, key: label, "_where": where}
+
+
+def _is_spaced_list(path: str) -> bool:
+    table = preview(path, " ") if is_plain_text(path) else None
+    return bool(table and columns.of_images(table) and _other_targets(table))
 
 
 def _route(name: str) -> int:

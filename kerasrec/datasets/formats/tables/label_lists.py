@@ -19,6 +19,28 @@ _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
 # What Python and NumPy write between the quoted items of a list.
 _BETWEEN = re.compile(r"(?:[\s,u)]|np\.str_\()*+")
 _NUMPY_NUMBER = re.compile(r"np\.\w+\(([^()]*)\)")
+# What lies between tags that are written as in <python><numpy>.
+_BETWEEN_TAGS = "><"
+_TAGS = re.compile(r"(?:<[^<>]+>)+")
+# Other signs between labels, and the usual one that each stands for.
+_USUAL_SIGNS = {"，": ",", "；": ";", "、": "|", "｜": "|", "\n": "|"}
+
+
+def respelt(counts: Counter[str]) -> Counter[str]:
+    """Spells cells for telling their task: with the usual separators, and with no currency."""
+    usual, are_tags = str.maketrans(_USUAL_SIGNS), _are_tags(counts)
+    found: Counter[str] = Counter()
+    for cell, count in counts.items():
+        if are_tags and _TAGS.fullmatch(cell):
+            found[str(cell[1:-1].split(_BETWEEN_TAGS))] += count
+        else:
+            found[cells.without_currency(cell)[0].translate(usual)] += count
+    return found
+
+
+def _are_tags(written: Collection[str]) -> bool:
+    has_several = any(_BETWEEN_TAGS in cell for cell in written)
+    return has_several and cells.mostly(_TAGS.fullmatch, [*written])
 
 
 def is_list(cell: Any) -> bool:
@@ -50,13 +72,15 @@ def items_of(cell: str | list[Any]) -> list[Any]:
 def find_separator(counts: Counter[str]) -> str | None:
     """Returns what lies between the labels of these cells, or None if spaces may or may not."""
     texts = [cell for cell in counts if not is_list(cell)]
+    if _are_tags(texts):
+        return _BETWEEN_TAGS
 
     def class_count(separator: str) -> int:
         return len({part.strip() for cell in texts for part in cell.split(separator)})
 
     # A name may hold another of the signs, and cutting there makes more classes.
     signs = [sign for sign in "|;," if any(sign in cell for cell in texts)]
-    joining = [sign for sign in " +/" if plausibility.joined_by(sign, texts)]
+    joining = [sign for sign in [*" +/", *_USUAL_SIGNS] if plausibility.joined_by(sign, texts)]
     if signs:
         return min([*signs, *joining], key=class_count)
     if joining or all(part.isdecimal() for cell in texts for part in cell.split()):
@@ -96,6 +120,8 @@ class Splitter:
             return [label for each in cell if each for label in self(each)]
         if isinstance(cell, str):
             cell = cell.strip()
+        elif isinstance(cell, dict) and all(cells.is_flag(as_cell(n)) for n in cell.values()):
+            return [name for name, flag in cell.items() if cells.is_set(as_cell(flag))]
         elif not isinstance(cell, list):
             raise Unusable("bad label", f"{brief(cell)} is no list. Give a list of names or ids.")
         if isinstance(cell, list) or (self._has_lists and is_list(cell)):
@@ -107,4 +133,6 @@ class Splitter:
             raise Unusable("no label", "the labels are missing. Write [] if the example has none.")
         if self._has_lists and cell[0] == "[":
             raise Unusable("bad label", f"the list {brief(cell)} is not closed. Complete it.")
+        if self._separator == _BETWEEN_TAGS:
+            cell = cell.removeprefix("<").removesuffix(">")
         return [label for part in cell.split(self._separator) if (label := part.strip())]

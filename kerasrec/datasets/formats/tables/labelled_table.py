@@ -14,14 +14,13 @@ from kerasrec.datasets.formats.tables import cells, columns, decimals, label_lis
 from kerasrec.datasets.formats.tables.source import Roles, TableFile, TableSource
 from kerasrec.datasets.formats.tables.table import (
     MOST_READINGS,
-    SAMPLE_ROWS,
     Column,
     Table,
     ignore,
     positions_of,
 )
 from kerasrec.datasets.tasks import short_name
-from kerasrec.features.labels import folded
+from kerasrec.features.labels import Refused, folded
 from kerasrec.features.schema import TASKS
 from kerasrec.preparing import plausibility
 
@@ -37,7 +36,7 @@ class LabelledTable(TableSource):
         input_kind: The first word of its tasks' names.
     """
 
-    version = 4
+    version = 5
     input_kind: ClassVar[str]
 
     task: (
@@ -114,7 +113,7 @@ class LabelledTable(TableSource):
         if self._given_task == REGRESSION:
             return []
         if self._given_task == MULTILABEL and not columns.of_label_lists(table, taken):
-            flags = [position for position in one_hot.flags(table) if position not in taken]
+            flags = [position for position in one_hot.flags(table, 2) if position not in taken]
             if len(flags) > 1:
                 return flags
         return class_flags(table, taken)
@@ -134,12 +133,15 @@ class LabelledTable(TableSource):
             by_name = [n for n in by_name if n in numbers]
             if set(by_name) & set(scores):
                 return by_name
-            return sorted({*by_name, *scores, *ratings}) if by_name else numbers or found
+            if by_name:
+                return sorted({*by_name, *scores, *ratings})
+            return [n for n in numbers if not one_hot.are_flags(table, [n])] or numbers or found
         varying = [n for n in found if len(set(map(str, table.values(n)))) > 1]
         if not varying or set(found) & set(scores):
             others = [*scores, *columns.of_label_lists(table, taken)]
-            # A column that never changes is no label, unless the table is long and sorted by it.
-            found = [*(varying if others and len(table.sample) < SAMPLE_ROWS else found), *others]
+            found = [n for n in found if not others or _ever_changes(table, n)] + others
+        elif len(found) > 1:
+            found += columns.of_label_lists(table, taken)
         return sorted({*found, *ratings}) or numbers
 
     def _flags_or_ask(self, table: Table, flags: list[int], others: list[int]) -> Column:
@@ -165,6 +167,8 @@ class LabelledTable(TableSource):
         if self._given_task != REGRESSION and one_hot.are_flags(table, positions):
             is_one = one_hot.is_one_label(table, positions) and self._given_task != MULTILABEL
             what = "the classes" if is_one else "labels, of which a row may have any"
+            if one_hot.have_unknowns(table, positions):
+                what, known = "labels, with -1 as 0", {**known, **self._unknown_as_absent}
         elif self._given_task == REGRESSION or (
             self._given_task is None and all(columns.are_scores(table, n) for n in positions)
         ):
@@ -173,6 +177,10 @@ class LabelledTable(TableSource):
             return {}
         line = self.load_line(**known, label_column=titles)
         return {f"To take {listed(titles, 3)} as {what}": line}
+
+    @property
+    def _unknown_as_absent(self) -> dict[str, Any]:
+        return {"task": MULTILABEL, "class_map": {-1: None} | (self.class_options.class_map or {})}
 
     def _several_columns(self, table: Table, role: str, candidates: Sequence[int]) -> OptionError:
         readings = self._together(table, candidates) if role == "label" else {}
@@ -247,10 +255,10 @@ class LabelledTable(TableSource):
             0.1,
         )
         # Plain classes are not read twice. Their checks ask if the later rows prove otherwise.
-        if not (are_typed_lists or plausibility.other_task(sample)):
+        if not (are_typed_lists or plausibility.other_task(label_lists.respelt(sample))):
             return CLASSES
-        named = set(map(folded, self.named_classes))
-        look = plausibility.other_task(self._counts, title=self.label_title)
+        named = set(map(folded, label_lists.respelt(Counter(self.named_classes))))
+        look = plausibility.other_task(label_lists.respelt(self._counts), title=self.label_title)
         if look and look.is_plain and named.isdisjoint(map(folded, look.labels)):
             # Who names classes has some in mind.
             return CLASSES if named and look.tasks == (REGRESSION,) else look.tasks[0]
@@ -260,16 +268,30 @@ class LabelledTable(TableSource):
 
     def _task_of_columns(self, label: tuple[int, ...]) -> str:
         table = self._main_table
+        if self._has_class_columns and one_hot.have_unknowns(table, label):
+            if self._maps_unknown:
+                return MULTILABEL
+            readings = {
+                "To read them as labels, with -1 as 0": self.load_line(**self._unknown_as_absent)
+            }
+            if not any("" in row for row in table.values(label)):
+                titles = columns.spelt(table, label)
+                line = self.load_line(task=REGRESSION, label_column=titles)
+                readings["To read them as numbers, for regression"] = line
+            seen = f"In {table.path}, {columns.described(table, label)} hold -1 beside 0 and 1."
+            raise ambiguous(seen, readings)
         if self._has_class_columns:
             rows = Counter(tuple(map(str, row)) for row in self._labels(_MOST_JUDGED))
-            faults = sum(n for row, n in rows.items() if sum(map(cells.is_set, row)) != 1)
+            faults = sum(n for row, n in rows.items() if one_hot.count_set(row) != 1)
             return CLASSES if one_hot.are_rare(faults, rows.total()) else MULTILABEL
-        values = {str(value) for position in label for value in table.values(position)}
-        are_numbers = all(columns.holds_numbers(table, position) for position in label)
-        if are_numbers and not set(map(folded, values)) <= {"-1", "0", "1"}:
+        if all(columns.holds_numbers(table, position) for position in label):
             return REGRESSION
         seen = f"{columns.described(table, label)} hold neither just 0 and 1 nor plain scores."
-        raise plausibility.question(self, seen, [REGRESSION if are_numbers else MULTILABEL])
+        raise plausibility.question(self, seen, [MULTILABEL])
+
+    @property
+    def _maps_unknown(self) -> bool:
+        return one_hot.UNKNOWN in map(folded, self.class_options.class_map or ())
 
     def _labels(self, most: int | None = None) -> Iterator[Any]:
         """Streams the label cells of the tables that have any."""
@@ -308,7 +330,10 @@ class LabelledTable(TableSource):
         """Streams each row's number, its text or image, and its target."""
         table, rows = self._table(part), self._rows(part, roles)
         if self._has_class_columns:
-            decoder = one_hot.Decoder(self._class_names(table), self._task == CLASSES)
+            is_one = self._task == CLASSES
+            are_signs = one_hot.are_signs(self._main_table, positions_of(self._main_roles["label"]))
+            names, maps_unknown = self._class_names(table), self._maps_unknown and not is_one
+            decoder = one_hot.Decoder(names, is_one, are_signs, maps_unknown)
             return self._decoded(table, rows, decoder)
         return rows if self._task == CLASSES else self._decoded(table, rows, self._cell_reader)
 
@@ -317,7 +342,11 @@ class LabelledTable(TableSource):
         table = self._main_table
         if self._task == REGRESSION:
             return decimals.Reader(self._label_cells, table.separator)
-        is_one_column = isinstance(self._main_roles["label"], int)
+        label = self._main_roles["label"]
+        is_one_column = isinstance(label, int)
+        if not is_one_column and one_hot.are_shares(table, positions_of(label)):
+            seen = f"{columns.described(table, positions_of(label))} hold scores, and no classes."
+            raise plausibility.question(self, seen, [REGRESSION])
         found = self.label_separator or (
             label_lists.find_separator(self._counts) if is_one_column else "\n"
         )
@@ -340,10 +369,18 @@ class LabelledTable(TableSource):
             try:
                 yield number, value, decode(label)
             except Unusable as fault:
-                self.report(table.place(number), fault.kind, fault.message)
+                yield number, value, Refused(fault.kind, fault.message)
         if self._task == REGRESSION and cells.plain(value) in cells.SUM_NAMES:
             message = f"the last row, {value!r}, was read as an example. Remove it if it is a sum."
             self.report(table.place(number), "row of totals", message, "kept")
+
+
+def _ever_changes(table: Table, position: int) -> bool:
+    """Looks past the sample, since a long table may be sorted by its labels."""
+    rows = itertools.islice(table.rows([position], ignore), _MOST_JUDGED)
+    filled = filter(None, (str(cell).strip() for _, cell in rows))
+    first = next(filled, "")
+    return any(cell != first for cell in filled)
 
 
 def class_flags(table: Table, taken: Collection[int]) -> list[int]:
@@ -353,6 +390,8 @@ def class_flags(table: Table, taken: Collection[int]) -> list[int]:
         return []
     flags = [position for position in one_hot.flags(table) if position not in taken]
     if len(flags) < 2 or (found and not set(found) & set(flags)):
+        return []
+    if one_hot.is_one_among_constants(table, flags):
         return []
     if set(found) & set(columns.named(table, *cells.LABEL_NAMES)):
         # A class may be called "y" or "target".

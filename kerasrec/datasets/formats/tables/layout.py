@@ -16,6 +16,7 @@ _SEPARATORS = ("\t", "|", ";", ",")
 _MOST_TITLE_ROWS = 30
 _ROWS_TO_JUDGE = 200
 _ENDS_IN_A_NUMBER = re.compile(r"(  |\.[a-zA-Z]{3,4} )[-+]?\d[-\d.,eE ]{0,200}\r?$")
+_WRITTEN_LIST = re.compile(r"""\[(['"].*['"])?]""", re.DOTALL)
 _NO_VALUE = {"", "na", "nan", "null", "none", "unknown"}
 
 
@@ -98,7 +99,8 @@ def _aligned(text: str, options: ReadOptions, rival: Dialect | None) -> Dialect 
             return dialect
         # Lists of images with class ids come with many layouts, which their folders describe.
         has_scores = any(not cell.isdigit() for column in numbers for cell in column)
-        is_wanted = has_scores or not options.is_preview
+        are_flags = len(numbers) > 1 and all(cells.mostly(cells.is_flag, each) for each in numbers)
+        is_wanted = has_scores or are_flags or not options.is_preview
         if is_wanted and any(cells.mostly(cells.is_image, column) for column in columns):
             return dialect
     return None
@@ -172,7 +174,7 @@ def is_header(
     if known == len(filled) or (len(filled) > 1 and filled == [*map(str, range(len(filled)))]):
         return True
 
-    for looks_so in (cells.is_image, cells.is_number):
+    for looks_so in (cells.is_image, cells.is_number, _WRITTEN_LIST.fullmatch):
         typed = [cell for cell, column in pairs if cells.mostly(looks_so, column)]
         if any(map(looks_so, typed)) and known < 2:
             return False
@@ -209,4 +211,8 @@ def is_header(
 def _count_names(row: Row, options: ReadOptions) -> int:
     """Counts the cells that are names that columns usually have, or that the user gave."""
     wanted = set(map(cells.plain, options.wanted_names)) - {""}
-    return sum(cells.is_known_name(cell) or cells.plain(cell) in wanted for cell in row[:200])
+    names = [
+        cells.plain(c) for c in row[:200] if cells.is_known_name(c) or cells.plain(c) in wanted
+    ]
+    # One "no" or "y" may be a name, but several are answers.
+    return sum(name not in ("no", "y") or names.count(name) == 1 for name in names)

@@ -92,7 +92,9 @@ class Table:
 
     @functools.cached_property
     def plain_names(self) -> list[str]:
-        return [*map(plain, self.names or ())]
+        # The comma in a name such as "Spacing[x,y]" leaves a column "y]", which is not called y.
+        names = self.names or ()
+        return [n if n.endswith("]") and "[" not in n else plain(n) for n in names]
 
     def values(self, column: Column) -> list[Any]:
         """Returns the cells of one column of the sample that are not empty."""

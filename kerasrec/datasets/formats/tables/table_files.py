@@ -34,17 +34,19 @@ def open_table(path: str, options: ReadOptions) -> Table:
     return JsonTable(path, options) if name.endswith(_JSON) else DelimitedTable(path, options)
 
 
-def preview(path: str) -> Table | None:
+def preview(path: str, separator: str | None = None) -> Table | None:
     """Opens a file that may be anything, cheaply. None unless it has rows of several columns."""
-    return _preview(path, files.status(path))
+    return _preview(path, separator, files.status(path))
 
 
 # Each table format looks at the same files.
 @functools.lru_cache(maxsize=8)
-def _preview(path: str, _version: files.Status | None) -> Table | None:
+def _preview(path: str, separator: str | None, _version: files.Status | None) -> Table | None:
     for header in (None, True):
         try:
-            table = open_table(path, ReadOptions(header=header, is_preview=True))
+            table = open_table(
+                path, ReadOptions(separator=separator, header=header, is_preview=True)
+            )
         except KerasrecError:
             continue
         return table if table.width > 1 and table.sample else None

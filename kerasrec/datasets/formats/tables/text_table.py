@@ -27,6 +27,7 @@ from kerasrec.features.text_pair import PAIRS
 _SECOND_TEXT = re.compile(
     r"(sentence|sent|s|text|question|q|title|string|phrase)(2|b|pair)|hypothesis|paraphrase|2string"
 )
+_KEY_SUFFIX = re.compile(r"[-_.](labels?|answers?|solutions?|gold)(?=\.\w+$)", re.IGNORECASE)
 _FIRST_TEXTS = {"hypothesis": {"premise", "text", "sentence"}, "2string": {"1string"}}
 
 
@@ -85,7 +86,17 @@ class TextTable(LabelledTable, TextOptions):
         # Notes and lists of names lie about as .txt files.
         doubtful = [n for n in names if is_plain_text(n) and not split_of_table(n)]
         notes = {name for name in doubtful[:20] if not preview(listing.full(name))}
-        return [name for name in names if name not in notes] or names
+        names = [name for name in names if name not in notes] or names
+        keys = _answer_keys(listing, names)
+        return [name for name in names if name not in keys]
+
+    def _note_unread_tables(self) -> None:
+        super()._note_unread_tables()
+        for listing in filter(lambda each: each.is_folder, self.listings()):
+            for path in map(listing.full, _answer_keys(listing, table_names(listing))):
+                self.pass_over("without texts", [path], is_reported=True)
+                message = "it has no texts, so it was not read. Join it to the table that has them."
+                self._notices.append((path, "table not read", message))
 
     def _choose(self, table: Table) -> Roles:
         text: Column
@@ -159,6 +170,17 @@ class TextTable(LabelledTable, TextOptions):
             {"id": f"{prefix}{n}", "text": first, "text_pair": second, key: label}
             for n, (first, second), label in rows
         )
+
+
+def _answer_keys(listing: Listing, names: Sequence[str]) -> list[str]:
+    """Returns the tables, such as `test_labels.csv` beside `test.csv`, that hold no texts."""
+    found = []
+    for name in names:
+        texts = _KEY_SUFFIX.sub("", name)
+        table = preview(listing.full(name)) if texts != name and texts in names else None
+        if table and all(not_text.kind_of(table, n) for n in columns.text_candidates(table)):
+            found.append(name)
+    return found
 
 
 def _second_texts(table: Table) -> list[int]:

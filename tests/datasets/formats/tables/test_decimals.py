@@ -142,3 +142,46 @@ def test_real_scores_and_pairs(real_data):
         ]
         wanted = [*moods["targets"].values(), pairs["score"]]
         assert [e["mean"] for e in found] == pytest.approx([e["mean"] for e in wanted], abs=1e-5)
+
+
+@pytest.mark.parametrize("money", ["${}", "{} €"])
+def test_prices_in_one_currency(tmp_path, money):
+    cells = [*map(money.format, SCORES), "£3.50"]
+    builder = kerasrec.builder(table_of(tmp_path / "a.csv", 25, text=TEXT, price=cells))
+    assert (values(builder), kinds(builder)) == (SCORES, ["bad value"])
+
+
+@pytest.mark.parametrize(("edited", "expected"), [("1,2000", 3.4), ("1,200.00", 3400)])
+def test_the_remedy_for_an_ambiguous_number_settles_the_rest(edited, expected):
+    with pytest.raises(Unusable, match=f"Edit the file.* {edited} "):
+        decimals.Reader(lambda: ["1,200", "3,400"], ",")("1,200")
+    assert decimals.Reader(lambda: [edited, "3,400"], ",")("3,400") == expected
+
+
+def test_a_list_of_whole_numbers_needs_only_the_task(tmp_path):
+    for n in range(3):
+        picture(tmp_path / f"images/{n}.png", 10 * n)
+    path = write(tmp_path / "ages.txt", "0.png 31\n1.png 7\n2.png 58\n")
+    for each in (tmp_path, path):
+        assert values(kerasrec.builder(each, task="regression")) == [31, 7, 58]
+
+
+def test_an_age_beside_a_flag(tmp_path):
+    for n in range(12):
+        picture(tmp_path / f"{n}.png", 10 * n)
+    table_of(tmp_path / "a.csv", file="{n}.png", age="2{n}", male=[0, 1])
+    assert kinds(kerasrec.builder(tmp_path)) == ["unused label column"]
+    assert values(kerasrec.builder(tmp_path, task="regression"))[:2] == [20, 21]
+
+
+def test_notes_after_some_rows_of_a_wide_table_without_a_header(tmp_path):
+    rows = [f"news\t2012\t{x}\tthe first text {x}\tthe other text {x}" for x in SCORES]
+    path = write(tmp_path / "a.csv", "\n".join(rows) + "\tsource\tlicence\n")
+    builder = kerasrec.builder(path, label_column=2)
+    assert (values(builder), kinds(builder)) == (SCORES, ["cell past the last column"])
+
+
+def test_a_long_table_sorted_by_its_label_is_not_read_for_its_scores(tmp_path):
+    path = table_of(tmp_path / "a.csv", 700, text=TEXT, mood=["sad"] * 600 + ["glad"], joy=SCORES)
+    with pytest.raises(kerasrec.OptionError, match=r"'mood'.*'joy'"):
+        kerasrec.builder(path).prepare()

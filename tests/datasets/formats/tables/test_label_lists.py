@@ -148,3 +148,34 @@ def test_real_data(real_data, name, splits):
             wanted["rows"],
             wanted["rows_per_class"],
         )
+
+
+TOPICS = [["c++"], ["c++", "java"], ["java", ".net"], [".net"], [".net", "c++"], ["java"]]
+
+
+@pytest.mark.parametrize(
+    "spell", ["，".join, "、".join, "\n".join, lambda each: f"<{'><'.join(each)}>"]
+)
+def test_other_signs_between_labels(tmp_path, spell):
+    path = table_of(tmp_path / "a.csv", text="post number {n}", label=[*map(spell, TOPICS)])
+    assert tags(kerasrec.builder(path)) == [*map(set, TOPICS)] * 2
+
+
+def test_a_dict_of_flags(tmp_path):
+    cats = [{name: float(name in each) for name in ("c++", "java", ".net")} for each in TOPICS]
+    rows = [{"text": f"post {n}", "cats": each} for n, each in enumerate(cats)]
+    assert tags(kerasrec.builder(write(tmp_path / "a.json", json.dumps(rows)))) == [
+        *map(set, TOPICS)
+    ]
+
+
+def test_an_unfamiliar_header_above_lists(tmp_path):
+    path = table_of(tmp_path / "a.csv", 6, summaries="post number {n}", terms=TOPICS)
+    assert tags(kerasrec.builder(path)) == [*map(set, TOPICS)]
+
+
+def test_the_end_of_a_name_with_a_comma_is_no_label(tmp_path):
+    others = {"Spacing[x": [0.143], "y]": [0.143]}
+    findings = [*map("|".join, TOPICS)]
+    path = table_of(tmp_path / "a.csv", text="post number {n}", findings=findings, **others)
+    assert tags(kerasrec.builder(path)) == [*map(set, TOPICS)] * 2

@@ -8,6 +8,7 @@ from tests.datasets.formats.tables.support import (
     picture,
     places,
     table_of,
+    tags,
     write,
     written,
 )
@@ -71,7 +72,7 @@ def test_rare_faulty_rows_are_named(tmp_path):
 
 @pytest.mark.parametrize(
     ("count", "toxic", "threat"),
-    [(12, [1, 0, 0, 0], [1, 0, 0]), (12, [1, 0], [0]), (900, [1], [0] * 600 + [1] * 300)],
+    [(12, [1, 0, 0, 0], [1, 0, 0]), (120, [1, 0], [0]), (900, [1], [0] * 600 + [1] * 300)],
 )
 def test_many_faulty_rows_are_multi_label(tmp_path, count, toxic, threat):
     path = table_of(tmp_path / "a.csv", count, comment_text=TEXT, toxic=toxic, threat=threat)
@@ -99,3 +100,56 @@ def test_without_a_header_the_columns_are_offered_together(tmp_path):
     rows = [(TEXT.format(n=n), *(each[n % 3] for each in HOT.values())) for n in range(12)]
     builders = offered(write(tmp_path / "a.csv", written(rows)), "several columns")
     assert labels(builders[0]) == ["1", "2", "3"] * 4
+
+
+@pytest.mark.parametrize(("off", "on"), [(-1, 1), ("no", "yes"), ("", "x"), ("N", "Y")])
+def test_other_marks_than_0_and_1(tmp_path, off, on):
+    marks = {"bald": [on, on, off], "old": [on, off, off], "glad": [off, on, off]}
+    builder = kerasrec.builder(table_of(tmp_path / "a.csv", 6, text=TEXT, **marks))
+    assert (tags(builder), kinds(builder)) == ([{"bald", "old"}, {"bald", "glad"}, set()] * 2, [])
+
+
+def test_minus_one_beside_zero_is_unknown(tmp_path):
+    marks = {"edema": [1.0, -1.0, "", -1.0], "rare": [""], "mass": [0.0, 1.0, 1.0, -1.0]}
+    path = table_of(tmp_path / "a.csv", 4, text=TEXT, **marks, tube=[1.0, "", 0.0, -1.0])
+    (mapped,) = offered(path, "-1 beside 0 and 1")
+    assert mapped.info.class_names == ["edema", "rare", "mass", "tube"]
+    assert tags(mapped) == [{"edema", "tube"}, {"mass"}, {"mass"}, set()]
+    strict = kerasrec.builder(path, task="multilabel", on_error="skip")
+    assert (tags(strict), kinds(strict)) == ([{"edema", "tube"}, {"mass"}], ["no label"] * 2)
+
+
+def test_shares_of_votes_are_no_class_names(tmp_path):
+    path = table_of(tmp_path / "a.csv", text=TEXT, rude=[0.2, 0, 1], kind=[0.5, 0.0])
+    (builder,) = offered(path, "scores", task="multilabel", label_column=["rude", "kind"])
+    assert builder.info.task == "text_regression"
+
+
+def test_a_header_with_no_name_for_the_images_under_a_count(tmp_path):
+    for n in range(6):
+        picture(tmp_path / f"images/{n}.png", 10 * n)
+    rows = "0.png  1 -1  1\n1.png -1 -1 -1\n2.png -1  1  1\n3.png  1  1 -1\n"
+    write(tmp_path / "attributes.txt", f"6\nBald Male Young \n{rows}4.png 1 1 1\n5.png 1 1 1\n")
+    builder = kerasrec.builder(tmp_path)
+    assert tags(builder)[:4] == [{"Bald", "Young"}, set(), {"Male", "Young"}, {"Bald", "Male"}]
+    assert kinds(builder) == []
+
+
+def test_an_answer_key_without_texts_is_reported(tmp_path):
+    table_of(tmp_path / "train.csv", id="a{n}", text=TEXT, **HOT)
+    table_of(tmp_path / "test.csv", id="b{n}", text="other text {n}")
+    table_of(tmp_path / "test_labels.csv", id="b{n}", **HOT)
+    assert kinds(kerasrec.builder(tmp_path)) == ["table without labels", "table not read"]
+
+
+@pytest.mark.parametrize(
+    "others",
+    [
+        {"spam": [0, 1], "version": [1]},
+        {"spam": [0, 1], "deleted": [0]},
+        {"target": [0, 1], "long": [0, 1, 1], "short": [1, 0, 1]},
+    ],
+)
+def test_details_beside_one_label_raise_no_doubt(tmp_path, others):
+    builder = kerasrec.builder(table_of(tmp_path / "a.csv", text=TEXT, **others))
+    assert (labels(builder), kinds(builder)) == (["0", "1"] * 6, [])

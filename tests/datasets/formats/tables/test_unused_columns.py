@@ -35,7 +35,7 @@ def test_how_read_names_every_column(tmp_path):
         ({"label": [0, 1], "category": ["x", "y", "z"]}, ["unused label column"]),
         ({"label": [0, 1], "fine_label": ["w", "x", "y", "z"]}, ["unused label column"]),
         ({"category": ["a", "b"], "stars": [1, 3, 5]}, ["unused label column"]),
-        ({"target": [0, 1], "insult": [0, 0, 1], "threat": [1, 1, 0, 0]}, ["unused label column"]),
+        ({"target": [0, 1], "insult": [0, 0, 1], "threat": [1, 1, 0, 0]}, []),
         ({"label": [0, 1], "paraphrase": OTHER}, ["unused text column"]),
     ],
 )
