@@ -79,8 +79,8 @@ def about_classes(
     elif (others := names.unlikely_classes(labels)) and len(labels) > len(others) + 1:
         odd, classes = listed(others), [name for name in labels if name not in others]
         seen = f"has {odd} among its classes, which may hold unlabelled files and be no class."
-        readings = {**as_they_are, f"To leave {odd} out": {"class_names": classes}}
-        yield Doubt("doubtful class", seen, readings, asks=False)
+        without: dict[str, dict[str, object]] = {f"To leave {odd} out": {"class_names": classes}}
+        yield Doubt("doubtful class", seen, as_they_are | without, asks=False)
 
 
 def about_columns(listing: Listing, table: str, titles: Sequence[str]) -> Doubt:

@@ -227,7 +227,8 @@ class Reading:
     def _doubt_numbers(self, tables: list[SideFile], classes: list[str], place: str) -> None:
         ids = set(map(str, range(len(classes))))
         for file in tables:
-            if len(file.columns) == 1 and len(ids) > 1 and {*file.columns[0].values()} <= ids:
+            values = {*file.columns[0].values()} if len(file.columns) == 1 else set()
+            if values and len(ids) > 1 and values <= ids:
                 seen = (
                     f"has labels for {place} in {file.name!r}, but they are numbers, and the class "
                     "folders have names."

@@ -173,7 +173,7 @@ class SideFileReader:
                 cells = [row[position] for row in rows if len(row) > position]
                 found = [cell for cell in cells if self._find(cell, name, split)]
                 # The number of a row or of a class may equal the stem of an example.
-                is_named = not all(map(str.isdigit, found))
+                is_named = not all(cell.removesuffix(".0").isdigit() for cell in found)
                 # So may a number within a sentence.
                 are_ids = 2 * len(set(found)) > len(found) and (separator != " " or position < 2)
                 is_enough = found and len(found) >= share * (len(lines) - 1)
@@ -200,7 +200,8 @@ class SideFileReader:
 
     def _find(self, given: str, file: str, split: str | None) -> str | None:
         *folders, last = [*map(folded, steps(given))] or [""]
-        key = _key(last)
+        # pandas writes 7.0 for 7 in a column that once had a gap.
+        key = _key(re.sub(r"^([0-9]+)\.0$", r"\1", last))
         found = self._by_name.get((folders[-1], key), []) if folders else []
         # A missing cats/1.jpg must never become dogs/1.jpg.
         if not found and not (folders and (folders[-1], "") in self._by_name):

@@ -264,3 +264,9 @@ def test_facts_about_the_images_are_reported_when_they_are_added(tmp_path):
     rows = "".join(f"{n}.jpg,{'mf'[n % 2]}\n" for n in range(1, 7))
     builder = kerasrec.builder(write(tmp_path, {"metadata.csv": f"image,sex\n{rows}"}))
     assert (builder.info.class_names, kinds(builder)) == (["cat", "dog"], ["other columns"])
+
+
+def test_a_number_with_a_point_names_its_file(tmp_path):
+    photo_tree(tmp_path, "train/{cat,dog}/{a,b}.jpg val/{1,2}.jpg")
+    write(tmp_path, {"val_labels.csv": "id,label\n1.0,cat\n2.0,dog\n"})
+    assert counts(kerasrec.builder(tmp_path)) == {"train": TWO, "validation": ONE}
