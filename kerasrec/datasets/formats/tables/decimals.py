@@ -99,6 +99,9 @@ class Reader:
             return True if own > 10 * (other + grouped) else None
         if grouped or other > count:
             return False
+        if mark == "," and self._separator == ";":
+            # Semicolons are used where the comma is the decimal mark.
+            return True if count > max(seen["round,"], 2) and not (seen["whole"] or other) else None
         # A point is a decimal point, unless the values look like prices such as 950 and 1.200.
         is_odd = other or self._separator == ";" or seen["round."] == count > 2
         return True if mark == "." and not (is_odd or (seen["whole"] and count > 2)) else None

@@ -23,19 +23,28 @@ _NUMPY_NUMBER = re.compile(r"np\.\w+\(([^()]*)\)")
 _BETWEEN_TAGS = "><"
 _TAGS = re.compile(r"(?:<[^<>]+>)+")
 # Other signs between labels, and the usual one that each stands for.
-_USUAL_SIGNS = {"，": ",", "；": ";", "、": "|", "｜": "|", "\n": "|"}
+_USUAL_SIGNS = {"，": ",", "；": ";", "、": "|", "｜": "|", "\n": "|", "::": "|", " & ": "+"}
+_OTHER_SIGN = re.compile("|".join(_USUAL_SIGNS))
+# A 0/1 vector without its brackets.
+_BITS = re.compile(r"[01](?:(?:, ?| )[01]){2,}")
 
 
 def respelt(counts: Counter[str]) -> Counter[str]:
     """Spells cells for telling their task: with the usual separators, and with no currency."""
-    usual, are_tags = str.maketrans(_USUAL_SIGNS), _are_tags(counts)
+    are_tags = _are_tags(counts)
     found: Counter[str] = Counter()
     for cell, count in counts.items():
         if are_tags and _TAGS.fullmatch(cell):
             found[str(cell[1:-1].split(_BETWEEN_TAGS))] += count
         else:
-            found[cells.without_currency(cell)[0].translate(usual)] += count
+            bare = cells.without_currency(cell)[0]
+            found[_OTHER_SIGN.sub(lambda sign: _USUAL_SIGNS[sign[0]], bare)] += count
     return found
+
+
+def join_with_bars(written: Collection[str]) -> bool:
+    """Whether labels that stand alone also come after a bar, as no path through a tree does."""
+    return any(part.strip() in written for cell in written for part in cell.split("|")[1:])
 
 
 def _are_tags(written: Collection[str]) -> bool:
@@ -46,6 +55,8 @@ def _are_tags(written: Collection[str]) -> bool:
 def is_list(cell: Any) -> bool:
     if not isinstance(cell, str):
         return isinstance(cell, list)
+    if cell == "set()" or _BITS.fullmatch(cell):
+        return True
     return cell[:1] in _CLOSERS and cell.endswith(_CLOSERS[cell[0]])
 
 
@@ -53,7 +64,7 @@ def items_of(cell: str | list[Any]) -> list[Any]:
     """Returns the items of a list as JSON, Python, NumPy or PostgreSQL writes it, as cells."""
     if isinstance(cell, list):
         return [*map(as_cell, cell)]
-    inside = cell[1:-1]
+    inside = cell if _BITS.fullmatch(cell) else cell.removeprefix("set")[1:-1]
     with contextlib.suppress(ValueError, RecursionError):
         return items_of(json.loads(f"[{inside}]"))
     # Not one `literal_eval`, which would join NumPy's ['a' 'b'] into one name.

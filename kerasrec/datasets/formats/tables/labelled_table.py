@@ -36,7 +36,7 @@ class LabelledTable(TableSource):
         input_kind: The first word of its tasks' names.
     """
 
-    version = 5
+    version = 6
     input_kind: ClassVar[str]
 
     task: (
@@ -136,13 +136,12 @@ class LabelledTable(TableSource):
             if by_name:
                 return sorted({*by_name, *scores, *ratings})
             return [n for n in numbers if not one_hot.are_flags(table, [n])] or numbers or found
-        varying = [n for n in found if len(set(map(str, table.values(n)))) > 1]
-        if not varying or set(found) & set(scores):
-            others = [*scores, *columns.of_label_lists(table, taken)]
-            found = [n for n in found if not others or _ever_changes(table, n)] + others
-        elif len(found) > 1:
-            found += columns.of_label_lists(table, taken)
-        return sorted({*found, *ratings}) or numbers
+        changing = [n for n in found if _ever_changes(table, n)]
+        if not changing or set(found) & set(scores):
+            changing += [*scores, *columns.of_label_lists(table, taken)]
+        elif len(changing) > 1:
+            changing += columns.of_label_lists(table, taken)
+        return sorted({*changing, *ratings}) or found or numbers
 
     def _flags_or_ask(self, table: Table, flags: list[int], others: list[int]) -> Column:
         details = columns.named(table, cells.DETAIL_NAMES)
@@ -254,6 +253,9 @@ class LabelledTable(TableSource):
             [row[label] for row in self._main_table.sample],
             0.1,
         )
+        is_tags = label in columns.named(self._main_table, cells.TAG_NAMES)
+        if is_tags and not self.named_classes and label_lists.join_with_bars(sample):
+            return MULTILABEL
         # Plain classes are not read twice. Their checks ask if the later rows prove otherwise.
         if not (are_typed_lists or plausibility.other_task(label_lists.respelt(sample))):
             return CLASSES
@@ -377,6 +379,8 @@ class LabelledTable(TableSource):
 
 def _ever_changes(table: Table, position: int) -> bool:
     """Looks past the sample, since a long table may be sorted by its labels."""
+    if len(set(map(str, table.values(position)))) > 1:
+        return True
     rows = itertools.islice(table.rows([position], ignore), _MOST_JUDGED)
     filled = filter(None, (str(cell).strip() for _, cell in rows))
     first = next(filled, "")

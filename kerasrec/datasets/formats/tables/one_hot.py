@@ -13,6 +13,7 @@ from kerasrec.core.errors import brief, listed
 from kerasrec.core.problems import Unusable
 from kerasrec.datasets.formats.tables import cells, split_column
 from kerasrec.datasets.formats.tables.table import Table
+from kerasrec.features.labels import is_blank
 
 UNKNOWN = "-1"
 _YES, _NO = {"yes", "y", "x", "ja", "✓", "✔"}, {"no", "n", "nein", ""}
@@ -33,8 +34,14 @@ def mark(cell: Any) -> int | None:
     return _meaning(cell) if isinstance(cell, str) and len(cell) < 40 else None
 
 
-def _is_mark(cell: Any) -> bool:
-    return mark(cell) is not None
+def _are_marks(values: Sequence[Any]) -> bool:
+    """Whether most are marks, leaving aside words such as "NA", whose rows are reported."""
+    known = [cell for cell in values[:: len(values) // 100 + 1] if not _is_missing(cell)]
+    return cells.mostly(lambda cell: mark(cell) is not None, known, 0.9)
+
+
+def _is_missing(cell: Any) -> bool:
+    return isinstance(cell, str) and len(cell) < 10 and mark(cell) is None and is_blank(cell)
 
 
 def flags(table: Table, fewest: int = 3) -> list[int]:
@@ -48,8 +55,7 @@ def flags(table: Table, fewest: int = 3) -> list[int]:
         for position, name in enumerate(table.names or ())
         if name
         and table.plain_names[position] not in ("id", "index", "unnamed0")
-        and cells.mostly(_is_mark, table.values(position)[:10], 0.5)
-        and cells.mostly(_is_mark, table.values(position), 0.9)
+        and _are_marks(table.values(position))
         and position not in splits
     ]
     if len(found) < fewest:
@@ -64,7 +70,7 @@ def flags(table: Table, fewest: int = 3) -> list[int]:
 def are_flags(table: Table, positions: Sequence[int]) -> bool:
     """Whether these columns hold marks. That of a rare class may be empty so far."""
     filled = [values for values in map(table.values, positions) if values]
-    return all(cells.mostly(_is_mark, values, 0.9) for values in filled)
+    return all(map(_are_marks, filled))
 
 
 def are_signs(table: Table, positions: Sequence[int]) -> bool:
@@ -140,7 +146,8 @@ class Decoder:
         marks = [*map(mark, row)]
         if None in marks:
             at = marks.index(None)
-            raise Unusable("bad label", f"{self._names[at]!r} is {brief(row[at])}. Write 0 or 1.")
+            kind = "no label" if _is_missing(row[at]) else "bad label"
+            raise Unusable(kind, f"{self._names[at]!r} is {brief(row[at])}. Write 0 or 1.")
         chosen = [name for name, each in zip(self._names, marks, strict=True) if each == 1]
         if -1 in marks and not self._are_signs:
             if self._maps_unknown:

@@ -38,6 +38,7 @@ def posts(tmp_path, cells, column="tags", **options):
         json.dumps,
         lambda each: str(each).replace(",", ""),
         lambda each: "{" + ",".join(each) + "}",
+        lambda each: str(set(each)),
     ],
 )
 def test_cells_of_several_labels_are_found(tmp_path, spell):
@@ -51,6 +52,7 @@ def test_cells_of_several_labels_are_found(tmp_path, spell):
         lambda ids: ",".join(map(str, ids)),
         lambda ids: str(ids).replace(",", ""),
         lambda ids: str([int(n in ids) for n in range(5)]),
+        lambda ids: " ".join(str(int(n in ids)) for n in range(5)),
     ],
 )
 def test_ids_take_class_names(tmp_path, spell):
@@ -154,7 +156,7 @@ TOPICS = [["c++"], ["c++", "java"], ["java", ".net"], [".net"], [".net", "c++"],
 
 
 @pytest.mark.parametrize(
-    "spell", ["，".join, "、".join, "\n".join, lambda each: f"<{'><'.join(each)}>"]
+    "spell", ["，".join, "、".join, "::".join, "\n".join, lambda each: f"<{'><'.join(each)}>"]
 )
 def test_other_signs_between_labels(tmp_path, spell):
     path = table_of(tmp_path / "a.csv", text="post number {n}", label=[*map(spell, TOPICS)])
@@ -179,3 +181,14 @@ def test_the_end_of_a_name_with_a_comma_is_no_label(tmp_path):
     findings = [*map("|".join, TOPICS)]
     path = table_of(tmp_path / "a.csv", text="post number {n}", findings=findings, **others)
     assert tags(kerasrec.builder(path)) == [*map(set, TOPICS)] * 2
+
+
+@pytest.mark.parametrize("count", [4, 120])
+def test_tags_beside_a_column_that_never_changes(tmp_path, count):
+    cells = ["art", "art|news", "film|food", "news"]
+    path = table_of(tmp_path / "a.csv", count, text=TEXT, tags=cells, note=["checked"])
+    assert tags(kerasrec.builder(path))[:4] == [set(each.split("|")) for each in cells]
+
+
+def test_an_ampersand_between_labels_is_no_label(tmp_path):
+    assert tags(posts(tmp_path, [*map(" & ".join, SETS)], task="multilabel")) == EXPECTED

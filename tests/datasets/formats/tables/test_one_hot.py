@@ -153,3 +153,9 @@ def test_an_answer_key_without_texts_is_reported(tmp_path):
 def test_details_beside_one_label_raise_no_doubt(tmp_path, others):
     builder = kerasrec.builder(table_of(tmp_path / "a.csv", text=TEXT, **others))
     assert (labels(builder), kinds(builder)) == (["0", "1"] * 6, [])
+
+
+def test_a_class_with_missing_marks_stays_a_class(tmp_path):
+    path = table_of(tmp_path / "a.csv", 4, text=TEXT, a=[1, 0], b=[1], c=[0, 1, "NA", 0])
+    builder = kerasrec.builder(path, task="multilabel", on_error="skip")
+    assert (tags(builder), kinds(builder)) == ([{"a", "b"}, {"b", "c"}, {"b"}], ["no label"])
