@@ -42,11 +42,6 @@ def respelt(counts: Counter[str]) -> Counter[str]:
     return found
 
 
-def join_with_bars(written: Collection[str]) -> bool:
-    """Whether labels that stand alone also come after a bar, as no path through a tree does."""
-    return any(part.strip() in written for cell in written for part in cell.split("|")[1:])
-
-
 def _are_tags(written: Collection[str]) -> bool:
     has_several = any(_BETWEEN_TAGS in cell for cell in written)
     return has_several and cells.mostly(_TAGS.fullmatch, [*written])

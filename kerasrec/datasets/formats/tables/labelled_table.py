@@ -89,6 +89,21 @@ class LabelledTable(TableSource):
             return [first, *others]
         return [first, f"The labels were found to be for task={self._task!r}.", *others]
 
+    def _doubts(self, table: Table, roles: Roles) -> Iterator[tuple[str, str]]:
+        yield from super()._doubts(table, roles)
+        flags = roles["label"]
+        if isinstance(flags, int) or self.label_column is not None or self._given_task:
+            return
+        taken = {*range(table.width)} - {*self._unused(table)}
+        numbers = columns.of_numbers(table, {*taken, *columns.named(table, cells.DETAIL_NAMES)})
+        if numbers and self._task == MULTILABEL:
+            message = (
+                f"the labels were read from {listed(map(table.title, flags), 4)}, but "
+                f"{columns.described(table, numbers)} could be the target. Pass "
+                'task="multilabel" to confirm, or task="regression".'
+            )
+            yield "unused label column", message
+
     # Which columns hold the target.
 
     def _label(self, table: Table, taken: Collection[int]) -> Column:
@@ -253,8 +268,8 @@ class LabelledTable(TableSource):
             [row[label] for row in self._main_table.sample],
             0.1,
         )
-        is_tags = label in columns.named(self._main_table, cells.TAG_NAMES)
-        if is_tags and not self.named_classes and label_lists.join_with_bars(sample):
+        is_tags = label in columns.named(self._main_table, {"tags", "genres"})
+        if is_tags and not self.named_classes and any("|" in cell for cell in sample):
             return MULTILABEL
         # Plain classes are not read twice. Their checks ask if the later rows prove otherwise.
         if not (are_typed_lists or plausibility.other_task(label_lists.respelt(sample))):

@@ -159,3 +159,9 @@ def test_a_class_with_missing_marks_stays_a_class(tmp_path):
     path = table_of(tmp_path / "a.csv", 4, text=TEXT, a=[1, 0], b=[1], c=[0, 1, "NA", 0])
     builder = kerasrec.builder(path, task="multilabel", on_error="skip")
     assert (tags(builder), kinds(builder)) == ([{"a", "b"}, {"b", "c"}, {"b"}], ["no label"])
+
+
+def test_a_score_beside_several_flags_is_reported(tmp_path):
+    path = table_of(tmp_path / "a.csv", text=TEXT, eyes=[1, 0], face=[1, 0, 0], cuteness="3{n}")
+    assert kinds(kerasrec.builder(path)) == ["unused label column"]
+    assert kinds(kerasrec.builder(path, task="multilabel")) == []
