@@ -138,7 +138,8 @@ class LabelledTable(TableSource):
         by_name = [n for n in columns.named(table, *cells.LABEL_NAMES) if n in found]
         if self._given_task == MULTILABEL:
             lists = columns.of_label_lists(table, taken)
-            return [n for n in lists if n in by_name] or lists or found
+            tags = [n for n in columns.named(table, cells.TAG_NAMES) if n not in taken]
+            return [n for n in lists if n in by_name] or lists or by_name or tags or found
         if by_name and self._given_task != REGRESSION:
             return found
         numbers = columns.of_numbers(table, taken)
