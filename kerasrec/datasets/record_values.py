@@ -164,11 +164,9 @@ def label_of(values: Values, key: str, dtype: str | None, may_be_hot: bool = Tru
 def task_of_label(label: np.ndarray) -> str:
     """What one example's numbers seem to be for, where they are not one class."""
     if np.squeeze(label).ndim > 1 or label.size >= SMALLEST_MASK:
-        task = "segmentation"
-    else:
-        is_numbers = label.dtype.kind in "if" and not are_whole(label, MOST_CLASSES)
-        task = "regression" if is_numbers else "multi-label data"
-    return f"{task}, which is another task"
+        return "segmentation"
+    is_numbers = label.dtype.kind in "if" and not are_whole(label, MOST_CLASSES)
+    return "regression" if is_numbers else "multi-label data"
 
 
 def _class_id(row: np.ndarray, strictly: bool) -> Any:

@@ -98,7 +98,7 @@ class LabelRule:
         message = f"the label {brief(raw)} is not one class. Give a name or a whole number."
         if isinstance(raw, float | list | tuple | set | np.ndarray):
             task = "regression" if isinstance(raw, float) else "multi-label data"
-            message += f" If most are like it, this seems to be {task}, which is another task."
+            message += f" If most are like it, this seems to be {task}."
         raise Unusable("bad label", message)
 
     def _clean_name(self, name: str) -> Label:

@@ -38,6 +38,8 @@ _LARGEST = float(np.finfo(np.float32).max)
 _BARS = 24
 _MOST_SHOWN = 8
 _MOST_DESCRIBED = 100
+# On a scale of no more steps, -1 is likely to be the lowest.
+_MOST_GRADES = 12
 # The width of a bare number, as against a list of one.
 _BARE = 0
 
@@ -200,11 +202,37 @@ class Values(Feature):
         lengths = np.maximum(facts.widths, 1)
         return np.asarray(facts.numbers[np.cumsum(lengths) - lengths])
 
+    def doubts(self, facts: list[_Rows]) -> list[tuple[str, str]]:
+        width = _usual_width(facts)
+        table = np.concatenate([rows.table(width)[rows.widths == width] for rows in facts])
+        names = self.value_names or itertools.repeat(self.name)
+        return [
+            (
+                "doubtful value",
+                f"{name!r} is {mark:.0f} in {np.sum(column == mark):,} of the examples, apart from "
+                "all its other values. If that marks a missing value, leave those cells empty.",
+            )
+            for name, column in zip(names, table.T[:_MOST_DESCRIBED], strict=False)
+            for mark in _marks_of_missing(column)
+        ]
+
     def fit(self, facts: list[Any], train_sizes: np.ndarray, tallies: Iterable[Any]) -> Layout:
         width = _usual_width(facts)
         numbered = [f"{self.name} {n}" for n in range(width)] or [self.name]
         shape, names = [width] if width else [], self.value_names or numbered
         return Layout({"value_shape": shape, "value_names": names})
+
+
+def _marks_of_missing(column: np.ndarray) -> Iterable[float]:
+    """A -999 or 9999 far from the other values, or a -1 below many that are never negative."""
+    values = np.unique(column).astype(np.float64)
+    for mark, others in (
+        ((values[0], values[1:]), (values[-1], values[:-1])) if len(values) > 3 else ()
+    ):
+        is_far = np.abs(others - mark).min() > 3 * np.ptp(others)
+        is_lone_negative = mark == -1 and others.min() >= 0 and len(others) > _MOST_GRADES
+        if is_lone_negative or (is_far and re.fullmatch(r"-?9{2,}\.0", str(mark))):
+            yield mark
 
 
 def _usual_width(facts: list[_Rows]) -> int:

@@ -31,6 +31,23 @@ def targets(builder, split=None, **options):
     return np.concatenate([y for _, y in builder.as_dataset(split, shuffle=False, **options)])
 
 
+@pytest.mark.parametrize(
+    ("scores", "mark"),
+    [
+        ([1.5, 2, 3.25, -999, 4], "-999"),
+        ([20, 31, 45, 9999, 60], "9999"),
+        ([*range(20, 60), -1], "-1"),
+        ([5, 250, 999, 640], None),
+        ([-1, 0, 1, 2, 3], None),
+        (np.linspace(-1, 1, 30).tolist(), None),
+    ],
+)
+def test_a_number_that_may_mark_a_missing_value_is_reported(scores, mark):
+    problems = Scored(scores=scores).info.problems
+    assert [each.kind for each in problems] == ["doubtful value"] * bool(mark)
+    assert all(f"is {mark} in 1 " in each.message for each in problems)
+
+
 def test_images_keep_their_own_shape_beside_the_values():
     images, values = next(iter(Greys().as_dataset(shuffle=False)))
     assert images.shape == (8, 12, 16, 3)

@@ -185,6 +185,14 @@ def test_a_table_of_splits_may_say_more_of_the_images(tmp_path):
     assert kinds(builder) == []
 
 
+def test_an_odd_word_in_a_table_of_splits_is_reported(tmp_path):
+    tree(tmp_path, "images/{a,b}.jpg", "masks/{a,b}.png")
+    write(tmp_path, {"splits.csv": "image,split\na.jpg,trian\nb.jpg,train"})
+    builder = kerasrec.builder(tmp_path)
+    assert ids(builder) == {"train": ["images/b.jpg"], "trian": ["images/a.jpg"]}
+    assert kinds(builder) == ["unusual split"]
+
+
 def test_folds_are_asked_about(tmp_path):
     tree(tmp_path, "images/{a,b}.jpg", "masks/{a,b}.png")
     write(

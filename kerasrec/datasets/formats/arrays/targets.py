@@ -30,8 +30,8 @@ def one_class(name: str, rows: Rows) -> Targets:
         return Targets(_listed(labels.ravel()))
     is_hot = labels == 1
     for row in np.flatnonzero((is_hot.sum(axis=1) != 1) | ((labels != 0) != is_hot).any(axis=1)):
-        task = task_of_label(np.array(labels[row].tolist())).partition(", which")[0]
-        remedy = next((text for key, text in _REMEDIES.items() if task.startswith(key)), "")
+        task = task_of_label(np.array(labels[row].tolist()))
+        remedy = _REMEDIES.get(task)
         raise DataError(
             f"{name}[{row}] is {brief(labels[row].tolist())}, which is not one-hot, so this seems "
             f"to be {task}. {remedy or ' '.join(_REMEDIES.values())} For one class from the scores "

@@ -155,7 +155,15 @@ class Division:
                     splits[split][entry] = None
         names_images = any(not entry.where for own in splits.values() for entry in own)
         is_of_splits = names_images and any(map(usual_split, splits))
-        return {split: [*own] for split, own in splits.items()} if is_of_splits else {}
+        if not is_of_splits:
+            return {}
+        if odd := [split for split in splits if not usual_split(split)]:
+            message = (
+                f"its column of splits has {listed(odd)} beside the usual words, and each became a "
+                "split of its own. If that is a slip, correct the table."
+            )
+            self._source.note(table, "unusual split", message)
+        return {split: [*own] for split, own in splits.items()}
 
     def _ask_if_they_differ(self, lists: Sequence[str]) -> None:
         by_folder = defaultdict(list)
