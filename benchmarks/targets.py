@@ -43,7 +43,7 @@ def ours(inputs: Inputs, task: str, cache: Any, places: Places) -> Epoch:
     return lambda: ((batch, {}) for batch, _ in dataset)
 
 
-def _row(title: str, inputs: Inputs, count: int) -> Row:
+def _row(title: str, subject: str, inputs: Inputs, count: int) -> Row:
     contenders: dict[str, Contender] = {}
     comparisons = []
     for way, cache in (("cache=False", False), ("cached", "auto")):
@@ -51,14 +51,15 @@ def _row(title: str, inputs: Inputs, count: int) -> Row:
             name = f"{task}, {way}"
             contenders[name] = partial(ours, inputs, task, cache)
             if task != "classification":
-                comparisons.append(Comparison(name, name, [f"classification, {way}"]))
+                peers = [f"classification, {way}"]
+                comparisons.append(Comparison(f"{subject}, {name}", name, peers))
     return Row(title, count, contenders, comparisons)
 
 
 def texts_row() -> Row:
-    return _row("Other targets for texts of 64 ids, batch 256", _texts, data.TEXT_COUNT)
+    return _row("Other targets for texts of 64 ids, batch 256", "Texts", _texts, data.TEXT_COUNT)
 
 
 def photos_row(places: Places) -> Row:
     count = len(data.labelled_photos(places))
-    return _row("Other targets for photos at 224, batch 64", _photos, count)
+    return _row("Other targets for photos at 224, batch 64", "Photos", _photos, count)
