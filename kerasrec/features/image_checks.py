@@ -4,7 +4,7 @@ import dataclasses
 import io
 import os
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import cv2
 import numpy as np
@@ -24,6 +24,8 @@ MOST_PIXELS = 100_000_000
 # libpng writes and reads none longer.
 LONGEST_SIDE = 1_000_000
 LARGEST_FILE = 1 << 30
+
+Decoded = TypeVar("Decoded")
 # Pillow reads more, but some of its other readers start programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF", "JPEG2000")
 _ORIENTATION_TAG = 0x0112
@@ -156,23 +158,31 @@ def open_picture(image: Any) -> Picture:
     return picture
 
 
-def _open_file(path: str) -> Picture:
+def read_file(
+    path: str, decode: Callable[[bytes], Decoded], noun: str, too_large: Unusable
+) -> Decoded:
+    """Decodes an image or a mask. A fault remembers the file, so that mending it is noticed."""
     size_and_time = None
     try:
         size_and_time = files.size_and_time(path)
         if size_and_time[0] > LARGEST_FILE:
-            raise Unusable("image too large", f"{path} is past the limit of 1 GiB. Shrink it.")
-        return open_picture(files.read_bytes(path))
+            raise too_large
+        return decode(files.read_bytes(path))
     except FileNotFoundError:
-        message = f"the image {path} does not exist. Add it, or correct its name."
-        fault, size_and_time = Unusable("missing image", message), None
+        message = f"the {noun} {path} does not exist. Add it, or correct its name."
+        fault, size_and_time = Unusable(f"missing {noun}", message), None
     except (OSError, ValueError) as error:
-        message = f"the image cannot be read ({error}). Mend its permissions, or replace it."
-        fault, size_and_time = Unusable("unreadable image", message), None
+        message = f"the {noun} cannot be read ({error}). Mend its permissions, or replace it."
+        fault, size_and_time = Unusable(f"unreadable {noun}", message), None
     except Unusable as error:
         fault = error
     fault.files[path] = size_and_time
     raise fault
+
+
+def _open_file(path: str) -> Picture:
+    too_large = Unusable("image too large", f"{path} is past the limit of 1 GiB. Shrink it.")
+    return read_file(path, open_picture, "image", too_large)
 
 
 def _open_bytes(data: bytes) -> Picture:

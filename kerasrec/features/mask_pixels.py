@@ -11,7 +11,6 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from kerasrec.core import files
 from kerasrec.core.errors import brief
 from kerasrec.core.problems import Action, Unusable
 from kerasrec.features import image_checks, masks
@@ -168,22 +167,8 @@ def objects_of(mask: Mapping[str, Any]) -> list[tuple[Any, Any]]:
 
 
 def _read_file(path: str, colours: Sequence[int]) -> Drawing:
-    size_and_time = None
-    try:
-        size_and_time = files.size_and_time(path)
-        if size_and_time[0] > image_checks.LARGEST_FILE:
-            raise Unusable("bad mask", "the mask is past the limit of 1 GiB. Shrink it.")
-        return read(files.read_bytes(path), colours)
-    except FileNotFoundError:
-        message = f"the mask {path} does not exist. Add it, or correct its name."
-        fault, size_and_time = Unusable("missing mask", message), None
-    except (OSError, ValueError) as error:
-        message = f"the mask cannot be read ({error}). Mend its permissions, or replace it."
-        fault, size_and_time = Unusable("unreadable mask", message), None
-    except Unusable as error:
-        fault = error
-    fault.files[path] = size_and_time
-    raise fault
+    too_large = Unusable("bad mask", "the mask is past the limit of 1 GiB. Shrink it.")
+    return image_checks.read_file(path, lambda data: read(data, colours), "mask", too_large)
 
 
 def _of_image(image: Image.Image, colours: Sequence[int], data: bytes = b"") -> Drawing:
