@@ -18,6 +18,7 @@ import numpy as np
 from kerasrec.augment import albumentations_facts as facts
 from kerasrec.augment import albumentations_points as points
 from kerasrec.augment.albumentations_reach import reach_after
+from kerasrec.augment.coordinate_maps import coordinate_map
 from kerasrec.augment.packed_masks import PackedMasks, Patch
 from kerasrec.augment.reach import Reach
 from kerasrec.augment.scene import Objects, Scene
@@ -140,7 +141,7 @@ class AlbumentationsStep(Step):
         if objects:
             self._add_objects(data, scene)
             if objects.has_points(scene):
-                data[points.MAP] = points.new_map(scene.height, scene.width)
+                data[points.MAP] = coordinate_map(scene.height, scene.width)
         elif self._with_classes and scene.rules.objects:
             # A transform that changes only pixels may still choose them by the boxes.
             data["bboxes"] = self._rows(scene, 0)

@@ -10,11 +10,10 @@ import cv2
 import numpy as np
 
 from kerasrec.augment import albumentations_facts as facts
+from kerasrec.augment.coordinate_maps import OFFSET, coordinate_map
 from kerasrec.core.errors import OptionError
 
 MAP = "pixel_origins"
-# Keeps coordinates apart from any value that a transform fills a mask with.
-_OFFSET = 1024
 _FLIPPING = {"D4", "HorizontalFlip", "SquareSymmetry", "TimeReverse", "Transpose", "VerticalFlip"}
 _INSTEAD = {"Mosaic": "Use kerasrec.augment.Mosaic", "RandomGridShuffle": "Leave it out"}
 
@@ -43,23 +42,16 @@ def teach(transform: Any) -> None:
             leaf.add_targets({MAP: "mask"})
 
 
-def new_map(height: int, width: int) -> np.ndarray:
-    grid = np.empty((height, width, 2), np.float32)
-    grid[:, :, 0] = np.arange(width) + (_OFFSET + 0.5)
-    grid[:, :, 1] = np.arange(height)[:, None] + (_OFFSET + 0.5)
-    return grid
-
-
 def origins(data: dict[str, Any], size: tuple[int, ...], must_move: bool) -> np.ndarray | None:
     """From a transform's result, the x and y from which each pixel came. None if none has moved."""
     moved = np.asarray(data[MAP], np.float32)
-    is_still = np.array_equal(moved, new_map(*size))
+    is_still = np.array_equal(moved, coordinate_map(*size))
     is_spoilt = moved.shape != (*data["image"].shape[:2], 2) or (
-        len(data["bboxes"]) and moved.max() < _OFFSET
+        len(data["bboxes"]) and moved.max() < OFFSET
     )
     if is_spoilt or (is_still and must_move):
         raise ValueError(
             "keypoints follow what a transform does to a mask, and it does not move a mask with "
             "the image. Give it `apply_to_mask`, or `mask=` if it is a Lambda"
         )
-    return None if is_still else np.ascontiguousarray(moved - np.float32(_OFFSET))
+    return None if is_still else np.ascontiguousarray(moved - np.float32(OFFSET))

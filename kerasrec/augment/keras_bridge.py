@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from kerasrec.augment.coordinate_maps import OFFSET, coordinate_map
 from kerasrec.augment.scene import Scene
 from kerasrec.augment.step import Context, Extent, Step
 from kerasrec.core.errors import OptionError
@@ -36,19 +37,6 @@ _STILL = {
     *("RandomErasing", "RandomGaussianBlur", "RandomGrayscale", "RandomHue", "RandomInvert"),
     *("RandomPosterization", "RandomSaturation", "RandomSharpness", "Solarization"),
 }
-# Keeps coordinates apart from any colour that a layer fills with.
-_OFFSET = 1024
-
-
-def _coordinate_map(height: int, width: int, is_marked: bool) -> np.ndarray:
-    """Float32 [height, width, 2]: the x and y of each pixel's centre, plus an offset.
-
-    A marked map has a third channel of the offset alone, which shows where a fill was blended in.
-    """
-    grid = np.full((height, width, 2 + is_marked), _OFFSET, np.float32)
-    grid[:, :, 0] = np.arange(width) + (_OFFSET + 0.5)
-    grid[:, :, 1] = np.arange(height)[:, None] + (_OFFSET + 0.5)
-    return grid
 
 
 def _is_image_layer(kind: type) -> bool:
@@ -118,7 +106,9 @@ class KerasStep(Step):
         objects, dense = scene.rules.objects, scene.rules.dense
         inputs = {"images": image.astype(np.float32)}
         if (objects or dense) and self._moves:
-            inputs["segmentation_masks"] = _coordinate_map(scene.height, scene.width, bool(dense))
+            inputs["segmentation_masks"] = coordinate_map(
+                scene.height, scene.width, is_marked=bool(dense)
+            )
         channels_first = getattr(self.layer, "data_format", None) == "channels_first"
         there, back = ((2, 0, 1), (1, 2, 0)) if channels_first else ((0, 1, 2), (0, 1, 2))
         outputs = self._call(
@@ -133,11 +123,11 @@ class KerasStep(Step):
         if (objects or dense) and "segmentation_masks" in outputs:
             moved = outputs["segmentation_masks"]
             if not np.array_equal(moved, inputs["segmentation_masks"]):
-                origins = moved[:, :, :2] - np.float32(_OFFSET)
+                origins = moved[:, :, :2] - np.float32(OFFSET)
                 if objects:
                     objects.remap(scene, origins, *image.shape[:2])
                 for mask in dense:
-                    mask.remap(scene, origins, np.abs(moved[:, :, 2] - _OFFSET) < 0.05)
+                    mask.remap(scene, origins, np.abs(moved[:, :, 2] - OFFSET) < 0.05)
         elif (objects or dense) and result.shape != image.shape:
             things = "boxes" if objects else "mask's pixels"
             raise ValueError(f"it changed the image's size, but cannot say where the {things} went")
