@@ -224,6 +224,10 @@ class Feature(abc.ABC):
         """A number for each example of a chunk, whose range a hold-out should cover evenly."""
         return None
 
+    def side_tables(self, facts: Any) -> Arrays:
+        """Arrays with a row for each example of a chunk, which `Store.side_table` gives back."""
+        return {}
+
     def doubts(self, facts: list[Any]) -> list[tuple[str, str]]:
         """The kind and message of each sign, in all the values together, of a misreading."""
         return []

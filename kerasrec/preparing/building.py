@@ -28,7 +28,15 @@ from kerasrec.preparing.runners import Runner, runner_for
 from kerasrec.preparing.source import Source
 from kerasrec.preparing.twins import Twins
 from kerasrec.records import writing
-from kerasrec.records.manifest import PROBLEMS_NAME, Manifest, Shard, Split, index_name, unwritable
+from kerasrec.records.manifest import (
+    PROBLEMS_NAME,
+    Manifest,
+    Shard,
+    Split,
+    index_name,
+    side_table_name,
+    unwritable,
+)
 
 # A shard is one job, so there are enough to share out but none is tiny or huge.
 _SHARD_BYTES = (16 << 20, 256 << 20)
@@ -100,7 +108,7 @@ class _Preparation:
         self.problems += [notice for each in with_classes for notice in policy.class_notices(each)]
         self.problems += twins.problems(wanted_ids, manifest.class_names)
         lines = (f"{json.dumps(dataclasses.asdict(each), default=str)}\n" for each in self.problems)
-        files = {**indexes, **files, PROBLEMS_NAME: "".join(lines).encode()}
+        files = {**indexes, **files, **self._side_tables(), PROBLEMS_NAME: "".join(lines).encode()}
         try:
             manifest.assets = {n: writing.write_asset(self.work, n, d) for n, d in files.items()}
         except OSError as error:
@@ -325,6 +333,14 @@ class _Preparation:
                 name = writing.shard_name(self.source.name, split, number, len(own))
                 job.paths[split] = os.path.join(self.work, name)
         return jobs
+
+    def _side_tables(self) -> dict[str, bytes]:
+        rows: dict[str, list[np.ndarray]] = {}
+        for chunk, mask in (part for split in self.splits for part in self._parts_of(split)):
+            for feature in self.checker.features:
+                for name, table in feature.side_tables(chunk.facts[feature.name]).items():
+                    rows.setdefault(feature.entry.prefix + name, []).append(table[mask])
+        return {side_table_name(n): writing.npy_bytes(np.concatenate(r)) for n, r in rows.items()}
 
     def _describe(self, split: str, shards: list[Shard], features: list[Fitted]) -> Split:
         described, parts = (

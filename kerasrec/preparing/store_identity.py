@@ -9,13 +9,17 @@ from kerasrec.core import files
 from kerasrec.core.errors import StoreError
 from kerasrec.preparing.fingerprint import digest
 from kerasrec.records.features import Example
-from kerasrec.records.manifest import PROBLEMS_NAME, Manifest, read_manifest
+from kerasrec.records.manifest import PROBLEMS_NAME, SIDE_TABLE_SUFFIX, Manifest, read_manifest
 from kerasrec.records.store import Store
 
 
 def checksum_of(manifest: Manifest) -> str:
     """The index has each record's checksum, so a store that is moved or made again keeps this."""
-    checksums = {name: each.crc for name, each in manifest.assets.items() if name != PROBLEMS_NAME}
+    checksums = {
+        name: each.crc
+        for name, each in manifest.assets.items()
+        if name != PROBLEMS_NAME and not name.endswith(SIDE_TABLE_SUFFIX)
+    }
     return digest(checksums, manifest.class_names, manifest.layout)
 
 

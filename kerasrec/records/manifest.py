@@ -15,6 +15,7 @@ from kerasrec.core.paths import MARKER_NAME
 FORMAT_VERSION = 2
 MANIFEST_NAME = "kerasrec.json"
 PROBLEMS_NAME = "problems.jsonl"
+SIDE_TABLE_SUFFIX = ".side.npy"
 
 # `end` counts bytes through the split's shards laid end to end, `crc` covers the whole framed
 # record, and `size` is its number of tokens or boxes.
@@ -81,6 +82,11 @@ class Manifest(pydantic.BaseModel):
 
 def index_name(split: str) -> str:
     return f"{split}.index"
+
+
+def side_table_name(name: str) -> str:
+    """An array with a row for each record. It changes no batch, and a store may lack it."""
+    return name + SIDE_TABLE_SUFFIX
 
 
 def is_store(folder: str) -> bool:

@@ -1,6 +1,7 @@
 """An opened store: any records by number, each checked against the index."""
 
 import functools
+import io
 import itertools
 import mmap
 import os
@@ -12,7 +13,14 @@ import numpy as np
 from kerasrec.core import files
 from kerasrec.core.errors import StoreError
 from kerasrec.records.columns import FOOTER_BYTES, HEADER_BYTES, offsets_of
-from kerasrec.records.manifest import INDEX_DTYPE, damaged, index_name, read_manifest, unreadable
+from kerasrec.records.manifest import (
+    INDEX_DTYPE,
+    damaged,
+    index_name,
+    read_manifest,
+    side_table_name,
+    unreadable,
+)
 
 # A system call a record is cheap beside a photo, but not beside a line of text: map those.
 _LARGEST_MAPPED_RECORD = 4096
@@ -85,6 +93,12 @@ class Store:
         if google_crc32c.value(content) != self.manifest.assets[name].crc:
             raise damaged(path, "is damaged: its checksum is wrong")
         return content
+
+    def side_table(self, name: str) -> np.ndarray | None:
+        """A row for each record, by its number, or None if the store has no such table."""
+        if side_table_name(name) not in self.manifest.assets:
+            return None
+        return np.load(io.BytesIO(self.asset(side_table_name(name))), allow_pickle=False)
 
     @functools.cached_property
     def index(self) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Writes the files of a store."""
 
+import io
 import json
 import os
 import re
@@ -41,6 +42,12 @@ def joined_index(parts: Sequence[np.ndarray]) -> bytes:
     rows = np.concatenate(parts)
     rows["end"] = np.cumsum(rows["end"])
     return rows.tobytes()
+
+
+def npy_bytes(array: np.ndarray) -> bytes:
+    file = io.BytesIO()
+    np.save(file, array, allow_pickle=False)
+    return file.getvalue()
 
 
 def write_asset(folder: str, name: str, content: bytes) -> Asset:
