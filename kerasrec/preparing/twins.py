@@ -19,6 +19,7 @@ class Twins:
         digests: The hash of each example's inputs.
         split_of: Each example's position in `splits`, or -1 if it is left out.
         labels: The class ids of each example, where they belong to the example as a whole.
+        groups: A number that the examples with nearly the same inputs share.
 
     Attributes:
         wanted: Marks the examples whose ids `problems` needs.
@@ -30,6 +31,7 @@ class Twins:
         split_of: np.ndarray,
         splits: Sequence[str],
         labels: Labels | None,
+        groups: np.ndarray | None = None,
     ) -> None:
         self._split_of, self._splits, self._labels = split_of, list(splits), labels
         ordered = np.sort(digests)
@@ -73,6 +75,10 @@ class Twins:
             )
             problems.append(Problem(id_of[own], "conflicting labels", message, "kept", split))
         return problems + _the_rest(self._conflicts, "conflicting labels", "conflicts")
+
+    def side_tables(self) -> dict[str, bytes]:
+        """The files that keep the groups in the store, by name."""
+        return {}
 
     def _ids_of(self, example: int) -> tuple[int, ...]:
         assert self._labels is not None
