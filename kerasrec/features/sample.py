@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+_MOST_DOTS = 1000
+
 
 class Caption(NamedTuple):
     """A few words. `plain` stands in for `words` where no font has their letters."""
@@ -20,7 +22,7 @@ class Sample:
     """One example as the model got it, without its padding.
 
     Attributes:
-        stored: The example in the store, where that is cheap to know.
+        stored: The id and the texts of the example in the store.
         pictures: Each image as uint8 `[height, width, 3]`. `picture_names` names their features.
         boxes: Pixel `xyxy` on the first picture, or None if the dataset has no boxes.
         labels: The class id of each box, which `box_classes` names.
@@ -50,6 +52,10 @@ class Sample:
     captions: list[Caption] = dataclasses.field(default_factory=list)
 
     @property
+    def id(self) -> str:
+        return str(self.stored["id"])
+
+    @property
     def has_tags(self) -> bool:
         """Whether class names are written on its picture, which then needs more room."""
         return self.boxes is not None or bool(self.class_maps)
@@ -72,6 +78,12 @@ class SizeScatter(NamedTuple):
     title: str
     # Each size as height, width and count.
     sizes: Sequence[Sequence[int]]
+
+    @classmethod
+    def of(cls, title: str, sides: np.ndarray) -> "SizeScatter":
+        """From `[N, 2]` heights and widths, of which it keeps an even sample."""
+        some = np.rint(sides[:: len(sides) // _MOST_DOTS + 1]).astype(int).clip(1)
+        return cls(title, np.column_stack(np.unique(some, axis=0, return_counts=True)).tolist())
 
 
 class Bars(NamedTuple):
