@@ -379,6 +379,10 @@ class Fitted(Companion, abc.ABC):
         """Its plots for one split. Only one feature of a store has its `sizes` in the index."""
         return []
 
+    def plots_of_records(self, read: Callable[[dict[str, Any]], Iterable[Arrays]]) -> list[Plot]:
+        """Plots that no statistic holds. `read` parses a sample of one split by a spec."""
+        return []
+
 
 class Batcher(abc.ABC):
     """Makes one feature's share of a batch.
