@@ -44,7 +44,7 @@ from kerasrec.features.image import FittedImage
 from kerasrec.features.image_checks import Picture
 from kerasrec.features.keypoint_moves import KeypointMoves
 from kerasrec.features.labels import NOT_CHOSEN, Label, Labels, is_missing_value
-from kerasrec.features.sample import Histogram, Sample, SizeScatter
+from kerasrec.features.sample import Histogram, Plot, Sample, SizeScatter
 from kerasrec.interop.warning_place import warn
 from kerasrec.records import writing
 from kerasrec.records.columns import offsets_of
@@ -228,6 +228,10 @@ class FittedBoxes(BoxMoves, Fitted):
 
     def plots(self, split: Statistics, sizes: np.ndarray | None) -> list[Histogram | SizeScatter]:
         return [] if sizes is None else [Histogram("Boxes per image", sizes, "boxes")]
+
+    def plots_of_records(self, read: Callable[[dict[str, Any]], Iterable[Arrays]]) -> list[Plot]:
+        boxes = np.concatenate([parsed[self.name] for parsed in read(self.spec(()))]).reshape(-1, 4)
+        return [SizeScatter.of("Box sizes", (boxes[:, 2:] - boxes[:, :2])[:, ::-1])]
 
 
 class Boxes(Feature):
