@@ -52,6 +52,8 @@ class _Checked(NamedTuple):
     unturned: int
     levels: Levels
     deep: np.ndarray | None
+    # The height and width before `max_side`.
+    original_size: tuple[int, ...]
 
 
 class _Facts(NamedTuple):
@@ -63,6 +65,7 @@ class _Facts(NamedTuple):
     # These stay linked only on the usual scale.
     unscaled_files: set[str]
     levels: np.ndarray
+    original_sizes: np.ndarray
 
 
 class FittedImage(Fitted):
@@ -296,11 +299,13 @@ class Image(ImageOptions, Feature):
         follows_first = first and first.unturned == picture.orientation
         if not (self._annotations or follows_first) and self.exif != "stored":
             picture.turn_upright()
+        original_size = (*picture.shape, 0)[:2]
         picture.shrink(self.max_side)
         for feature in self._annotations:
             feature.rescale(values[feature.name], picture)
         unturned = picture.orientation if self._annotations else 1
-        return _Checked(Stored.of(picture), picture.digest, unturned, levels, picture.deep)
+        stored = Stored.of(picture)
+        return _Checked(stored, picture.digest, unturned, levels, picture.deep, original_size)
 
     def place_of(self, example: Example) -> str:
         image = example.get(self.name)
@@ -330,7 +335,12 @@ class Image(ImageOptions, Feature):
         encodings = {image.encoding for image in images}
         levels = image_levels.table_of([each.levels for each in values])
         content = [v.image if v.deep is None else Unscaled(v.image, v.deep) for v in values]
-        return Column(content, _Facts(shapes, encodings, has_jpegs, linked, unscaled, levels))
+        originals = np.array([each.original_size for each in values], np.int32).reshape(-1, 2)
+        facts = _Facts(shapes, encodings, has_jpegs, linked, unscaled, levels, originals)
+        return Column(content, facts)
+
+    def side_tables(self, facts: Any) -> Arrays:
+        return {"original_size": facts.original_sizes}
 
     def doubts(self, facts: list[Any]) -> list[tuple[str, str]]:
         count = sum(len(each.shapes) for each in facts)
