@@ -4,14 +4,30 @@ The check leaves a sketch of each value: a few bytes that stay in memory. An ind
 sketches proposes pairs, and only the values of those are read again and compared.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
 
 # Gives the values of the examples with these ascending numbers.
 Fetch = Callable[[np.ndarray], Iterator[Any]]
+# Multiplying by it spreads a key's low bits over its high ones.
+ODD = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Inputs(NamedTuple):
+    """One input of some examples.
+
+    Attributes:
+        labels: A number that the examples with the same labels share.
+        origins: A number that the examples of one split of one source share.
+    """
+
+    sketches: np.ndarray
+    fetch: Fetch
+    labels: np.ndarray
+    origins: np.ndarray
 
 
 class Likeness:
@@ -19,11 +35,9 @@ class Likeness:
 
     Attributes:
         table: The side table that holds its sketches, if they are worth storing.
-        pairs_at_once: How many pairs may have their details in memory together.
     """
 
     table = ""
-    pairs_at_once = 1 << 15
 
     def sketch(self, content: Any, facts: Any, digests: np.ndarray) -> np.ndarray:
         """A row for each value of a `Column`. Identical values share its field "digest"."""
@@ -43,31 +57,89 @@ class Likeness:
         return self.sketch(None, None, digests)
 
     def spooled(self, content: Any, positions: np.ndarray) -> Sequence[Any]:
-        """Some values of a `Column.content`, in the form that `detail` takes."""
+        """Some values of a `Column.content`, as `Inputs.fetch` gives them."""
         raise NotImplementedError
 
     def stored(self, feature: Any, parsed: dict[str, np.ndarray]) -> Sequence[Any]:
-        """The values of parsed records, in the form that `detail` takes."""
+        """The values of parsed records, as `Inputs.fetch` gives them."""
         raise NotImplementedError
 
-    def groups(
-        self, sketches: np.ndarray, fetch: Fetch, labels: np.ndarray, origins: np.ndarray
-    ) -> np.ndarray:
-        """For each value, the position of the first of its group.
-
-        Examples with the same labels share a number in `labels`, and those of one split of one
-        source share a number in `origins`.
-        """
-        return firsts(sketches["digest"])
+    def groups(self, inputs: Inputs) -> np.ndarray:
+        """For each value, the position of the first of its group."""
+        return firsts(inputs.sketches["digest"])
 
 
 def firsts(keys: np.ndarray) -> np.ndarray:
     """For each of these integers, the position of the first that equals it."""
-    ordered = np.sort(keys)
-    repeated = np.unique(ordered[1:][ordered[1:] == ordered[:-1]])
+    keys = np.ascontiguousarray(keys).astype(np.uint64, copy=False)
     found = np.arange(len(keys))
-    # Sorting values is much quicker than sorting positions, and repeats are usually few.
-    some = np.flatnonzero(np.isin(keys, repeated))
+    # This narrows the search to the keys that may be repeated, which are usually few.
+    order, same = sorted_by(keys * ODD)
+    some = np.sort(order[np.append(same, False)[: len(keys)] | np.append(False, same)[: len(keys)]])
     _, first, inverse = np.unique(keys[some], return_index=True, return_inverse=True)
     found[some] = some[first[inverse]]
     return found
+
+
+def sorted_by(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The order of 64-bit keys by their high bits, and whether each shares them with the next."""
+    bits = np.uint64(len(keys).bit_length())
+    # With its position in its low bits, a key sorts several times faster than by `argsort`.
+    packed = keys >> bits
+    packed <<= bits
+    packed |= np.arange(len(keys), dtype=np.uint64)
+    packed.sort()
+    order = (packed & ((np.uint64(1) << bits) - np.uint64(1))).view(np.int64)
+    packed >>= bits
+    return order, packed[1:] == packed[:-1]
+
+
+def distinct_pairs(parts: Iterable[np.ndarray]) -> np.ndarray:
+    """The rows of these arrays of pairs, each once and with its lower number first."""
+    pairs = np.concatenate([np.empty((0, 2), np.int64), *parts])
+    codes = np.unique(np.minimum(*pairs.T) << 32 | np.maximum(*pairs.T))
+    return np.column_stack([codes >> 32, codes & 0xFFFFFFFF])
+
+
+def joined(
+    first: np.ndarray,
+    pairs: np.ndarray,
+    details: Fetch,
+    alike: Callable[[int, int, Any, Any], bool],
+    at_once: int,
+) -> np.ndarray:
+    """Joins the groups of each proposed pair if their first members are alike.
+
+    Comparing those, and not the pair itself, keeps a chain of small steps from becoming one group.
+
+    Args:
+        first: For each value, the position of the first of its group so far.
+        pairs: Positions of values.
+        details: Gives what `alike` compares.
+        alike: Takes two positions and their details.
+        at_once: How many pairs may have their details in memory together.
+    """
+    first = first.copy()
+    for start in range(0, len(pairs), at_once):
+        some = _roots(first, pairs[start : start + at_once])
+        some = some[some[:, 0] != some[:, 1]]
+        numbers = np.unique(some)
+        detail = dict(zip(numbers.tolist(), details(numbers), strict=True))
+        tried = set()
+        for one, other in some.tolist():
+            while first[one] != one:
+                one = int(first[one])
+            while first[other] != other:
+                other = int(first[other])
+            one, other = pair = min(one, other), max(one, other)
+            if one != other and pair not in tried:
+                tried.add(pair)
+                if alike(one, other, detail[one], detail[other]):
+                    first[other] = one
+    return _roots(first, first) if len(pairs) else first
+
+
+def _roots(first: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    while not np.array_equal(further := first[positions], positions):
+        positions = further
+    return positions
