@@ -32,6 +32,7 @@ from kerasrec.core.pipeline_options import PipelineOptions
 from kerasrec.core.problems import Problem, Unusable
 from kerasrec.core.validation import validated
 from kerasrec.features.labels import Label, LabelRule, Labels
+from kerasrec.features.likeness import Likeness
 from kerasrec.features.sample import Plot, Sample
 from kerasrec.interop.tracebacks import public_entry
 from kerasrec.records.manifest import FeatureEntry
@@ -280,10 +281,12 @@ class Fitted(Companion, abc.ABC):
         image: The schema's first image, if it has one. A flat vector yields to a real image.
         options: The pipeline options that mean something only with this feature.
         counted: What the counts of its classes count.
+        likenesses: How duplicates are found among its values: one for each part that must match.
     """
 
     options: ClassVar[frozenset[str]] = frozenset()
     counted: ClassVar[str] = "examples"
+    likenesses: ClassVar[tuple[Likeness, ...]] = (Likeness(),)
     is_image: ClassVar[bool] = False
     is_text: ClassVar[bool] = False
 
