@@ -1,7 +1,8 @@
 """The options that decide what is stored. Builders and formats inherit them by group."""
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -83,6 +84,79 @@ class ClassOptions(pydantic.BaseModel):
 
 # Where a source finds the given `ClassOptions` among its options.
 CLASS_OPTIONS = "_class_options"
+# The value of `group_by` that names neither a column nor a pattern.
+DUPLICATES = "duplicates"
+# The key under which a format hands over an example's value for `group_by`.
+GROUP = "_group"
+
+
+def _a_grouping(value: Any) -> str | int | re.Pattern[str]:
+    if isinstance(value, re.Pattern) and isinstance(value.pattern, str) and value.groups == 1:
+        return value
+    if isinstance(value, str) and value.strip():
+        return value
+    if isinstance(value, int | np.integer) and not isinstance(value, bool):
+        return int(value)
+    raise ValueError(
+        'should be a column\'s name, a regular expression with one group, or "duplicates"'
+    )
+
+
+def _ids_or_file(value: Any) -> list[str] | str:
+    """A file is only named here. It is read with the source, and watched as the source's are."""
+    if isinstance(value, str | os.PathLike):
+        path = paths.absolute(value)
+        if not files.exists(path) or files.is_folder(path):
+            raise ValueError("should be a list of ids, or an existing file of one id a line")
+        return path
+    if isinstance(value, Iterable) and not isinstance(value, Mapping | bytes):
+        ids = [*value]
+        if all(isinstance(each, os.PathLike) or np.isscalar(each) for each in ids):
+            return sorted(set(map(as_written, ids)) - {""})
+    raise ValueError("should be a list of ids, or a file of one id a line")
+
+
+class SplitOptions(pydantic.BaseModel):
+    """Which examples are stored, and on which side. Like `ClassOptions`, they are no attributes."""
+
+    model_config = MODEL_CONFIG
+
+    group_by: (
+        Annotated[str | int | re.Pattern[str], pydantic.PlainValidator(_a_grouping)] | None
+    ) = None
+    stable_split: bool | None = None
+    exclude: Annotated[list[str] | str, pydantic.PlainValidator(_ids_or_file)] | None = None
+    drop_duplicates: bool | None = None
+
+    @property
+    def given(self) -> dict[str, Any]:
+        # The first column is 0, which is no `False`.
+        return {name: value for name, value in self if value or type(value) is int}
+
+    @property
+    def exclude_file(self) -> str | None:
+        return self.exclude if isinstance(self.exclude, str) else None
+
+    @property
+    def group_column(self) -> str | int | None:
+        """`group_by`, if it could name a column."""
+        is_other = isinstance(self.group_by, re.Pattern) or self.group_by == DUPLICATES
+        return None if is_other else self.group_by  # type: ignore[return-value]
+
+    @property
+    def group_pattern(self) -> re.Pattern[str] | None:
+        """`group_by`, if it could be a pattern. A column of that very name comes first."""
+        if not isinstance(self.group_by, str | re.Pattern):
+            return None
+        try:
+            pattern = re.compile(self.group_by)
+        except (re.error, RecursionError, OverflowError):
+            return None
+        return pattern if pattern.groups == 1 else None
+
+
+# Where a source finds the given `SplitOptions` among its options.
+SPLIT_OPTIONS = "_split_options"
 
 
 class SourceOptions:

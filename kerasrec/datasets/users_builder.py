@@ -7,7 +7,13 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from kerasrec.core.errors import DataError, OptionError, listed
-from kerasrec.core.source_options import CLASS_OPTIONS, ImageOptions, SourceOptions, TextOptions
+from kerasrec.core.source_options import (
+    CLASS_OPTIONS,
+    SPLIT_OPTIONS,
+    ImageOptions,
+    SourceOptions,
+    TextOptions,
+)
 from kerasrec.features.feature import Feature
 from kerasrec.features.schema import CUSTOM, Schema
 from kerasrec.features.text_pair import PAIRS
@@ -26,7 +32,7 @@ class UsersBuilder(Source[str]):
 
     def __init__(self, builder: Any, task: str, options: Mapping[str, Any]) -> None:
         # The builder's other options may have any names, those of a source's methods included.
-        shared = options.keys() & {*SourceOptions.__annotations__, CLASS_OPTIONS}
+        shared = options.keys() & {*SourceOptions.__annotations__, CLASS_OPTIONS, SPLIT_OPTIONS}
         super().__init__({name: options[name] for name in shared})
         self.options = dict(options)
         self._builder, self._task = builder, task

@@ -227,7 +227,7 @@ def _statuses(paths: Iterable[str]) -> Statuses:
 
 def _source_statuses(source: Source, known: Statuses) -> Statuses:
     tokenizer = local_definition(str(source.options.get("tokenizer")).partition("hf:")[2])
-    paths = [*source.files_in_key(), *filter(None, [tokenizer])]
+    paths = [*source.files_in_key(), *filter(None, [tokenizer, source.split_options.exclude_file])]
     return {path: known.get(path) or files.status(path) for path in paths}
 
 

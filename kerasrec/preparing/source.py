@@ -12,7 +12,14 @@ from kerasrec.core.declared_options import options_model
 from kerasrec.core.errors import brief, load_line
 from kerasrec.core.pipeline_options import Preset
 from kerasrec.core.problems import Action, Problem
-from kerasrec.core.source_options import CLASS_OPTIONS, ClassOptions, SourceOptions
+from kerasrec.core.source_options import (
+    CLASS_OPTIONS,
+    GROUP,
+    SPLIT_OPTIONS,
+    ClassOptions,
+    SourceOptions,
+    SplitOptions,
+)
 from kerasrec.features.schema import Schema
 from kerasrec.records.store import Store
 
@@ -73,6 +80,7 @@ class Source(SourceOptions, abc.ABC, Generic[Part]):
         self.users_builder: object = None
         self.was_recognised = False
         self.class_options = ClassOptions(**options.get(CLASS_OPTIONS, {}))
+        self.split_options = SplitOptions.model_construct(**options.get(SPLIT_OPTIONS, {}))
         self.final_class_names: list[str] = []
         self.known_listings: dict[str, paths.Listing] = {}
 
@@ -149,7 +157,17 @@ class Source(SourceOptions, abc.ABC, Generic[Part]):
         fields = options_model(type(self)).model_fields.items()
         given = {name: self.given_options[name] for name, _ in fields}
         options = {name: given[name] for name, field in fields if given[name] != field.default}
-        return load_line(self.name, **{**options, **self.class_options.given, **changes})
+        options |= self.class_options.given | self.split_options.given
+        return load_line(self.name, **{**options, **changes})
+
+    def column_names(self) -> Sequence[str]:
+        """What `group_by` may name, in a format that has columns or features."""
+        return ()
+
+    def group_among(self, values: Mapping[Any, Any]) -> dict[str, Any]:
+        """What to add to an example, if `group_by` names one of the values that it came with."""
+        column = self.split_options.group_column
+        return {GROUP: values[column]} if column is not None and column in values else {}
 
     def preset(self, store: Store | None) -> Preset:
         """Pipeline options that the source itself sets. `store` is None until it is open."""
