@@ -19,9 +19,11 @@ from kerasrec.core.mask_options import MaskOptions
 from kerasrec.core.pipeline_options import InputFormat, PipelineOptions, Preset, pipeline_names
 from kerasrec.core.source_options import (
     CLASS_OPTIONS,
+    SPLIT_OPTIONS,
     ClassOptions,
     ImageOptions,
     SourceOptions,
+    SplitOptions,
     TextOptions,
 )
 from kerasrec.core.splits import TRAIN, usual_split
@@ -110,8 +112,11 @@ class Builder(SourceOptions):
         model = options_model(type(self))
         for name in options.keys() & {*pipeline_names(model.model_fields), "split"}:
             raise OptionError(f"`{name}` decides how data is served: pass it to `as_dataset`.")
-        names = ClassOptions.model_fields.keys() - model.model_fields.keys()
-        class_options = {name: options.pop(name) for name in sorted(names & options.keys())}
+        apart = {}
+        for key, group in ((CLASS_OPTIONS, ClassOptions), (SPLIT_OPTIONS, SplitOptions)):
+            names = (group.model_fields.keys() - model.model_fields.keys()) & options.keys()
+            checked: Any = validated(group, {name: options.pop(name) for name in sorted(names)})
+            apart |= {key: checked.given} if checked.given else {}
         # Where it is no option, it only confirms the task, and so stays out of the store's key.
         task = None if "task" in model.model_fields else options.pop("task", None)
         options = dict(vars(validated(model, options)))
@@ -120,7 +125,7 @@ class Builder(SourceOptions):
             if not isinstance(options[name], (*allowed, type(None))):
                 raise OptionError(f"`{name}` must be a path. Received: {brief(options[name])}.")
         vars(self).update(options)
-        self._kerasrec = State(self, list(options), validated(ClassOptions, class_options).given)
+        self._kerasrec = State(self, list(options), apart)
         self._kerasrec.require(task)
 
     @functools.cached_property
@@ -474,8 +479,9 @@ class State:
         config_preset: The pipeline options of the config `config_origin`, if one made the builder.
     """
 
-    def __init__(self, builder: Builder, option_names: list[str], classes: dict[str, Any]) -> None:
-        self._builder, self._option_names, self._classes = builder, option_names, classes
+    def __init__(self, builder: Builder, option_names: list[str], apart: dict[str, Any]) -> None:
+        """`apart` holds the options that are no attributes of the builder."""
+        self._builder, self._option_names, self._apart = builder, option_names, apart
         self.config_preset, self.config_origin = Preset(), ConfigOrigin()
         self._source: Source | None = None
         self._reader: StoreReader | None = None
@@ -487,7 +493,7 @@ class State:
 
     def for_copy(self, builder: Builder) -> "State":
         """An unopened state for a copy of the builder, whose attributes may yet be changed."""
-        state = State(builder, self._option_names, self._classes)
+        state = State(builder, self._option_names, self._apart)
         state.config_preset, state.config_origin = self.config_preset, self.config_origin
         return state
 
@@ -496,7 +502,7 @@ class State:
         """It follows the builder's attributes, which a subclass may set after `__init__`."""
         builder = self._builder
         options = {name: getattr(builder, name) for name in self._option_names}
-        options |= {CLASS_OPTIONS: self._classes} if self._classes else {}
+        options |= self._apart
         if builder._kerasrec_source is None:
             return UsersBuilder(builder, builder._kerasrec_task, options)
         if self._source is None or any(

@@ -12,7 +12,7 @@ from kerasrec.core.declared_options import options_model
 from kerasrec.core.errors import OptionError, brief, suggestion, unknown
 from kerasrec.core.keywords import LoadKeywords, PipelineKeywords, SourceKeywords, lists_keywords
 from kerasrec.core.pipeline_options import PipelineOptions, pipeline_names
-from kerasrec.core.source_options import ClassOptions
+from kerasrec.core.source_options import ClassOptions, SplitOptions
 from kerasrec.core.yaml_options import Blank
 from kerasrec.datasets import tasks
 from kerasrec.datasets.file_source import FileSource
@@ -187,7 +187,9 @@ def _from_path(path: paths.PathOption, options: dict[str, Any]) -> Builder:
         folder = found[0].removesuffix(os.sep + MANIFEST_NAME)
         if is_store(folder):
             return StoredBuilder(paths.absolute(folder), **options)
-    listing = paths.Listing(found[0])
+    exclude = options.get("exclude")
+    unseen = paths.absolute(exclude) if isinstance(exclude, str | os.PathLike) else None
+    listing = paths.Listing(found[0], unseen)
     task = tasks.checked(options.get("task"))
     if options.get("masks") and not isinstance(options["masks"], Blank):
         return _construct(_registered("image_masks"), {"path": path, **options})
@@ -240,7 +242,13 @@ def _construct(builder_class: type[Builder], options: dict[str, Any]) -> Builder
         builder_class = _registered(other)
     model = options_model(builder_class)
     options = config.without_blanks(options, model)
-    known = [*model.model_fields, *ClassOptions.model_fields, *_PIPELINE_NAMES, "task"]
+    known = [
+        *model.model_fields,
+        *ClassOptions.model_fields,
+        *SplitOptions.model_fields,
+        *_PIPELINE_NAMES,
+        "task",
+    ]
     # A builder with its own `__init__` may take further keywords.
     if builder_class.__init__.__module__.startswith("kerasrec."):
         for name in sorted(options.keys() - known):

@@ -23,6 +23,10 @@ STORING: Flags = {
     "path": _flag(str, "PATH", "The files, where SOURCE names a format."),
     "task": _flag(str, "TASK", "classification, multilabel, regression, detection, segmentation."),
     "validation_split": _flag(float, "SHARE", "Hold out this share of train."),
+    "group_by": _flag(str, "GROUP", "Keep together: a column, a regex over ids, or duplicates."),
+    "stable_split": _flag(bool, "", "Adding data moves no example.", "--stable-split"),
+    "exclude": _flag(str, "IDS", "Leave out: a file of ids, or a list such as '[a.jpg, b.jpg]'."),
+    "drop_duplicates": _flag(bool, "", "Keep one of each group of copies.", "--drop-duplicates"),
     "class_names": _flag(str, "NAMES", "A list such as '[cat, dog]', or a file of names."),
     "classes": _flag(str, "NAMES", "Keep only these, as in cat,dog, or a file of names."),
     "class_map": _flag(str, "MAP", "Rename, merge or drop, as in '{kitten: cat, misc: null}'."),
@@ -92,7 +96,8 @@ def _value(key: str, text: str) -> Any:
         is_list or "://" in text or os.path.isfile(os.path.expanduser(text))
     ):
         return [name.strip() for name in text.split(",")]
-    if not _YAML.fullmatch(text):
+    # A pattern may well begin with a bracket.
+    if not _YAML.fullmatch(text) or (key == "group_by" and text.startswith("[")):
         return text
     if text == "None":
         return None

@@ -4,7 +4,8 @@ These describe what a caller may pass. `source_options` and `pipeline_options` c
 """
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, TypedDict, TypeVar
 
 import numpy as np
@@ -30,6 +31,13 @@ class SourceKeywords(TypedDict, total=False):
         class_map: Renames, merges or drops classes before `classes` applies, as in
             `{"kitten": "cat", "misc": None}`.
         validation_split: The share of train to hold out as `"validation"`.
+        group_by: What `validation_split` and `folds` keep together: a column's name, a regular
+            expression over `id` with one group, or `"duplicates"`.
+        stable_split: Whether an example's side depends on its own content or group alone, so that
+            adding data moves none.
+        exclude: Ids to leave out, as a list or a file of one id a line.
+        drop_duplicates: Whether to keep only one of each group of duplicates. Where a group
+            crosses splits, train gives it up.
         on_error: What an unusable example causes: `"warn"` (the default), `"raise"` or `"skip"`.
         data_dir: Where stores are kept. The default is `KERASREC_DATA_DIR`, or your cache folder.
         max_side: Larger images are shrunk to this longest side when they are stored.
@@ -46,6 +54,10 @@ class SourceKeywords(TypedDict, total=False):
     classes: Sequence[str | int] | np.ndarray | OnePath | None
     class_map: Mapping[Any, str | int | None] | None
     validation_split: float | None
+    group_by: str | int | re.Pattern[str] | None
+    stable_split: bool | None
+    exclude: Iterable[str | int] | OnePath | None
+    drop_duplicates: bool | None
     on_error: Literal["warn", "raise", "skip"]
     data_dir: OnePath | None
     max_side: int | None

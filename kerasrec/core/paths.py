@@ -104,10 +104,11 @@ class Listing:
     Attributes:
         path: The file or folder.
         folder: `path`, or the folder that holds it if it is a file.
+        unseen: A file that is no data even if it lies in the folder, such as that of `exclude`.
     """
 
-    def __init__(self, path: str) -> None:
-        self.path = path
+    def __init__(self, path: str, unseen: str | None = None) -> None:
+        self.path, self.unseen = path, unseen
         self.is_folder = files.is_folder(path)
         self.folder = path if self.is_folder else os.path.dirname(path)
 
@@ -116,9 +117,10 @@ class Listing:
         """Sorted paths relative to `folder`, with forward slashes."""
         if not self.is_folder:
             return [os.path.basename(self.path)]
-        if files.is_remote(self.path):
-            return sorted(self._walk_remote())
-        return sorted(self._walk(self.path, "", frozenset()))
+        is_remote = files.is_remote(self.path)
+        found = self._walk_remote() if is_remote else self._walk(self.path, "", frozenset())
+        unseen = self.unseen and self.unseen.removeprefix(self.full(""))
+        return sorted(name for name in found if name != unseen)
 
     def with_suffix(self, *suffixes: str) -> list[str]:
         """The `names` that end in one of these lower-case suffixes, in any letter case."""

@@ -10,8 +10,8 @@ import yaml
 from kerasrec.core.errors import OptionError
 from kerasrec.core.yaml_files import MERGE, NULL, TEXT, parse_yaml, read_yaml
 
-# In these, `1.10` and `true` are the names of classes.
-OF_NAMES = frozenset({"classes", "class_map"})
+# In these, `1.10` and `true` are the names of classes, or ids.
+OF_NAMES = frozenset({"classes", "class_map", "exclude"})
 _Keys = tuple[str, ...]
 
 

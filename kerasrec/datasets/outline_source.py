@@ -7,6 +7,7 @@ from typing import Any, Literal
 from kerasrec.core.boxes import to_xyxy
 from kerasrec.core.errors import ambiguous
 from kerasrec.core.mask_options import MaskOptions
+from kerasrec.core.source_options import GROUP
 from kerasrec.datasets.annotation_source import AnnotationSource
 from kerasrec.features.mask_classes import BACKGROUND
 from kerasrec.preparing.source import Part, Plan
@@ -81,7 +82,7 @@ class OutlineSource(MaskOptions, AnnotationSource[Part]):
             objects.append((area, None if is_crowd else label, shape))
         # Largest first, so that a table does not hide the cups on it.
         objects.sort(key=lambda each: -each[0])
-        kept = example.keys() & {"id", "image", "_where", "_size", "_exif"}
+        kept = example.keys() & {"id", "image", "_where", "_size", "_exif", "_places", GROUP}
         return {key: example[key] for key in kept} | {"mask": {"objects": [o[1:] for o in objects]}}
 
 

@@ -24,7 +24,7 @@ from kerasrec.datasets.record_files import (
     missing_shards,
     record_names,
 )
-from kerasrec.datasets.record_keys import Spellings, split_carried_by
+from kerasrec.datasets.record_keys import Spellings, pair_among, split_carried_by
 from kerasrec.datasets.record_values import packed_keys, text_of, unpack
 from kerasrec.features.image_checks import InFile
 from kerasrec.records import schema
@@ -148,6 +148,7 @@ class RecordSource(FileSource[str]):
                 self.report(where, fault.kind, fault.message)
                 continue
             example["id"], example["_where"] = f"{name}:{record.number}", where
+            example |= self.group_among(features)
             if is_linked and "image" in example:
                 example["image"] = _in_file(example["image"], part, record)
             yield example
@@ -208,7 +209,14 @@ class RecordSource(FileSource[str]):
 
     @functools.cached_property
     def sampled_schema(self) -> schema.Schema:
-        return schema.infer(self.sample)
+        """Without the feature for `group_by`, unless that is plainly part of the example too."""
+        found = schema.infer(self.sample)
+        needed = [*vars(self).get("feature_keys", {}).values(), *pair_among([*found])]
+        hidden = {self.split_options.group_column} - {*needed}
+        return {key: each for key, each in found.items() if key not in hidden}
+
+    def column_names(self) -> Sequence[str]:
+        return [*self.sampled_schema]
 
     def refuse_sequences(self) -> None:
         if any(each.is_feature_list for each in self.sampled_schema.values()):

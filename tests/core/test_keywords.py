@@ -9,7 +9,7 @@ import kerasrec
 from kerasrec.core.declared_options import options_model
 from kerasrec.core.keywords import LoadKeywords, PipelineKeywords, SourceKeywords
 from kerasrec.core.pipeline_options import PipelineOptions
-from kerasrec.core.source_options import ClassOptions
+from kerasrec.core.source_options import ClassOptions, SplitOptions
 from kerasrec.datasets import tasks
 
 
@@ -23,7 +23,7 @@ def words_in(hint):
 def test_the_keywords_are_the_options_that_are_checked():
     builders = (kerasrec.TextClassificationBuilder, kerasrec.SegmentationBuilder)
     source = {n: f for each in builders for n, f in options_model(each).model_fields.items()}
-    source |= ClassOptions.model_fields
+    source |= ClassOptions.model_fields | SplitOptions.model_fields
     source["task"] = FieldInfo.from_annotation(typing.Literal[tasks.NAMES])
     pipeline = PipelineOptions.model_fields
     for group, fields in [
