@@ -20,12 +20,14 @@ class Checked(NamedTuple):
         digests: A hash of each example's inputs, which identical examples share.
         columns: The values of each feature, by its name.
         left_out: The `Unusable.files` of the other examples.
+        sketches: What each likeness of each input keeps of the examples.
     """
 
     ids: list[str]
     digests: np.ndarray
     columns: dict[str, Column]
     left_out: LeftOut
+    sketches: list[np.ndarray]
 
 
 class Checker:
@@ -77,14 +79,16 @@ class Checker:
             else:
                 ids.append(example["id"])
                 kept.append(values)
-        columns, digests = {}, []
+        columns, digests, sketches = {}, [], []
         for each in self.features:
             own = [values[each.name] for values in kept]
             with naming(each.entry):
                 columns[each.name] = each.collect(own)
             if not each.entry.is_target:
                 digests.append(np.fromiter(each.digests(own), np.uint64, len(own)))
-        return Checked(ids, _joined(digests), columns, left_out)
+                seen = *columns[each.name][:2], digests[-1]
+                sketches += [likeness.sketch(*seen) for likeness in each.fitted_class.likenesses]
+        return Checked(ids, _joined(digests), columns, left_out, sketches)
 
     def _problem(
         self, example: Example, values: Example, culprit: Feature | None, fault: Unusable

@@ -44,6 +44,7 @@ class Chunk:
     Attributes:
         facts: Each feature's `Column.facts`, by its name. So with `sizes` and `labels`, for the
             features that have them.
+        sketches: See `Checked`.
         refused: Marks the examples that passed their own checks, but proved unusable later.
         chosen: For each split, the examples that go there, once the hold-out has been made.
         wanted: The positions of the examples whose ids the writing must give back.
@@ -58,6 +59,7 @@ class Chunk:
     facts: dict[str, Any]
     sizes: dict[str, np.ndarray]
     labels: dict[str, Labels]
+    sketches: list[np.ndarray]
     refused: np.ndarray | None = None
     chosen: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     wanted: Sequence[int] = ()
@@ -88,6 +90,10 @@ class Chunk:
         ids = _unspool(self.spool)[0]
         found = np.flatnonzero(marks).tolist()
         return [Problem(str(ids[n]), *faults[n], split=self.split) for n in found]
+
+    def content(self, name: str) -> Any:
+        """Reads one feature's `Column.content` back from the spool."""
+        return _unspool(self.spool)[1][name]
 
     def sizes_of(self, name: str | None) -> np.ndarray:
         if name in self.sizes:
@@ -158,7 +164,7 @@ def _as_dict(given: Any, checker: Checker, source: Source) -> Example:
 
 def check(checker: Checker, raw: RawChunk) -> Chunk:
     problems = list(raw.problems)
-    ids, digests, found, left_out = checker.check(raw.examples, problems)
+    ids, digests, found, left_out, sketches = checker.check(raw.examples, problems)
     spool_bytes = 0
     if ids:
         contents = {name: column.content for name, column in found.items()}
@@ -178,6 +184,7 @@ def check(checker: Checker, raw: RawChunk) -> Chunk:
         {name: each.facts for name, each in found.items()},
         {n: each.sizes.astype(np.uint32) for n, each in found.items() if each.sizes is not None},
         {name: each.labels for name, each in found.items() if each.labels},
+        sketches,
     )
 
 
