@@ -100,6 +100,19 @@ class FileSource(Source[Part]):
         """See `Plan.settings`."""
         return {}
 
+    def final_ids(self, own_ids: Mapping[str, Any]) -> list[Any]:
+        """The source's own id of each stored class, or None, given those of its own names.
+
+        A renamed class keeps its id. One that several were merged into has none of its own.
+        """
+        ids, class_map = dict(own_ids), self.class_options.class_map or {}
+        old = {name: ids.pop(name) for name in class_map if name in ids}
+        for name, target in class_map.items():
+            if target is not None and name in old and target not in ids:
+                is_merged = [*class_map.values()].count(target) > 1
+                ids |= {target: old[name]} if target == name or not is_merged else {}
+        return [ids.get(name) for name in self.final_class_names]
+
     def count_hint(self, split: str) -> int | None:
         return None
 

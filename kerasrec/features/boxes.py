@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import json
 import math
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -50,6 +51,7 @@ from kerasrec.records import writing
 from kerasrec.records.columns import offsets_of
 
 _OWN_KEYS = ("boxes", "labels", "masks")
+_LONGEST_ID = 255
 # A further field is stored under one of these and its name.
 _PER_OBJECT, _PER_IMAGE = "object_", "extra_"
 _ARROW_TYPES = {"int64": pa.int64(), "float32": pa.float32(), "string": pa.large_binary()}
@@ -60,10 +62,11 @@ _PointNames = Annotated[list[str], pydantic.Field(min_length=1, max_length=MOST_
 
 
 class _Facts(NamedTuple):
-    """The key and dtype of each field in a chunk, and each example's K, or 0."""
+    """The key and dtype of each field in a chunk, and each example's K (or 0) and own id."""
 
     dtypes: set[tuple[str, str]]
     point_counts: list[int]
+    image_ids: np.ndarray
 
 
 @dataclasses.dataclass
@@ -77,6 +80,7 @@ class _Annotation:
     # By each box's position in `given`, until the unusable boxes are dropped.
     labels: dict[int, Label]
     exif: str | None = None
+    image_id: int | str | None = None
     image_size: tuple[int, ...] = ()
     drawn_size: tuple[float, ...] = ()
     fields: _Fields = dataclasses.field(default_factory=dict)
@@ -360,7 +364,8 @@ class Boxes(Feature):
                 label = labels.get(box) if self.entry.leads else None
             problems.append(Problem(where, kind, message, action, label=label))
 
-        return _Annotation(given, boxes, example.get("_size"), report, labels, example.get("_exif"))
+        size, exif = example.get("_size"), example.get("_exif")
+        return _Annotation(given, boxes, size, report, labels, exif, own_image_id(given))
 
     def align(self, value: _Annotation, picture: Picture, exif: str) -> None:
         exif = value.exif or exif
@@ -426,8 +431,13 @@ class Boxes(Feature):
         dtypes = {(key, dtype) for each in values for key, (dtype, _) in each.fields.items()}
         labels = Labels.of([label for each in values for label in each.labels.values()], counts)
         points = (each.fields.get("keypoints") for each in values)
-        facts = _Facts(dtypes, [each[1].shape[1] if each else 0 for each in points])
+        image_ids = np.array([json.dumps(each.image_id) for each in values], "S")
+        facts = _Facts(dtypes, [each[1].shape[1] if each else 0 for each in points], image_ids)
         return Column([(each.boxes, each.fields) for each in values], facts, counts, labels)
+
+    def side_tables(self, facts: _Facts) -> Arrays:
+        """As JSON, since COCO's tools tell 7 from "7"."""
+        return {"image_id": facts.image_ids}
 
     def misfits(self, facts: list[_Facts]) -> list[dict[int, Fault]]:
         usual = _usual_point_count(facts)
@@ -575,6 +585,18 @@ class _BoxBatcher(Batcher):
             )
             sample.masks = value["masks"][real] if "masks" in value else None
             sample.keypoints = value["keypoints"][real] if "keypoints" in self._shapes else None
+
+
+def own_image_id(fields: Mapping[str, Any]) -> int | str | None:
+    """The id that a source has for an image: a format's "_image_id", or a field that is named so."""
+    key = next((key for key in ("_image_id", "image_id", "source_id") if key in fields), "")
+    given: Any = fields.get(key)
+    given = given.decode(errors="replace") if isinstance(given, bytes) else given
+    if isinstance(given, str) and 0 < len(given) <= _LONGEST_ID:
+        # The Object Detection API keeps COCO's numbers as text.
+        return int(given) if key == "source_id" and given.isdecimal() else given
+    is_whole = isinstance(given, int | np.integer) or (type(given) is float and given.is_integer())
+    return int(given) if is_whole else None
 
 
 def _usual_point_count(facts: list[_Facts]) -> int:

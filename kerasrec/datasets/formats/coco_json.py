@@ -152,6 +152,7 @@ class CocoJson(OutlineSource[str], PixelAnnotationSource[str]):
                     "id": self._id(image),
                     "image": image,
                     "_where": where,
+                    "_image_id": entry["id"],
                     "_size": None if None in size else tuple(map(as_number, size)),
                     **self._objects(part, by_image[key], names, boxes, points),
                 }
@@ -369,9 +370,12 @@ class CocoJson(OutlineSource[str], PixelAnnotationSource[str]):
 
     @functools.cached_property
     def _category_ids(self) -> dict[str, int | str]:
+        return self._ids_by_name(self._files)
+
+    def _ids_by_name(self, paths: Sequence[str]) -> dict[str, int | str]:
         ids: dict[str, int | str] = {}
-        for names in self._categories.values():
-            for key, name in names.items():
+        for path in paths:
+            for key, name in self._categories[path].items():
                 ids.setdefault(name, int(key) if key.isdecimal() and len(key) < 20 else key)
         return ids
 
@@ -379,15 +383,14 @@ class CocoJson(OutlineSource[str], PixelAnnotationSource[str]):
         return list(self._category_ids) or None
 
     def details(self) -> dict[str, Any]:
-        ids = dict(self._category_ids)
-        # A renamed class keeps its id. One that several were merged into has none of its own.
-        class_map = self.class_options.class_map or {}
-        old = {name: ids.pop(name) for name in class_map if name in ids}
-        for name, target in class_map.items():
-            if target is not None and name in old and target not in ids:
-                is_merged = [*class_map.values()].count(target) > 1
-                ids |= {target: old[name]} if target == name or not is_merged else {}
-        return {"category_ids": [ids.get(name) for name in self.final_class_names]}
+        usual = self.final_ids(self._category_ids)
+        # Files that were exported one by one may each number the classes in their own way.
+        others = {}
+        for split, paths in self.parts.items():
+            own = self.final_ids(self._ids_by_name(paths))
+            if any(one not in (None, other) for one, other in zip(own, usual, strict=True)):
+                others[split] = own
+        return {"category_ids": usual, **({"category_ids_by_split": others} if others else {})}
 
     def how_read(self) -> list[str]:
         root = common_folder(self._files)

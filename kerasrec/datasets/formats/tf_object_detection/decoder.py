@@ -140,7 +140,7 @@ class ObjectDecoder:
 
     def details(self) -> dict[str, Any]:
         return {
-            "category_ids": [self._ids.get(name) for name in self._source.final_class_names],
+            "category_ids": self._source.final_ids(self._ids),
             "label_map": next(iter(self._label_maps()), None),
             "unread_features": sorted(self._source.sampled_schema.keys() - _USED_KEYS),
         }

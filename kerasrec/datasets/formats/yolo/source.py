@@ -331,7 +331,9 @@ class Yolo(OutlineSource[_Part]):
 
     def details(self) -> dict[str, Any]:
         bare = {s: sum(bool(i.image) and not i.label for i, _ in g) for s, g in self.parts.items()}
-        return {"images_without_label_file": bare}
+        ids = self.final_ids({name: n for n, name in enumerate(self.plan.class_names or ())})
+        has_moved = not self.paints and any(n not in (None, at) for at, n in enumerate(ids))
+        return {"images_without_label_file": bare, **({"category_ids": ids} if has_moved else {})}
 
     def how_read(self) -> list[str]:
         lines = []
