@@ -154,6 +154,8 @@ class CocoJson(OutlineSource[str], PixelAnnotationSource[str]):
                     "_where": where,
                     "_image_id": entry["id"],
                     "_size": None if None in size else tuple(map(as_number, size)),
+                    "_places": [_place(part, number) for number, _ in by_image[key]],
+                    **self.group_among(entry),
                     **self._objects(part, by_image[key], names, boxes, points),
                 }
 

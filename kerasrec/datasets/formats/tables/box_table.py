@@ -14,7 +14,7 @@ from kerasrec.core.boxes import BoxFormat, enclosing, to_xyxy
 from kerasrec.core.errors import OptionError, brief, listed
 from kerasrec.core.paths import Listing
 from kerasrec.core.problems import Unusable
-from kerasrec.core.source_options import ImageOptions
+from kerasrec.core.source_options import GROUP, ImageOptions
 from kerasrec.datasets.formats.tables import cells, columns
 from kerasrec.datasets.formats.tables.image_table import ImageTableSource
 from kerasrec.datasets.formats.tables.source import ColumnOption, Roles, TableFile
@@ -34,6 +34,8 @@ _ROTATION = re.compile(r"(bbox|box)?(rotation|rot|angle|theta)(angle)?(deg(rees)
 class _Image:
     first_row: int
     size: list[Any]
+    group: Any
+    all_rows: list[int] = dataclasses.field(default_factory=list)
     rows: list[int] = dataclasses.field(default_factory=list)
     numbers: list[float] = dataclasses.field(default_factory=list)
     degrees: list[float] = dataclasses.field(default_factory=list)
@@ -147,7 +149,9 @@ class BoxTable(ImageTableSource, ImageOptions):
                 "labels": image.labels,
                 "_where": table.place(image.first_row),
                 "_box_where": [*map(table.place, image.rows)],
+                "_places": [*map(table.place, image.all_rows)],
             }
+            example |= {} if self._group_column(table) is None else {GROUP: image.group}
             size = tuple(map(_number, image.size))
             yield example | ({"_size": size} if np.isfinite(size).all() else {})
 
@@ -173,8 +177,11 @@ class BoxTable(ImageTableSource, ImageOptions):
             try:
                 path = locate(str(row["image"]))
                 if path not in images:
-                    images[path] = _Image(number, [row.get(side) for side in _SIZE])
+                    images[path] = _Image(
+                        number, [row.get(side) for side in _SIZE], self._group_cell
+                    )
                     self._note_if_outside(part, str(row["image"]), path, table.place(number))
+                images[path].all_rows.append(number)
                 box = [row[role] for role in box_roles]
                 # A row of just a file name is an image with no objects.
                 if "".join(map(str, [*box, row.get("label", "")])).strip(" []"):

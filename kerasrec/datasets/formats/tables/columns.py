@@ -118,7 +118,7 @@ def image_candidates(table: Table) -> list[int]:
         return [n for n in found if n in by_name] or found
     # Competitions leave off the suffix.
     ids = [n for n, name in enumerate(table.names or ()) if name and cells.is_id_name(name)]
-    return by_name or ids[:1]
+    return by_name or [n for n in ids if n != table.hidden][:1]
 
 
 def stem_candidates(table: Table) -> list[int]:

@@ -11,6 +11,7 @@ import pydantic
 from kerasrec.core.errors import DataError, OptionError, ambiguous, listed
 from kerasrec.core.paths import Listing, common_folder
 from kerasrec.core.problems import Action
+from kerasrec.core.source_options import GROUP
 from kerasrec.core.splits import TRAIN
 from kerasrec.core.validation import Encoding
 from kerasrec.datasets.file_source import FileSource
@@ -100,9 +101,15 @@ class TableSource(FileSource[TableFile]):
         given = [options.get(f"{role}_column") for role in ("text", "image", "label", "split")]
         given += options.get("box_columns") or ()
         given += [column for each in given if isinstance(each, list) for column in each]
+        self._given_columns = [column for column in given if type(column) in (str, int)]
+        given += [] if self.split_options.group_pattern else [self.split_options.group_column]
         names = tuple(column for column in given if isinstance(column, str))
         how = ReadOptions(self.encoding, self.separator, self.header, self.quoting, names)
-        self._open = functools.lru_cache(16)(lambda path: table_files.open_table(path, how))
+        self._open = functools.lru_cache(16)(
+            lambda path: self._without_group(table_files.open_table(path, how))
+        )
+        # The cell for `group_by` in the row that `_rows` gave last.
+        self._group_cell: Any = None
         self._divided: dict[str, SplitColumn] = {}
         # The place, kind and message of what is seen before any row is read.
         self._notices: list[tuple[str, str, str]] = []
@@ -126,6 +133,40 @@ class TableSource(FileSource[TableFile]):
 
     def _examples(self, part: TableFile, roles: Roles) -> Iterable[dict[str, Any]]:
         raise NotImplementedError
+
+    def column_names(self) -> Sequence[str]:
+        return self._main_table.names or ()
+
+    def _group_column(self, table: Table) -> int | None:
+        """Returns the position of the column that `group_by` names, if this table has it."""
+        name = self.split_options.group_column
+        if not isinstance(name, str):
+            return (
+                None
+                if name is None or not -table.width <= name < table.width
+                else name % table.width
+            )
+        # Without its signs, a pattern such as (\w+) would name the column "w".
+        loosely = str.casefold if self.split_options.group_pattern else cells.plain
+        for spelt in (str, loosely):
+            for position, title in enumerate(table.names or ()):
+                if spelt(title) == spelt(name):
+                    return position
+        return None
+
+    def _without_group(self, table: Table) -> Table:
+        position = self._group_column(table) if table.sample else None
+        if position is not None and not self._has_a_role(table, position):
+            table.hide(position)
+        return table
+
+    def _has_a_role(self, table: Table, position: int) -> bool:
+        """Whether the column for `group_by` is plainly part of the example as well."""
+        own = {position, position - table.width, cells.plain(table.title(position))}
+        given = (
+            each if isinstance(each, int) else cells.plain(each) for each in self._given_columns
+        )
+        return not own.isdisjoint(given) or columns.of_images(table) == [position]
 
     def _doubts(self, table: Table, roles: Roles) -> Iterator[tuple[str, str]]:
         """Yields a kind and a message for each unused column that may matter."""
@@ -156,6 +197,10 @@ class TableSource(FileSource[TableFile]):
         }
 
     def scan(self) -> Plan[TableFile]:
+        column = self.split_options.group_column
+        is_column = not self.split_options.group_pattern
+        if column is not None and is_column and self._group_column(self._main_table) is None:
+            columns.given(self._main_table, "group_by", column)
         self._note_unread_tables()
         plan = super().scan()
         splits = self._divide(plan.splits)
@@ -204,7 +249,7 @@ class TableSource(FileSource[TableFile]):
     def _unused(self, table: Table) -> list[int]:
         used = {n for column in self._main_roles.values() for n in positions_of(column)}
         used |= {self._divided[table.path].position} if table.path in self._divided else set()
-        return [position for position in range(table.width) if position not in used]
+        return [n for n in range(table.width) if n not in used and n != table.hidden]
 
     def split_names(self) -> Sequence[str]:
         return [
@@ -270,7 +315,10 @@ class TableSource(FileSource[TableFile]):
         if not table.sample:
             self.report(part.path, "empty table", "it has no rows. Export it again.", "kept")
             return ()
-        return self._examples(part, self._roles(table) or {})
+        examples = self._examples(part, self._roles(table) or {})
+        if self._group_column(table) is None:
+            return examples
+        return ({GROUP: self._group_cell, **example} for example in examples)
 
     def _rows(
         self, part: TableFile, roles: Roles, left_out: Action = "example left out"
@@ -282,10 +330,17 @@ class TableSource(FileSource[TableFile]):
             action = left_out if action == "example left out" else action
             self.report(table.place(number), kind, message, action)
 
+        def noting_group(row: tuple[Any, ...]) -> tuple[Any, ...]:
+            self._group_cell = row[-1]
+            return row[:-1]
+
+        group = self._group_column(table)
+        wanted = [*roles.values(), *([] if group is None else [group])]
         if part.split:
-            rows = self._divided[part.path].rows(table, part.split, [*roles.values()], report)
+            rows = self._divided[part.path].rows(table, part.split, wanted, report)
         else:
-            rows = table.rows([*roles.values()], report)
+            rows = table.rows(wanted, report)
+        rows = rows if group is None else map(noting_group, rows)
         label = roles.get("label", -1)
         if isinstance(label, int) and (names := [*self._class_names(table)]):
             return parquet.with_classes(rows, names, names == self.plan.class_names, report)

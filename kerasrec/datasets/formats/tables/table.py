@@ -72,6 +72,13 @@ class Table:
         self.sample: list[Row] = []
         self.class_names: dict[int, list[str]] = {}
         self.count_hint: int | None = None
+        self.hidden: int | None = None
+
+    def hide(self, position: int) -> None:
+        """Keeps a column out of every guess at roles. `rows` still reads it."""
+        self.hidden = position
+        self.sample = [[*row[:position], "", *row[position + 1 :]] for row in self.sample]
+        self.plain_names[position : position + 1] = [""] if self.names else []
 
     def rows(self, columns: Sequence[Column], report: Report) -> Iterator[tuple[Any, ...]]:
         """Streams every row as its number followed by its cells in these columns."""

@@ -98,6 +98,12 @@ class TextTable(LabelledTable, TextOptions):
                 message = "it has no texts, so it was not read. Join it to the table that has them."
                 self._notices.append((path, "table not read", message))
 
+    def _has_a_role(self, table: Table, position: int) -> bool:
+        # The hypotheses of one premise are a group.
+        texts = [n for n in columns.text_candidates(table) if not not_text.kind_of(table, n)]
+        pair = _plain_pair(table, texts) if table.names else None
+        return position in (pair or ()) or super()._has_a_role(table, position)
+
     def _choose(self, table: Table) -> Roles:
         text: Column
         if isinstance(self.text_column, list):

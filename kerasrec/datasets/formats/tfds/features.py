@@ -39,6 +39,7 @@ class Schema:
         given: The user's `feature_keys`.
         asked: The user's `task`.
         line: Makes the call of `load` with changed options, for a question.
+        group: The user's `group_by`. A feature of that name is not guessed to play a role.
 
     Attributes:
         task: The task that the features fit.
@@ -49,11 +50,20 @@ class Schema:
     """
 
     def __init__(
-        self, info: Any, given: Mapping[str, str], asked: str | None, line: Callable[..., str]
+        self,
+        info: Any,
+        given: Mapping[str, str],
+        asked: str | None,
+        line: Callable[..., str],
+        group: Any,
     ) -> None:
         self._info, self._given, self._line = info, given, line
         self._asked = asked or ("segmentation" if "mask" in given else None)
         self._leaves = dict(_leaves_of(info.features, "", 0))
+        self.group = group if group in self._leaves else None
+        needed = [*given.values(), *(info.supervised_keys or ()), *pair_among([*self._leaves])]
+        if group not in needed:
+            self._leaves.pop(group, None)
         # Such an array may as well be a depth map, so it is the image only if something says so.
         named = [*_USUAL_NAMES["image"], given.get("image"), *(info.supervised_keys or ())[:1]]
         for key, leaf in self._leaves.items():

@@ -22,6 +22,7 @@ from kerasrec.features.schema import TASKS
 from kerasrec.features.text_pair import PAIRS
 from kerasrec.interop.tf_options import leave_gpus_to_keras
 from kerasrec.records import scanning
+from kerasrec.records.features import plain_lists
 from kerasrec.records.manifest import is_store
 
 _INFO_NAME = "dataset_info.json"
@@ -97,7 +98,7 @@ class Tfds(FileSource[_Shard], ImageOptions, TextOptions, MaskOptions):
             raise OptionError(f"TFDS cannot open {name!r}: {error}") from error
         if not source.is_prepared():
             # Before a long download, not after it.
-            Schema(source.info, self._keys, self.task, self.load_line)
+            self._schema_of(source.info)
             # A dataset's own code may run TensorFlow's ops.
             leave_gpus_to_keras()
             try:
@@ -111,6 +112,12 @@ class Tfds(FileSource[_Shard], ImageOptions, TextOptions, MaskOptions):
                 ) from error
         return str(source.data_dir)
 
+    def _schema_of(self, info: Any) -> Schema:
+        return Schema(info, self._keys, self.task, self.load_line, self.split_options.group_column)
+
+    def column_names(self) -> Sequence[str]:
+        return [*self._schema.keys.values(), *self._schema.unread]
+
     def find(self, listing: Listing) -> dict[str, list[_Shard]]:
         import tensorflow_datasets as tfds
 
@@ -119,7 +126,7 @@ class Tfds(FileSource[_Shard], ImageOptions, TextOptions, MaskOptions):
         self.pass_over("that TFDS downloaded or left unfinished", map(listing.full, own))
         try:
             info = tfds.builder_from_directory(folder).info
-            schema = Schema(info, self._keys, self.task, self.load_line)
+            schema = self._schema_of(info)
             file_format = info.file_format.value if info.file_format else "tfrecord"
             found: dict[str, list[_Shard]] = {}
             for name, split in info.splits.items():
@@ -190,6 +197,8 @@ class Tfds(FileSource[_Shard], ImageOptions, TextOptions, MaskOptions):
             where = scanning.place(part.path, count)
             try:
                 example = part.schema.example(payload)
+                if part.schema.group:
+                    example |= self.group_among(plain_lists(payload, [part.schema.group]))
             except (DecodeError, ValueError, KeyError) as error:
                 raise DataError(f"{where} does not fit features.json: {error}") from error
             if self._is_joined_by_name:
