@@ -41,7 +41,7 @@ def original_sizes(reader: StoreReader, source: Source | None) -> np.ndarray | N
         with once_for(store.path):
             warn(
                 f"The store {store.path} does not keep its images' original sizes. If it was made "
-                f"with `max_side`, boxes and masks are in the pixels of the shrunk images. {_REMEDY}"
+                f"with `max_side`, boxes and masks are in the shrunk images' pixels. {_REMEDY}"
             )
         return None
     settings = vars(source.schema.features[image.name]) if image.prefix else source.options
@@ -68,7 +68,7 @@ def original_sizes(reader: StoreReader, source: Source | None) -> np.ndarray | N
 def own_ids(
     reader: StoreReader, source: Source | None, boxes: Fitted, numbers: np.ndarray
 ) -> tuple[list[int | str | None], list[int | str | None] | None]:
-    """The source's own id of the image of each of these records, and of each class if it has any."""
+    """The source's own id of each of these records' images, and of each class if it has any."""
     store, details = reader.store, reader.store.manifest.details
     if (table := store.side_table(f"{boxes.prefix}image_id")) is not None:
         image_ids = [json.loads(each) for each in table[numbers].tolist()]
@@ -86,7 +86,7 @@ def own_ids(
         image_ids = [found.get(names[number]) for number in numbers.tolist()]
         source.final_class_names = store.manifest.class_names
         details = source.details()
-    by_split = details.get("category_ids_by_split", {})
+    by_split = details.get("_category_ids_by_split", {})
     # What is held out of train is in train's file, which sets the usual ids.
     own = (
         ids for split, ids in by_split.items() if len(numbers) and _holds(reader, split, numbers)

@@ -588,7 +588,7 @@ class _BoxBatcher(Batcher):
 
 
 def own_image_id(fields: Mapping[str, Any]) -> int | str | None:
-    """The id that a source has for an image: a format's "_image_id", or a field that is named so."""
+    """The id that a source has for an image: a format's "_image_id", or a field named so."""
     key = next((key for key in ("_image_id", "image_id", "source_id") if key in fields), "")
     given: Any = fields.get(key)
     given = given.decode(errors="replace") if isinstance(given, bytes) else given

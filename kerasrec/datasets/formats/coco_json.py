@@ -392,7 +392,7 @@ class CocoJson(OutlineSource[str], PixelAnnotationSource[str]):
             own = self.final_ids(self._ids_by_name(paths))
             if any(one not in (None, other) for one, other in zip(own, usual, strict=True)):
                 others[split] = own
-        return {"category_ids": usual, **({"category_ids_by_split": others} if others else {})}
+        return {"category_ids": usual, **({"_category_ids_by_split": others} if others else {})}
 
     def how_read(self) -> list[str]:
         root = common_folder(self._files)
