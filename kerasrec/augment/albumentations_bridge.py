@@ -74,7 +74,9 @@ class AlbumentationsStep(Step):
             if isinstance(leaf, library().Mosaic)
         }
         self.partners = sum(self._mosaics.values())
-        self._moves = not all(isinstance(leaf, library().ImageOnlyTransform) for leaf in leaves)
+        self.moves = self._moves = not all(
+            isinstance(leaf, library().ImageOnlyTransform) for leaf in leaves
+        )
         self._with_classes = any(map(facts.reads_classes, leaves))
         self._is_users = any(map(facts.is_users, leaves))
         self._takes_layers = all(map(facts.only_moves_masks, leaves))
@@ -132,8 +134,8 @@ class AlbumentationsStep(Step):
         image = scene.writable_image()
         scale = self._float_scale(image)
         data = {"image": image / scale if scale != 1 else image}
-        objects = scene.rules.objects if self._moves else None
-        dense = scene.rules.dense if self._moves else ()
+        objects = scene.rules.objects if self.moves else None
+        dense = scene.rules.dense if self.moves else ()
         if dense:
             if "masks" in scene.example and objects:
                 raise ValueError("it cannot carry instance masks beside a semantic mask")
@@ -178,7 +180,7 @@ class AlbumentationsStep(Step):
         if image.dtype == np.uint8 or self.gives_floats is not None:
             return 1
         if image.min() < 0:
-            if not self._moves:
+            if not self.moves:
                 raise ValueError("it would clip negative values; put it before any normalising")
             return 1
         return 1 if (brightest := float(image.max())) <= 1 else max(brightest, 255)

@@ -50,6 +50,7 @@ class Chain:
     `statistics` are those of each stored split, and tell the sizes of the images that will come.
 
     Attributes:
+        steps: all that run, in order, with the fit to `size` among them and at the end.
         is_random: whether results can depend on the seed.
         mixes: whether a step asks for other examples.
         float_output: whether a step takes values out of 0..255.
@@ -93,9 +94,11 @@ class Chain:
         thresholds = [step.min_visibility for step in chosen if step.min_visibility is not None]
         visibility = max(thresholds, default=DEFAULT_MIN_VISIBILITY)
         self.size = fit.size
-        self._rules = Rules(fit.size, resize, visibility, image_key, companions, objects, dense)
+        self.rules = Rules(fit.size, resize, visibility, image_key, companions, objects, dense)
+        self._rules = self.rules
         sized = max((at + 1 for at, step in enumerate(preprocess) if step.resizes), default=0)
         steps = [*augment, *preprocess[:sized], fit, *preprocess[sized:]]
+        self.steps = steps if steps[-1] is fit else [*steps, fit]
         if objects and any(step.copies_boxes for step in steps):
             stored = Reach.of_store(statistics, fit.size)
             self.box_factor = _box_factor(steps, stored, self.box_factor)
@@ -112,12 +115,12 @@ class Chain:
 
     def prepare(self, example: Example) -> Example:
         """Runs the leading fixed steps. Keep the result whole: it may hold one more field."""
-        height, width = example[self._rules.image_key].shape[:2]
+        height, width = example[self.rules.image_key].shape[:2]
         # An enlarged image would only crowd the cache.
         if not self._fixed or (self._shrinks_to and height * width <= math.prod(self._shrinks_to)):
             return example
         # Only here does a step see the JPEG with or without a cache, so the pixels stay the same.
-        scene = Scene(example, self._rules, may_decode_small=True)
+        scene = Scene(example, self.rules, may_decode_small=True)
         self._apply(self._fixed, scene, Context())
         return scene.example
 
@@ -129,7 +132,7 @@ class Chain:
         for example, seed, slot in zip(examples, seeds, out, strict=False):
             if self.is_random:
                 context.random.seed(int(seed))
-            scene = Scene(example, self._rules)
+            scene = Scene(example, self.rules)
             self._apply(self._rest, scene, context, partner)
             yield self._finish(scene, slot)
 
@@ -149,7 +152,7 @@ class Chain:
 
     def _supplier(self, steps: list[Step], context: Context, partner: Partner) -> Any:
         def other_scene() -> Scene:
-            scene = Scene(partner(context.generator()), self._rules)
+            scene = Scene(partner(context.generator()), self.rules)
             self._apply(steps, scene, context, partner)
             # A mixing step among those has put its own supplier there.
             context.other_scene = other_scene
@@ -169,7 +172,7 @@ class Chain:
             scene.draw(slot)
         except Exception as error:
             raise _failure(_Resample.name, example, error) from error
-        del example[self._rules.image_key]
+        del example[self.rules.image_key]
         if self.timings is not None:
             self._record(_Resample.name, started)
         return example

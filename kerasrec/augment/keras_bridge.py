@@ -79,7 +79,7 @@ class KerasStep(Step):
         self.flips = self._kind == "RandomFlip"
         self.gives_floats = True if self._kind in _SCALING else None
         self._is_for_images = _is_image_layer(kind)
-        self._moves = self._is_for_images and self._kind not in _STILL
+        self.moves = self._moves = self._is_for_images and self._kind not in _STILL
         self._call = (
             PureLayer(layer) if self._kind and self._is_for_images else partial(call_in_turn, layer)
         )
@@ -105,7 +105,7 @@ class KerasStep(Step):
             raise ValueError("the image is in 0..255, so give the layer value_range=(0, 255)")
         objects, dense = scene.rules.objects, scene.rules.dense
         inputs = {"images": image.astype(np.float32)}
-        if (objects or dense) and self._moves:
+        if (objects or dense) and self.moves:
             inputs["segmentation_masks"] = coordinate_map(
                 scene.height, scene.width, is_marked=bool(dense)
             )

@@ -40,6 +40,18 @@ class _TokenBatcher(Batcher):
         width = tf.gather(self._widths, tf.searchsorted(self._widths, [longest])[0])
         return tf.nest.map_structure(lambda rows: rows[:, :width], batch)
 
+    def as_served(self, arrays: Arrays, is_sized: bool) -> Any:
+        """`finish` and `narrowed` in NumPy. Strings are bytes, as those of a tensor are."""
+        if self.feature.max_length is None:
+            encoded = np.frompyfunc(str.encode, 1, 1)
+            return self.finish({name: encoded(arrays[name]) for name in self.fields})
+        if not (self.options.length_buckets and is_sized):
+            return self.finish(arrays)
+        longest = len(np.trim_zeros(self._is_used(self.finish(arrays)).any(axis=0), "b"))
+        widths = _widths(self.options.length_buckets, self.feature.max_length)
+        width = widths[np.searchsorted(widths, longest)]
+        return self.finish({name: arrays[name][:, :width] for name in self.fields})
+
     def read_back(self, value: Any, stored: Example) -> Sample:
         """The texts, tokens and ids of one example's share of a batch."""
         raise NotImplementedError
@@ -78,7 +90,7 @@ class TextBatcher(_TokenBatcher):
 
     def collate(self, examples: Sequence[Example]) -> Arrays:
         values, feature = [example[self.name] for example in examples], self.feature
-        if self._uses_stored_ids:
+        if self._uses_stored_ids and not isinstance(values[0], str):
             return {self.name: Ragged.of(values).padded(feature.max_length, feature.pad_id)}
         return {self.name: feature.encode(values)}
 
@@ -205,7 +217,8 @@ class DictBatcher(_TokenBatcher):
         return {self.name: stored}
 
     def collate(self, examples: Sequence[Example]) -> Arrays:
-        if not self._uses_stored_ids:
+        # Only what was stored comes as ids with their segments.
+        if not (self._uses_stored_ids and isinstance(examples[0][self.name], tuple)):
             return self._padded(self._tokenize([*map(self._texts, examples)]))
         ids, segments = zip(*(example[self.name] for example in examples), strict=True)
         return self._padded(Joined(Ragged.of(ids), Ragged.of(segments)))

@@ -1,0 +1,136 @@
+"""Makes a model's inputs from raw values, with neither a store nor TensorFlow."""
+
+import os
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kerasrec.augment.chain import StepError, run_without_image
+from kerasrec.augment.scene import Dense, Example, Objects
+from kerasrec.core.problems import Problem, Unusable
+from kerasrec.features.feature import Arrays, Batcher
+from kerasrec.features.given import GivenInputs, Sizes
+from kerasrec.features.image import ImageBatcher
+from kerasrec.features.multi_label import FittedMultiLabel
+from kerasrec.features.schema import sized_name
+from kerasrec.pipeline.batch_maker import BatchMaker
+
+# A new input has no number to draw by, so a random step makes the same draws for every one.
+SEED = 0
+
+
+class RawBatch(NamedTuple):
+    """Row `n` of `inputs`, and `sizes[n]`, belong to the input at position `n`.
+
+    Attributes:
+        inputs: NumPy arrays in the structure that the model takes, or None if no input is usable.
+            The row of an unusable input, and each row of padding, repeats a usable one.
+        sizes: Those of the first image, or None if there is none or the input is unusable.
+        problems: Why each unusable input is so, by its position.
+    """
+
+    inputs: Any
+    sizes: list[Sizes | None]
+    problems: dict[int, Problem]
+
+
+class RawBatcher:
+    """Threads may share it. Images are decoded and resized without the GIL."""
+
+    def __init__(self, maker: BatchMaker) -> None:
+        self._maker, self._given = maker, GivenInputs(maker.batchers)
+        self._inputs = [each for each in maker.batchers if not each.feature.entry.is_target]
+        self._targets = [each for each in maker.batchers if each.feature.entry.is_target]
+        self._image = getattr(maker.features[0].image, "name", None)
+        self._sized = sized_name([each.entry for each in maker.features])
+        self.keys = self._given.keys
+
+    def batch(
+        self, inputs: Sequence[Any], ids: Sequence[str] | None = None, rows: int = 0
+    ) -> RawBatch:
+        """Pads the batch to `rows`. A problem's place is the input's id, or else its path."""
+        fields, rows = self._maker.fields, max(rows, len(inputs))
+        images = {
+            n: np.empty((rows, *fields[n].shape), fields[n].dtype) for n in self._maker.chains
+        }
+        examples: dict[int, Example] = {}
+        sizes: list[Sizes | None] = [None] * len(inputs)
+        problems: dict[int, Problem] = {}
+        for row, given in enumerate(inputs):
+            is_path = self._image and isinstance(given, str | os.PathLike)
+            place = ids[row] if ids else os.fspath(given) if is_path else f"input {row}"
+            slots = {name: array[row : row + 1] for name, array in images.items()}
+            try:
+                examples[row], sizes[row] = self._checked(given, place, slots)
+            except Unusable as fault:
+                problems[row] = Problem(place, fault.kind, fault.message)
+        if not examples:
+            return RawBatch(None, sizes, problems)
+        usable = next(iter(examples))
+        for array in images.values():
+            array[[*problems, *range(len(inputs), rows)]] = array[usable]
+        filled = [examples.get(row, examples[usable]) for row in range(rows)]
+        values = {
+            b.name: _finished(b, images | b.collate(filled), self._sized) for b in self._inputs
+        }
+        return RawBatch(values if len(values) > 1 else values.popitem()[1], sizes, problems)
+
+    def _checked(self, given: Any, place: str, slots: Arrays) -> tuple[Example, Sizes | None]:
+        example = self._given.as_example(given) | {"id": place}
+        if self._image:
+            try:
+                return self._made(example, slots, is_trusted=True)
+            except (ValueError, StepError, Unusable):
+                pass  # Only the full check can tell what is wrong, and whether it can be repaired.
+        return self._made(example, slots, is_trusted=False)
+
+    def _made(
+        self, given: Example, slots: Arrays, is_trusted: bool
+    ) -> tuple[Example, Sizes | None]:
+        maker = self._maker
+        example, all_sizes = self._given.read(given, is_trusted)
+        sizes = all_sizes.get(self._image or "")
+        for target in self._targets if maker.chains or maker.steps else ():
+            example = _blank(target, sizes) | example
+        prepared = example = maker.prepared(example)
+        for name, chain in maker.chains.items():
+            example = next(chain.run([example], [SEED], slots[name], lambda _: prepared))
+        if maker.steps and not maker.chains:
+            example = run_without_image(maker.steps, maker.features, example, SEED)
+        return example, sizes
+
+
+def _blank(target: Batcher, sizes: Sizes | None) -> Example:
+    """Stands in for a target, which the steps carry along with the inputs."""
+    feature = target.feature
+    if isinstance(feature, Objects):
+        return {feature.name: np.empty((0, 4), np.float32), "labels": np.empty(0, np.int32)}
+    if isinstance(feature, Dense) and sizes:
+        return {feature.name: np.zeros(sizes.stored, target.fields[feature.name].dtype)}
+    if isinstance(feature, FittedMultiLabel):
+        return {feature.name: np.empty(0, np.int32)}
+    if feature.is_text:
+        return dict.fromkeys(feature.required_keys({}), "")
+    if isinstance(target, ImageBatcher):
+        return {feature.name: np.zeros(target.fields[feature.name].shape, np.uint8)}
+    return {feature.name: np.zeros(*target.fields[feature.name])[()]}
+
+
+def _finished(batcher: Batcher, arrays: Arrays, sized: str | None) -> Any:
+    """`Batcher.finish` for an input, in NumPy."""
+    feature, options = batcher.feature, batcher.options
+    if isinstance(batcher, ImageBatcher):
+        is_first = batcher.chain and options.data_format == "channels_first"
+        return np.moveaxis(arrays[feature.name], 3, 1).copy() if is_first else arrays[feature.name]
+    if isinstance(feature, Dense):
+        return arrays[feature.name].astype(np.int32)
+    if isinstance(feature, Objects):
+        arrays |= {name: each.unpack(arrays[name]) for name, each in batcher.packed.items()}
+        parts = {name.partition(".")[2]: arrays[name] for name in batcher.fields}
+        if options.target_format == "dict":
+            return parts
+        return np.dstack([parts["boxes"], parts["labels"].astype(np.float32)])
+    if feature.is_text:
+        return batcher.as_served(arrays, feature.name == sized)  # type: ignore[attr-defined]
+    return arrays[feature.name]
