@@ -154,9 +154,12 @@ class StoreReader:
                 faults = feature.link_faults(parsed) | faults
         return list(faults.values())
 
+    def whole(self, numbers: np.ndarray) -> Arrays:
+        """The ids of these records, and all that the features' `getters` need."""
+        return self.fetch(numbers, self._parse_whole)
+
     def _whole_blocks(self, numbers: np.ndarray) -> Iterator[Arrays]:
-        for block in self.store.blocks(numbers):
-            yield self.fetch(block, self._parse_whole)
+        return map(self.whole, self.store.blocks(numbers))
 
     def _parse_whole(self, records: Any) -> dict[str, Any]:
         spec = {key: kind for feature in self.features for key, kind in feature.spec().items()}

@@ -80,6 +80,12 @@ class FittedText(Fitted):
     def vocabulary(self) -> list[str] | None:
         return list(self.tokenizer.vocabulary) if self.tokenizer else None
 
+    @property
+    def definition(self) -> str:
+        """The JSON of a pretrained tokenizer, or ""."""
+        is_pretrained = isinstance(self.tokenizer, PretrainedTokenizer)
+        return self.read_asset(_DEFINITION).decode() if is_pretrained else ""
+
     @functools.cached_property
     def tokens_key(self) -> str:
         return f"{self.prefix}tokens"
@@ -121,6 +127,12 @@ class FittedText(Fitted):
         if self._came_as_ids:
             return {self.name: self.stored_ids(parsed)}
         return {self.name: [text.decode() for text in parsed[self.name]].__getitem__}
+
+    def checked_values(self, parsed: Arrays) -> list[Any]:
+        """Stored values as `Text.check` gave them."""
+        if self._came_as_ids:
+            return [np.frombuffer(tokens, "<i4") for tokens in parsed[self.tokens_key]]
+        return list(parsed[self.name])
 
     def stored_ids(self, parsed: Arrays) -> Callable[[int], np.ndarray]:
         tokens = parsed[self.tokens_key]
@@ -317,8 +329,7 @@ class Text(TextOptions, Feature):
             return _layout(_GIVEN_IDS, self.max_length or longest, max(largest_ids) + 1)
         if self.tokenizer is None:
             return _layout(None, None, None)
-        usual = np.quantile(train_sizes, 0.99, method="higher") if len(train_sizes) else longest
-        max_length = self.max_length or int(np.clip(usual, 1, _LONGEST_DEFAULT_LENGTH))
+        max_length = self.max_length or usual_length(train_sizes if len(train_sizes) else [longest])
         if self._definition:
             size = len(tokenizers.pretrained(self._definition).vocabulary)
             return _layout(
@@ -332,6 +343,11 @@ class Text(TextOptions, Feature):
         vocabulary = tokenizers.fit_vocabulary(tallies, self.max_tokens)
         assets = {_VOCABULARY: json.dumps(vocabulary, ensure_ascii=False).encode()}
         return _layout(self.tokenizer, max_length, len(vocabulary), assets)
+
+
+def usual_length(sizes: Any) -> int:
+    """The default `max_length` for texts of these sizes."""
+    return int(np.clip(np.quantile(sizes, 0.99, method="higher"), 1, _LONGEST_DEFAULT_LENGTH))
 
 
 def as_strings(texts: Sequence[Any]) -> pa.Array:

@@ -5,6 +5,7 @@ import re
 from kerasrec.core import files
 from kerasrec.core.errors import OptionError, brief
 from kerasrec.core.pipeline_options import PipelineOptions
+from kerasrec.pipeline.joined_store import JoinedStore
 from kerasrec.records.store import Store
 
 _SERVICE = re.compile(r"grpc://([\w.-]+|\[[0-9a-fA-F:]+\]):[0-9]{1,5}")
@@ -12,6 +13,9 @@ _SERVICE = re.compile(r"grpc://([\w.-]+|\[[0-9a-fA-F:]+\]):[0-9]{1,5}")
 
 def choose_mode(store: Store, options: PipelineOptions) -> None:
     """Sets `streaming`, which a service implies, and turns off the cache of a stream."""
+    if isinstance(store, JoinedStore):
+        subject = "A combination" if len(store.parts) > 1 else "A fold of texts"
+        _fetch_by_index(options, f"{subject} rewrites its records as they are read")
     if options.service is not None:
         _check_service(store, options)
     if options.streaming is None:
@@ -25,6 +29,15 @@ def choose_mode(store: Store, options: PipelineOptions) -> None:
             f"epoch. Leave out `cache`, or {remedy}."
         )
     options.cache = False
+
+
+def _fetch_by_index(options: PipelineOptions, reason: str) -> None:
+    if options.streaming or options.service:
+        raise OptionError(
+            f"{reason}, so it can neither be streamed nor come from a `service`. Leave out "
+            f"`{'service' if options.service else 'streaming'}`."
+        )
+    options.streaming = False
 
 
 def _check_service(store: Store, options: PipelineOptions) -> None:

@@ -282,6 +282,8 @@ class Selection:
 
 def select(store: Store, split: object) -> Selection:
     """None means "train", or the only split of a store that has just one."""
+    if isinstance(split, Selection):
+        return split
     if split is None:
         split = TRAIN if len(store.manifest.splits) > 1 else next(iter(store.manifest.splits))
     parts = [_PART.fullmatch(part) for part in split.split("+")] if isinstance(split, str) else []
