@@ -28,6 +28,7 @@ FILE_OPTIONS = (
     "data_dir",
     "class_names",
     "classes",
+    "exclude",
     "images",
     "label_map",
     "pipeline_config",
