@@ -110,7 +110,8 @@ class DatasetInfo:
         self._text = next((each for each in self.features.values() if each.max_length), None)
         self.max_length = self._text.max_length if self._text else None
         self.vocabulary_size = self._text.vocabulary_size if self._text else None
-        self.details, self.how_read = dict(manifest.details), list(manifest.how_read)
+        self.details = {key: each for key, each in manifest.details.items() if key[0] != "_"}
+        self.how_read = list(manifest.how_read)
         self.splits: Mapping[str, SplitInfo] = _Splits(
             (
                 name,
