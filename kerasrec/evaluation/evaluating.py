@@ -1,0 +1,167 @@
+"""A model's scores and mistakes on a labelled dataset."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from kerasrec.core.errors import OptionError, listed
+from kerasrec.core.splits import TEST, TRAIN, VALIDATION
+from kerasrec.evaluation.answers import Answers
+from kerasrec.evaluation.batches import PlainBatches, loaded_pipeline
+from kerasrec.evaluation.findings import Findings
+from kerasrec.evaluation.models import Guessed, Model
+from kerasrec.evaluation.targets import targets_of
+from kerasrec.evaluation.targets.scores import Mistakes, Scores
+from kerasrec.interop.tracebacks import public_entry
+from kerasrec.loading import builder_and_options
+
+if TYPE_CHECKING:
+    from kerasrec.pipeline.batching import Pipeline
+
+
+class Evaluation:
+    """What `evaluate` returns. With several targets, each attribute is a dict by target's name.
+
+    Attributes:
+        metrics: Each metric's value, by name.
+        per_class: The figures of each class, or of each value of a regression, by name.
+        confusion: Counts with the true classes in rows and the guessed ones in columns. Detection
+            has a last row and column for no object. Multi-label data has a `[2, 2]` matrix for
+            each class, and regression has None.
+        mistakes: The wrong answers, worst first, each with its `truth`.
+    """
+
+    def __init__(self, findings: Findings) -> None:
+        self._findings = findings
+        self.metrics = self._by_target(lambda each: each.metrics)
+        self.per_class = self._by_target(lambda each: each.per_class)
+        self.confusion = self._by_target(lambda each: each.confusion)
+        self.mistakes = self._by_target(lambda each: Answers(m.answer for m in each.mistakes))
+
+    def _by_target(self, part: Callable[[Scores], Any]) -> Any:
+        targets, scores = self._findings.targets, self._findings.scores
+        if len(targets[0].declared) == 1:
+            return part(scores[0])
+        return {target.name: part(own) for target, own in zip(targets, scores, strict=True)}
+
+    @public_entry
+    def report(self, output: str | os.PathLike[str] = "kerasrec-errors.html") -> Path:
+        """Writes one self-contained page of the scores, the confusion and the worst mistakes.
+
+        Args:
+            output: The HTML file to write.
+
+        Returns:
+            The path of the page.
+        """
+        from kerasrec.evaluation.report import write_report
+
+        return write_report(self._findings, output)
+
+    def _repr_html_(self) -> str:
+        from kerasrec.evaluation.report import summary_html
+
+        return summary_html(self._findings)
+
+    def __repr__(self) -> str:
+        found = self._findings
+        figures = (f"{name} {value:.4g}" for name, value in found.flat_metrics().items())
+        return f"<{found.num_examples:,} examples of {found.split}: {', '.join(figures)}>"
+
+
+class Evaluator:
+    """Scores models on the plain form of one dataset."""
+
+    def __init__(self, pipeline: "Pipeline", threshold: float, is_read_again: bool = False) -> None:
+        self._pipeline, self._threshold = pipeline, threshold
+        self.targets = targets_of(pipeline.reader.features, pipeline.options, threshold)
+        self._batches = PlainBatches(
+            pipeline, self.targets, with_truths=True, is_read_again=is_read_again
+        )
+
+    def model(self, model: Any) -> Model:
+        return Model(model, self.targets, self._pipeline.options.batch_size)
+
+    def findings(self, model: Model, only_metrics: bool = False) -> Findings:
+        def tally(guessed: Iterator[Guessed]) -> list[Scores]:
+            scorers = [each.scorer(Mistakes(not only_metrics)) for each in self.targets]
+            for batch, guesses in guessed:
+                for scorer, own in zip(scorers, guesses, strict=True):
+                    scorer.add(own, batch)
+            return [
+                dataclasses.replace(
+                    each.scores(),
+                    mistakes=each.mistakes.worst_first(),
+                    num_mistakes=each.mistakes.count,
+                )
+                for each in scorers
+            ]
+
+        count, reader = len(self._batches), self._pipeline.reader
+        scores = model.run(self._batches, tally, None if only_metrics else "Evaluating", count)
+        return Findings(reader, self._split(), count, self._threshold, self.targets, scores)
+
+    def _split(self) -> str:
+        store, numbers = self._pipeline.store, self._pipeline.numbers
+        spans = {name: store.numbers(name) for name in store.manifest.splits}
+        return "+".join(
+            n for n, s in spans.items() if ((numbers >= s.start) & (numbers < s.stop)).any()
+        )
+
+
+@public_entry
+def evaluate(
+    model: Any, data: Any, split: str | None = None, *, threshold: float = 0.5, **options: Any
+) -> Evaluation:
+    """Scores a model on every example of a labelled dataset, and finds its mistakes.
+
+    A shuffled, augmented, sharded or repeated dataset is evaluated in its plain form. The truth is
+    what was stored, and boxes and masks are compared in the pixels of the original images.
+
+    Args:
+        model: A Keras model, or a function from a batch of inputs to outputs. The outputs are
+            scores `[B, C]` as logits or probabilities (or `[B, 1]` for two classes), values,
+            `[B, H, W, C]` for masks, or a dict of "boxes", "labels" and "confidence". For several
+            targets they are a dict by name, or a list in the order of the targets.
+        data: A dataset as `load` returned it, or anything that `load` takes.
+        split: The split of a source. By default it is "validation", or else "test", or else the
+            only one.
+        threshold: The score above which one of several labels is chosen, or a box counts in
+            `confusion` and `mistakes`. mAP takes every box.
+        **options: For a source, the options of `load`, such as `like`.
+
+    Returns:
+        The `metrics`, `per_class`, `confusion` and `mistakes`, which `report(path)` draws.
+
+    Example:
+        ```python
+        import numpy as np
+
+        validation = kerasrec.load("shapes", split="validation")
+        classes = kerasrec.builder("shapes").info.num_classes
+        result = kerasrec.evaluate(lambda images: np.ones((len(images), classes)), validation)
+        print(result.metrics["accuracy"], result.mistakes[0].truth)
+        ```
+    """
+    evaluator = Evaluator(_pipeline(data, split, options), threshold)
+    return Evaluation(evaluator.findings(evaluator.model(model)))
+
+
+def _pipeline(data: Any, split: str | None, options: dict[str, Any]) -> "Pipeline":
+    if hasattr(data, "element_spec"):
+        if given := [*options, *["split"] * (split is not None)]:
+            raise OptionError(
+                f"The dataset is loaded already, so {listed(given)} cannot apply. Pass that to "
+                "`load`, or give `evaluate` the source itself."
+            )
+        return loaded_pipeline(data)
+    if not isinstance(split, str | None):
+        raise OptionError('`evaluate` takes one split. Join several as in "validation+test".')
+    builder, serving = builder_and_options(data, options)
+    splits = builder.info.splits
+    split = split or next((name for name in (VALIDATION, TEST) if name in splits), None)
+    if split is None and TRAIN not in splits and len(splits) == 1:
+        (split,) = splits
+    return loaded_pipeline(builder.as_dataset(split, **{"training": False, **serving}))

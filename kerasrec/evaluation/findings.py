@@ -1,0 +1,26 @@
+"""All that an evaluation found, which its result and its report show."""
+
+import dataclasses
+
+from kerasrec.evaluation.targets import Target
+from kerasrec.evaluation.targets.scores import Scores
+from kerasrec.features.reading import StoreReader
+
+
+@dataclasses.dataclass(frozen=True)
+class Findings:
+    """`scores` has an entry for each of the `targets`."""
+
+    reader: StoreReader
+    split: str
+    num_examples: int
+    threshold: float
+    targets: list[Target]
+    scores: list[Scores]
+
+    def flat_metrics(self) -> dict[str, float]:
+        return {
+            target.logged_name(name): value
+            for target, scores in zip(self.targets, self.scores, strict=True)
+            for name, value in scores.metrics.items()
+        }

@@ -1,0 +1,208 @@
+"""The objects in an image."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kerasrec.augment.scene import Example
+from kerasrec.core.boxes import to_xyxy
+from kerasrec.core.errors import OptionError, listed
+from kerasrec.evaluation.answers import Answer
+from kerasrec.evaluation.batches import Batch
+from kerasrec.evaluation.frames import Frame
+from kerasrec.evaluation.targets.scores import CONFIDENT, Mistakes, Scores, by_class, class_figures
+from kerasrec.evaluation.targets.target import Scorer, Target
+from kerasrec.features.feature import Arrays, Getters
+from kerasrec.interop.coco_matching import MOST_GUESSES, OVERLAPS, RECALLS, match
+
+# The fields that mark a box which need not be found, and on which no guess is wrong.
+_CROWD_FIELDS = ("is_crowd", "iscrowd", "difficult", "group_of")
+_AT_50, _AT_75 = 0, 5
+_WANTED = (
+    'Give a dict of "boxes" [B, N, 4], "labels" [B, N] and "confidence" [B, N], where the label '
+    "-1 pads."
+)
+
+
+class _Guess(NamedTuple):
+    """One image's boxes as `xyxy` in the original's pixels, the surest first."""
+
+    boxes: np.ndarray
+    labels: np.ndarray
+    scores: np.ndarray
+
+
+class BoxesTarget(Target):
+    """The threshold decides which boxes count in the confusion and the mistakes, but not in mAP."""
+
+    metric_names = ("map", "map50", "map75")
+    keys = ("boxes", "labels", "confidence")
+    lies_on_image = True
+    _decoded_format: str | None = None
+    _resized_to: tuple[int, ...] | None = None
+
+    def suit_detector(self, detector: Any) -> None:
+        count, own = len(self.class_names), self.options.bounding_box_format
+        if detector.num_classes not in (None, count):
+            raise self.misfit(
+                f"boxes of {detector.num_classes:,} classes",
+                f"There are {count:,} classes.{self.other_classes}",
+            )
+        self._decoded_format, self._resized_to = detector.decoded_format, detector.resizes_to
+        if not self._decoded_format and detector.box_format not in (None, own):
+            raise self.misfit(
+                f"boxes as {detector.box_format!r}, and those of the data are {own!r}",
+                f"Load the data with bounding_box_format={detector.box_format!r}.",
+            )
+
+    def read(self, outputs: Any, batch: Batch) -> list[_Guess]:
+        if not isinstance(outputs, dict):
+            raise self.misfit("one array", _WANTED)
+        if missing := [key for key in self.keys if key not in outputs]:
+            raise self.misfit(f"a dict without {listed(missing)}", _WANTED)
+        if self._resized_to not in (None, batch.frames[0].size):
+            raise OptionError(
+                f"The detector's own preprocessor resizes images of {batch.frames[0].size} to "
+                f"{self._resized_to}, so its boxes lie elsewhere. Load the data with "
+                f"image_size={self._resized_to}, or make the detector with preprocessor=None."
+            )
+        rows = zip(batch.ids, batch.frames, *(outputs[key] for key in self.keys), strict=True)
+        return [self._guess(*row) for row in rows]
+
+    def _guess(self, name: str, frame: Frame, *parts: Any) -> _Guess:
+        boxes, labels, scores = (self.numbers(np.asarray(each), _WANTED) for each in parts)
+        boxes = boxes if boxes.size else boxes.reshape(0, 4)
+        if labels.ndim != 1 or scores.shape != labels.shape or boxes.shape != (len(labels), 4):
+            shapes = (self.shape_of(each[None]) for each in (boxes, labels, scores))
+            raise self.misfit(f"the shapes {', '.join(shapes)}", _WANTED)
+        is_real = ~(labels < 0)
+        boxes, labels, scores = boxes[is_real], labels[is_real], scores[is_real]
+        self.require_finite(np.isfinite(np.column_stack([boxes, labels, scores])), [name])
+        count = len(self.class_names)
+        for label in labels[(labels >= count) | (labels % 1 > 0)]:
+            remedy = f"There are {count:,} classes, with ids from 0.{self.other_classes}"
+            raise self.misfit(f"the label {label:g}", remedy)
+        box_format = self._decoded_format or self.options.bounding_box_format
+        boxes = to_xyxy(boxes, box_format, *frame.size)
+        has_area = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
+        boxes = frame.boxes_back(boxes)
+        # A box that lies in the padding has none left.
+        has_area &= (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
+        order = np.argsort(-scores, kind="stable")
+        order = order[has_area[order]]
+        return _Guess(boxes[order], labels[order].astype(int), scores[order])
+
+    def answer(self, guesses: list[_Guess], position: int) -> dict[str, Any]:
+        boxes, labels, scores = guesses[position]
+        return {"boxes": boxes, "labels": [self.class_names[n] for n in labels], "scores": scores}
+
+    @property
+    def crowd_fields(self) -> list[str]:
+        return [name for name in _CROWD_FIELDS if name in self.feature.per_object]
+
+    def spec(self) -> dict[str, Any]:
+        return dict(self.feature.spec(self.crowd_fields))
+
+    def getters(self, parsed: Arrays) -> Getters:
+        """Under one key, since a field may have the name of another target."""
+        own = self.feature.getters(parsed, self.crowd_fields).items()
+        return {self.name: lambda position: {key: get(position) for key, get in own}}
+
+    def scorer(self, mistakes: Mistakes) -> Scorer:
+        return _BoxScorer(self, mistakes)
+
+
+class _Truth(NamedTuple):
+    boxes: np.ndarray
+    labels: np.ndarray
+    is_crowd: np.ndarray
+
+
+class _BoxScorer(Scorer):
+    def __init__(self, target: Target, mistakes: Mistakes) -> None:
+        super().__init__(target, mistakes)
+        count = len(self.class_names)
+        # By class, for each image: its rank, the scores, and which matched and were ignored.
+        self._matched: list[list[tuple[Any, ...]]] = [[] for _ in range(count)]
+        # The last row counts the boxes where nothing is, and the last column the objects missed.
+        self._confusion = np.zeros((count + 1, count + 1), np.int64)
+
+    def add(self, guesses: list[_Guess], batch: Batch) -> None:
+        for at, guess in enumerate(guesses):
+            truth = self._truth(batch.truths[at][self.name], batch.frames[at])
+            partners = self._match(guess, truth, batch.numbers[at])
+            missed, wrong_scores = self._count(guess, truth, partners)
+            if (missed or len(wrong_scores)) and self.mistakes.is_wanted:
+                names = [self.class_names[n] for n in truth.labels]
+                shown = Answer(boxes=truth.boxes, labels=names, is_crowd=truth.is_crowd)
+                fields = self.target.answer(guesses, at) | {"truth": shown}
+                is_confident = (wrong_scores >= CONFIDENT).any()
+                self.mistakes.add(batch, at, fields, missed + wrong_scores.sum(), is_confident)
+
+    def _truth(self, stored: Example, frame: Frame) -> _Truth:
+        is_crowd = np.zeros(len(stored["labels"]), bool)
+        for name in self.target.crowd_fields:
+            is_crowd |= stored[name] != 0
+        return _Truth(frame.stored_boxes_back(stored[self.name]), stored["labels"], is_crowd)
+
+    def _match(self, guess: _Guess, truth: _Truth, order: Any) -> np.ndarray:
+        """Notes the matches within each class. Gives each guess's true box at IoU 0.5, or -1."""
+        partners = np.full(len(guess.labels), -1)
+        for label in np.unique(guess.labels).tolist():
+            own, theirs = (
+                np.flatnonzero(guess.labels == label),
+                np.flatnonzero(truth.labels == label),
+            )
+            found, is_ignored = match(guess.boxes[own], truth.boxes[theirs], truth.is_crowd[theirs])
+            partners[own] = np.append(theirs, -1)[found[_AT_50]]
+            parts = guess.scores[own], found >= 0, is_ignored
+            self._matched[label].append((order, *(each[..., :MOST_GUESSES] for each in parts)))
+        return partners
+
+    def _count(self, guess: _Guess, truth: _Truth, partners: np.ndarray) -> tuple[int, np.ndarray]:
+        """Adds to the confusion. Gives how many objects were missed, and wrong boxes' scores."""
+        is_sure = guess.scores.astype(np.float32) > np.float32(self.target.threshold)
+        boxes, labels, scores, partners = (each[is_sure] for each in (*guess, partners))
+        is_wrong = partners < 0
+        is_unfound = ~truth.is_crowd
+        is_unfound[partners[~is_wrong]] = False
+        # What is left may be an object that was found, but given another class.
+        left = np.flatnonzero(is_unfound)
+        found = match(boxes[is_wrong], truth.boxes[left], truth.is_crowd[left], OVERLAPS[:1])
+        partners[is_wrong] = np.append(left, -1)[found.partners[0]]
+        is_unfound[partners[partners >= 0]] = False
+        counts = ~np.append(truth.is_crowd, False)[partners]
+        np.add.at(
+            self._confusion, (np.append(truth.labels, -1)[partners[counts]], labels[counts]), 1
+        )
+        np.add.at(self._confusion, (truth.labels[is_unfound], -1), 1)
+        return int(is_unfound.sum()), scores[is_wrong]
+
+    def _precisions(self, label: int, count: int) -> np.ndarray:
+        """COCO's `[overlaps, recalls]`: the best precision at each recall or beyond it."""
+        precisions = np.zeros((len(OVERLAPS), len(RECALLS)))
+        if not self._matched[label]:
+            return precisions
+        _, *parts = zip(*sorted(self._matched[label], key=lambda each: each[0]), strict=True)
+        scores, is_right, is_ignored = (np.concatenate(each, axis=-1) for each in parts)
+        order = np.argsort(-scores, kind="stable")
+        for row, right, ignored in zip(precisions, is_right, is_ignored, strict=True):
+            hits = right[order][~ignored[order]].cumsum()
+            best = np.maximum.accumulate((hits / np.arange(1, len(hits) + 1))[::-1])[::-1]
+            row[:] = np.append(best, 0)[np.searchsorted(hits / count, RECALLS)]
+        return precisions
+
+    def scores(self) -> Scores:
+        confusion, names = self._confusion, self.class_names
+        true, guessed = confusion[:-1].sum(axis=1), confusion[:, :-1].sum(axis=0)
+        # A class with no true box has no precision, and does not count.
+        averages, curves = np.full((len(names), len(OVERLAPS)), np.nan), {}
+        for label in np.flatnonzero(true).tolist():
+            precisions = self._precisions(label, true[label])
+            averages[label] = precisions.mean(axis=1)
+            curves[names[label]] = RECALLS, precisions[_AT_50]
+        figures = {"ap": averages.mean(1), "ap50": averages[:, _AT_50], "ap75": averages[:, _AT_75]}
+        means = [float(each[true > 0].mean()) if curves else np.nan for each in figures.values()]
+        figures |= class_figures(confusion.diagonal()[:-1], true, guessed)
+        metrics = dict(zip(self.target.metric_names, means, strict=True))
+        return Scores(metrics, by_class(names, figures), confusion, [*names, "(none)"], curves)
