@@ -21,6 +21,7 @@ if TYPE_CHECKING:
         TextMultiLabelBuilder,
         TextRegressionBuilder,
     )
+    from kerasrec.evaluation.evaluating import evaluate
     from kerasrec.info import DatasetInfo
     from kerasrec.loading import builder, list_datasets, load
     from kerasrec.tuning.autotuning import autotune
@@ -50,6 +51,7 @@ __all__ = [
     "autotune",
     "builder",
     "callbacks",
+    "evaluate",
     "features",
     "image_augmentor",
     "list_datasets",
@@ -77,6 +79,7 @@ __getattr__, __dir__ = lazy_names(
         "TextRegressionBuilder": "builders",
         "autotune": "tuning.autotuning",
         "builder": "loading",
+        "evaluate": "evaluation.evaluating",
         "image_augmentor": "augment",
         "list_datasets": "loading",
         "load": "loading",
