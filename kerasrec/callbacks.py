@@ -16,15 +16,21 @@ from kerasrec.augment.keras_bridge import KerasStep
 from kerasrec.core.checkpoints import Checkpoint
 from kerasrec.core.errors import OptionError, brief
 from kerasrec.core.files import is_remote
-from kerasrec.interop.keras_fit import build_for, input_of_fit, start_fit_at
+from kerasrec.evaluation.batches import loaded_pipeline
+from kerasrec.evaluation.evaluating import Evaluator
+from kerasrec.evaluation.models import Model
+from kerasrec.evaluation.targets.target import NotFinite
+from kerasrec.interop.keras_fit import build_for, callbacks_of_fit, input_of_fit, start_fit_at
+from kerasrec.interop.keras_models import keeping_seeds
 from kerasrec.interop.tf_datasets import is_in_step
 from kerasrec.interop.tracebacks import public_entry
+from kerasrec.interop.warning_place import warn
 from kerasrec.pipeline.batching import Pipeline
 from kerasrec.pipeline.datasets import pipeline_of
 from kerasrec.preparing.fingerprint import digest
 from kerasrec.preparing.store_identity import checksum_of, find_beside, only_adds_fields
 
-__all__ = ["Resume"]
+__all__ = ["Evaluate", "Resume"]
 
 _STORE = "the store's checksum"
 # Options that leave the batch of a given epoch and step as it is.
@@ -32,6 +38,81 @@ _FREE_OPTIONS = {
     *("cache", "parallelism", "prefetch", "device", "initial_epoch"),
     *("streaming", "num_readers", "shuffle_buffer_size", "service"),
 }
+
+
+class Evaluate(keras.callbacks.Callback):
+    """Adds the metrics of `kerasrec.evaluate` to the logs of each epoch, as `val_macro_f1` or so.
+
+    Wherever it stands in the list, it runs before the callbacks that read the logs, and it tells
+    those with `mode="auto"` which way is better. With several targets, the names are such as
+    `val_price_mae`. A name that Keras logs itself keeps Keras's value.
+
+    Args:
+        ds: A dataset as `kerasrec.load` returned it. It is evaluated in its plain form.
+        threshold: The score above which one of several labels is chosen.
+        prefix: What the names begin with. Give each of several datasets its own.
+
+    Example:
+        ```python
+        train, validation = kerasrec.load("shapes", split=["train", "validation"])
+        stop = keras.callbacks.EarlyStopping("val_macro_f1", patience=3)
+        model.fit(train, epochs=2, callbacks=[kerasrec.callbacks.Evaluate(validation), stop])
+        ```
+    """
+
+    @public_entry
+    def __init__(
+        self, ds: tf.data.Dataset, *, threshold: float = 0.5, prefix: str = "val_"
+    ) -> None:
+        super().__init__()
+        if not isinstance(prefix, str):
+            raise OptionError(f'`prefix` is a str such as "val_". Received: {brief(prefix)}.')
+        # The dataset gives up its cache and its store once nothing holds it.
+        self._dataset, self._prefix = ds, prefix
+        self._evaluator = Evaluator(loaded_pipeline(ds), threshold, is_read_again=True)
+        self._modes = {
+            prefix + target.logged_name(name): "min" if name in target.lower_is_better else "max"
+            for target in self._evaluator.targets
+            for name in target.metric_names
+        }
+        self._called: Model | None = None
+
+    @public_entry
+    def on_train_begin(self, logs: Any = None) -> None:
+        self._called = self._evaluator.model(self.model)
+        if (listed := callbacks_of_fit(self)) is None:
+            return
+        others = [each for each in listed.callbacks if each is not self]
+        for each in others:
+            if isinstance(each, Evaluate) and each._modes.keys() & self._modes.keys():
+                raise OptionError(
+                    f"Two Evaluate callbacks would both log {next(iter(self._modes))!r}. Give one "
+                    'another prefix, as in Evaluate(test, prefix="test_").'
+                )
+            if getattr(each, "mode", None) == "auto":
+                each.mode = self._modes.get(getattr(each, "monitor", ""), "auto")
+        # Weights that are swapped in for the others to see are the ones to score.
+        leading = (Evaluate, keras.callbacks.SwapEMAWeights)
+        place = next(
+            (n for n, e in enumerate(listed.callbacks) if not isinstance(e, leading)), None
+        )
+        if place is not None and place < listed.callbacks.index(self):
+            # A new list, since Keras is going through the old one.
+            listed.callbacks = [*others[:place], self, *others[place:]]
+
+    @public_entry
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        # On JAX, reading `self.model` also gives the model back its latest weights.
+        with keeping_seeds(self.model):
+            self._called = self._called or self._evaluator.model(self.model)
+            try:
+                found = self._evaluator.findings(self._called, only_metrics=True).flat_metrics()
+            except NotFinite as error:
+                # As a loss of NaN does not, this does not end the run.
+                warn(str(error))
+                found = {}
+        for name in self._modes if logs is not None else ():
+            logs.setdefault(name, found.get(name.removeprefix(self._prefix), np.nan))
 
 
 class Resume(keras.callbacks.Callback):

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -35,16 +35,10 @@ class Evaluation:
 
     def __init__(self, findings: Findings) -> None:
         self._findings = findings
-        self.metrics = self._by_target(lambda each: each.metrics)
-        self.per_class = self._by_target(lambda each: each.per_class)
-        self.confusion = self._by_target(lambda each: each.confusion)
-        self.mistakes = self._by_target(lambda each: Answers(m.answer for m in each.mistakes))
-
-    def _by_target(self, part: Callable[[Scores], Any]) -> Any:
-        targets, scores = self._findings.targets, self._findings.scores
-        if len(targets[0].declared) == 1:
-            return part(scores[0])
-        return {target.name: part(own) for target, own in zip(targets, scores, strict=True)}
+        self.metrics = findings.by_target(lambda each: each.metrics)
+        self.per_class = findings.by_target(lambda each: each.per_class)
+        self.confusion = findings.by_target(lambda each: each.confusion)
+        self.mistakes = findings.by_target(lambda each: Answers(m.answer for m in each.mistakes))
 
     @public_entry
     def report(self, output: str | os.PathLike[str] = "kerasrec-errors.html") -> Path:

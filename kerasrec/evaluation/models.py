@@ -13,6 +13,7 @@ from kerasrec.evaluation.answers import Answer
 from kerasrec.evaluation.batches import Batch, mapped
 from kerasrec.evaluation.targets import Target
 from kerasrec.evaluation.targets.target import NotProbabilities
+from kerasrec.interop.tracebacks import CodeError
 from kerasrec.preparing.progress import progress_bar
 
 Result = TypeVar("Result")
@@ -20,6 +21,10 @@ Result = TypeVar("Result")
 Guessed = tuple[Batch, list[Any]]
 
 _QUIET_SECONDS = 2
+
+
+class ModelError(CodeError, OptionError):
+    """A Keras model could not take a batch."""
 
 
 class Model:
@@ -51,7 +56,19 @@ class Model:
         for target in self.targets if detector else ():
             target.suit_detector(detector)
         predict = detector or model.predict_on_batch
-        self._call = lambda inputs: predict(keras_models.wanted_inputs(model, inputs))
+
+        def call(inputs: Any) -> Any:
+            try:
+                return predict(keras_models.wanted_inputs(model, inputs))
+            except Exception as error:
+                given = mapped(lambda rows: f"{rows.dtype} {[*rows.shape]}", inputs)
+                raise ModelError(
+                    f"The model failed on a batch of {given}. If it was trained on another size "
+                    "or vocabulary, pass its training data or its Preprocessor as `like=`. "
+                    f"{type(error).__name__}: {keras_models.cause_of(error)}"
+                ) from error
+
+        self._call = call
 
     def run(
         self,

@@ -85,6 +85,15 @@ def input_of_fit(default: Any) -> Any:
     return default
 
 
+def callbacks_of_fit(callback: Any) -> Any:
+    """The `CallbackList` that is calling this callback, or None if something else is."""
+    for frame, _ in traceback.walk_stack(None):
+        holder = frame.f_locals.get("self")
+        if isinstance(holder, keras.callbacks.CallbackList) and callback in holder.callbacks:
+            return holder
+    return None
+
+
 def start_fit_at(model: keras.Model, epoch: int | None) -> None:
     """Overrides `initial_epoch` from `on_train_begin`, as Keras's own backup does, until None."""
     model._initial_epoch = epoch

@@ -1,6 +1,7 @@
 """What a Keras model shows of its outputs, and the quirks of calling one a batch at a time."""
 
 import contextlib
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -77,6 +78,15 @@ def copies_of_outputs(model: keras.Model) -> int:
     """Under `tf.distribute`, each replica answers the whole of a batch that is no dataset's."""
     strategy = getattr(model, "distribute_strategy", None)
     return len(strategy.extended.worker_devices) if strategy else 1
+
+
+def cause_of(error: Exception) -> str:
+    """The point of an error in a model, without the frames and arguments that surround it."""
+    text = str(error)
+    # Keras prints the innermost message in bold, and TensorFlow ends with that of the op.
+    bold = re.findall(r"\x1b\[1m([^\x1b]*)", text)
+    last = text.partition("\n\t [[")[0].rpartition("\n")[2] if "\n\t [[" in text else text
+    return " ".join((bold[-1] if bold else last).split())[:500]
 
 
 @contextlib.contextmanager
