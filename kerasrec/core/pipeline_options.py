@@ -41,6 +41,7 @@ class PipelineOptions(pydantic.BaseModel):
 
     training: Flag | None = None
     shuffle: Flag | None = None
+    balance: Flag = False
     batch_size: Positive = 32
     drop_remainder: Flag | Literal["auto"] = "auto"
     seed: int | None = None

@@ -10,6 +10,7 @@ from kerasrec.features.feature import Arrays
 from kerasrec.features.reading import StoreReader
 from kerasrec.pipeline import devices
 from kerasrec.pipeline.loader import Loader
+from kerasrec.pipeline.proportions import proportions_of
 from kerasrec.pipeline.sampler import Clock, Sampler, window_steps
 from kerasrec.records.claims import claim
 
@@ -34,6 +35,7 @@ class Pipeline:
             multiple=devices.last_batch_multiple(options),
             buckets=self.loader.buckets(),
             window_steps=window_steps(reader.store, len(numbers), options),
+            proportions=proportions_of(reader, numbers, options),
         )
 
     @property
@@ -43,8 +45,13 @@ class Pipeline:
 
     def load(self, epoch: int, first_step: int, stop_step: int) -> Arrays:
         """The arrays of these steps' batches, end to end."""
-        positions = self.sampler.batches(epoch, first_step, stop_step)
-        return self.loader.load(positions, self.seeds(epoch, self.numbers[positions]))
+        draws = self.sampler.draws(epoch, first_step, stop_step)
+        if not self.sampler.proportions:
+            return self.loader.load(draws, self.seeds(epoch, self.numbers[draws]))
+        repeats, positions = np.divmod(draws, len(self.numbers))
+        # A repeat takes a number that no record has, and so is augmented in another way.
+        numbers = self.numbers[positions] + repeats * self.store.first_numbers[-1]
+        return self.loader.load(positions, self.seeds(epoch, numbers))
 
     def seeds(self, epoch: int, numbers: np.ndarray) -> np.ndarray | None:
         """Each record's seed. Outside training it is the same in every epoch."""

@@ -24,6 +24,7 @@ from kerasrec.pipeline import devices
 from kerasrec.pipeline.batching import Pipeline
 from kerasrec.pipeline.indexed import as_written, indexed_batches
 from kerasrec.pipeline.modes import choose_mode
+from kerasrec.pipeline.proportions import check_balance
 from kerasrec.pipeline.sampler import Sampler, Selection, select
 from kerasrec.pipeline.service import service_batches
 from kerasrec.pipeline.streamed import streamed_batches
@@ -65,6 +66,7 @@ def pipeline_for(
     implied = implied_options([*(given["augment"] or train_steps), *given["preprocess"]])
     options = validated(PipelineOptions, implied | given)
 
+    check_balance(reader, options)
     if options.training is None:
         options.training = _is_training(split, selection, place)
     if options.shuffle is None:

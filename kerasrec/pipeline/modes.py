@@ -6,6 +6,7 @@ from kerasrec.core import files
 from kerasrec.core.errors import OptionError, brief
 from kerasrec.core.pipeline_options import PipelineOptions
 from kerasrec.pipeline.joined_store import JoinedStore
+from kerasrec.pipeline.proportions import is_uneven
 from kerasrec.records.store import Store
 
 _SERVICE = re.compile(r"grpc://([\w.-]+|\[[0-9a-fA-F:]+\]):[0-9]{1,5}")
@@ -16,6 +17,8 @@ def choose_mode(store: Store, options: PipelineOptions) -> None:
     if isinstance(store, JoinedStore):
         subject = "A combination" if len(store.parts) > 1 else "A fold of texts"
         _fetch_by_index(options, f"{subject} rewrites its records as they are read")
+    elif is_uneven(store, options):
+        _fetch_by_index(options, "`balance` draws examples from all over the store")
     if options.service is not None:
         _check_service(store, options)
     if options.streaming is None:

@@ -17,6 +17,7 @@ from kerasrec.core import seeds
 from kerasrec.core.errors import OptionError, brief, unknown
 from kerasrec.core.pipeline_options import PipelineOptions
 from kerasrec.core.splits import TRAIN, VALIDATION, usual_split
+from kerasrec.pipeline.proportions import Proportions
 from kerasrec.records.store import Store
 
 _BOUND = r"\s*(-?[0-9]{1,18}(?:\.[0-9]+)?%|-?[0-9]{1,18})?\s*"
@@ -83,13 +84,20 @@ def shuffled(indices: np.ndarray, draw: Draw) -> np.ndarray:
     return draw.rng.permutation(indices)
 
 
+def drawn(proportions: Proportions, shuffle: bool) -> Stage:
+    """Without a shuffle the seed plays no part, since workers need not have been given one."""
+    return lambda _, draw: proportions.draws(draw.seed if shuffle else 0, draw.epoch, shuffle)
+
+
 def bucketed(buckets: np.ndarray, batch_size: int) -> Stage:
     """Puts indices of the same bucket in the same batch, and shuffles the batches."""
 
     def grouped(indices: np.ndarray, draw: Draw) -> np.ndarray:
         # The short batch stays as drawn; a batch that spans two buckets gets the wider width.
         full, short = np.split(indices, [len(indices) - len(indices) % batch_size])
-        batches = full[np.argsort(buckets[full], kind="stable")].reshape(-1, batch_size)
+        batches = full[np.argsort(buckets[full % len(buckets)], kind="stable")].reshape(
+            -1, batch_size
+        )
         return np.concatenate([draw.rng.permutation(batches).ravel(), short])
 
     return grouped
@@ -132,6 +140,7 @@ class Sampler:
         multiple: What the size of the last batch must be a multiple of.
         buckets: A small number for each position. A batch then holds positions of the same one.
         window_steps: How many batches a stream reads together, or None if records are fetched.
+        proportions: What an epoch draws, if that is not each position once.
 
     Attributes:
         size: The number of examples in an epoch.
@@ -153,7 +162,9 @@ class Sampler:
         multiple: int = 1,
         buckets: np.ndarray | None = None,
         window_steps: int | None = None,
+        proportions: Proportions | None = None,
     ) -> None:
+        self.proportions = proportions
         self.count, self.batch_size, self.seed = count, batch_size, seed
         self.shuffle, self.shard, self.window_steps = shuffle, shard, window_steps
         index, workers = shard
@@ -182,15 +193,21 @@ class Sampler:
 
     def positions(self, epoch: int) -> np.ndarray:
         """The epoch's positions, batch after batch."""
-        with self._lock:
-            positions = self._recent(epoch if self.shuffle else 0)
-        if self._served <= self.size:
-            return positions[: self._served]
-        return np.resize(positions, self._served)
+        return self.batches(epoch, 0, self.steps)
 
     def batches(self, epoch: int, first_step: int, stop_step: int) -> np.ndarray:
         """The positions of these steps' batches, end to end."""
-        return self.positions(epoch)[first_step * self.batch_size : stop_step * self.batch_size]
+        draws = self.draws(epoch, first_step, stop_step)
+        return draws % self.count if self.proportions else draws
+
+    def draws(self, epoch: int, first_step: int, stop_step: int) -> np.ndarray:
+        """As `batches`, with `count` added for each earlier draw of a position in this epoch."""
+        with self._lock:
+            draws = self._recent(epoch if self.shuffle or self.proportions else 0)
+        served = (
+            draws[: self._served] if self._served <= self.size else np.resize(draws, self._served)
+        )
+        return served[first_step * self.batch_size : stop_step * self.batch_size]
 
     def divide_last_batch(self, multiple: int, alike: bool = False) -> None:
         """Makes the last batch a multiple of `multiple` from now on, while `steps` stays.
@@ -216,14 +233,18 @@ class Sampler:
     def _positions(self, epoch: int) -> np.ndarray:
         return self._stage(np.arange(self.count), Draw(self.seed, epoch))
 
+    def _drawing(self) -> list[Stage]:
+        return [drawn(self.proportions, self.shuffle)] if self.proportions else []
+
     def _composition(self, buckets: np.ndarray | None) -> Stage:
         index, workers = self.shard
         if not self.shuffle:
-            return composed(sharded(index, workers), first(self.size))
+            return composed(*self._drawing(), sharded(index, workers), first(self.size))
         grouping = [] if buckets is None else [bucketed(buckets, self.batch_size)]
         window = (self.window_steps or self.count) * self.batch_size
         if self.count <= window:
-            return composed(shuffled, sharded(index, workers), first(self.size), *grouping)
+            order = self._drawing() or [shuffled]
+            return composed(*order, sharded(index, workers), first(self.size), *grouping)
         return composed(
             shuffled_in_runs(window),
             # A worker then reads no record of another's.
