@@ -25,6 +25,10 @@ class PackedMask:
         self._data = pa.compress(ids.reshape(-1).view(np.uint8), "zstd", asbytes=True)
         self._shape, self._dtype, self._frame, self._unseen = ids.shape, ids.dtype, frame, unseen
 
+    @property
+    def nbytes(self) -> int:
+        return len(self._data)
+
     def unpacked(self) -> np.ndarray:
         size = self._shape[0] * self._shape[1] * self._dtype.itemsize
         ids = np.frombuffer(pa.decompress(self._data, size, "zstd"), self._dtype)
