@@ -2,9 +2,10 @@
 
 import contextlib
 import dataclasses
+import itertools
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
@@ -33,15 +34,19 @@ FILE_OPTIONS = (
     "label_map",
     "pipeline_config",
 )
+MOST_PARTS, DEEPEST_COMBINATION = 256, 8
 _FLAG_WORDS = {"yes": True, "on": True, "no": False, "off": False}
 
 
 @dataclasses.dataclass(frozen=True)
 class Config:
+    """A config, or one entry of its `combine`, whose own entries are then `parts`."""
+
     builder: str | None
     source_options: dict[str, Any]
     preset: Preset
     origin: ConfigOrigin
+    parts: "Sequence[Config]" = ()
 
 
 def find_config(name: str) -> str | None:
@@ -69,10 +74,21 @@ def is_config(path: str) -> bool:
 
 
 def read_config(path: str) -> Config:
-    declared = declared_options(path)
+    return _read_file(path, (), itertools.count(1))
+
+
+def _read_file(path: str, within: tuple[str, ...], counter: Iterator[int]) -> Config:
     # A user's builder may have a `classes` of its own, which means what it likes.
-    content = read_options(path, OF_NAMES - declared.keys())
-    with naming(path):
+    content = read_options(path, OF_NAMES - declared_options(path).keys())
+    return _config_of(content, path, path, (*within, os.path.realpath(path)), counter)
+
+
+def _config_of(
+    content: Any, path: str, place: str, within: tuple[str, ...], counter: Iterator[int]
+) -> Config:
+    """`within` has the file of each config or entry around this one. `counter` counts all parts."""
+    declared = _declared_by(content)
+    with naming(place):
         options = _mapping(content, "A config")
         options |= {key: None for key, value in options.items() if value == "None"}
         for key in options.keys() & {"builder", "path", "split", "per_split"}:
@@ -82,10 +98,19 @@ def read_config(path: str) -> Config:
                 refuse_python_file(options[key])
         values = {key: value for key, value in options.items() if key != "builder"}
         builder, split = options.pop("builder", None), options.pop("split", None)
-        if not isinstance(builder, str) and (builder is not None or "path" not in options):
+        parts = []
+        if "combine" in options and "combine" not in declared:
+            if builder is not None or "path" in options:
+                raise OptionError(
+                    "`combine` lists the sources, so `builder` and `path` go in its entries."
+                )
+            entries = options.pop("combine")
+            parts = _parts([] if isinstance(entries, Blank) else entries, path, within, counter)
+            del values["combine"]
+        elif not isinstance(builder, str) and (builder is not None or "path" not in options):
             raise OptionError(
                 "A config needs `builder`, a builder's name, or a `path` whose layout can be "
-                f"recognised. Its keys are {brief(list(content), 200)}."
+                f"recognised, or `combine`. Its keys are {brief(list(content), 200)}."
             )
         if not all(
             isinstance(n, str) for n in (split if isinstance(split, list) else [split or ""])
@@ -112,7 +137,55 @@ def read_config(path: str) -> Config:
     local_tokenizer = os.path.join(folder, str(options.get("tokenizer")).removeprefix("hf:"))
     if str(options.get("tokenizer")).startswith("hf:") and os.path.exists(local_tokenizer):
         options["tokenizer"] = f"hf:{local_tokenizer}"
-    return Config(builder, options, preset, ConfigOrigin(path, values | options))
+    return Config(builder, options, preset, ConfigOrigin(place, values | options), parts)
+
+
+def _parts(
+    entries: Any, path: str, within: tuple[str, ...], counter: Iterator[int]
+) -> list[Config]:
+    if not isinstance(entries, list) or not entries:
+        raise OptionError(
+            "`combine` must be a list, each entry a path, a name, another config, or lines of "
+            f"`key: value`. Received: {brief(entries)}."
+        )
+    parts, folder = [], os.path.dirname(os.path.abspath(path))
+    for number, entry in enumerate(entries, 1):
+        if next(counter) > MOST_PARTS or len(within) > DEEPEST_COMBINATION:
+            raise OptionError(
+                f"A combination may have {MOST_PARTS:,} parts and nest {DEEPEST_COMBINATION} deep, "
+                "and this goes past that. Combine fewer."
+            )
+        place = f"combine, entry {number}"
+        if not isinstance(entry, Mapping):
+            with naming(place):
+                entry = _entry_named(entry, folder)
+        if isinstance(entry, str) and os.path.realpath(entry) in within:
+            raise OptionError(f"{place}: {entry} would be a part of itself. Remove this entry.")
+        if isinstance(entry, str):
+            parts.append(_read_file(entry, within, counter))
+            continue
+        part = _config_of(entry, path, place, (*within, within[-1]), counter)
+        if part.preset != Preset():
+            raise OptionError(
+                f"{place}: a part takes source options only. Move its pipeline options and `split` "
+                "up beside `combine`."
+            )
+        parts.append(part)
+    return parts
+
+
+def _entry_named(entry: Any, folder: str) -> str | dict[str, Any]:
+    """The path of another config, or the lines that a bare path or name stands for."""
+    if isinstance(entry, bool) or not isinstance(entry, str | int | list):
+        raise OptionError(f"{brief(entry)} names no source. Give a path or a name.")
+    if isinstance(entry, str):
+        path = paths.absolute(entry, folder)
+        if not files.exists(path) and (registry.find(entry) or entry.startswith("tfds:")):
+            return {"builder": entry}
+        found = path if files.exists(path) else find_config(entry)
+        if found and is_config(found):
+            return found
+    return {"path": entry}
 
 
 def python_file(source: object) -> tuple[str, str] | None:
@@ -171,7 +244,10 @@ def naming(place: str) -> Iterator[None]:
 
 def declared_options(path: str) -> dict[str, Any]:
     """The type of each option of the builder that a config names."""
-    content = read_yaml(path)
+    return _declared_by(read_yaml(path))
+
+
+def _declared_by(content: Any) -> dict[str, Any]:
     name = content.get("builder") if isinstance(content, Mapping) else None
     found = registry.find(name) if isinstance(name, str) else None
     fields = options_model(found).model_fields if found else {}

@@ -74,10 +74,13 @@ class PipelineOptions(pydantic.BaseModel):
     extra_fields: Annotated[list[str], pydantic.BeforeValidator(_as_list)] = []
 
 
+# Builders could have options of these names before the pipeline had them.
+LATER_OPTIONS = frozenset({"input_format", "balance"})
+
+
 def pipeline_names(declared: Collection[str]) -> list[str]:
     """The keywords that are pipeline options, for a builder that declares these options."""
-    # Builders could have an `input_format` of their own before the pipeline had one.
-    own = {"input_format"}.intersection(declared)
+    own = LATER_OPTIONS.intersection(declared)
     return [name for name in PipelineOptions.model_fields if name not in own]
 
 

@@ -1,5 +1,6 @@
 """Reads a store's records back through its features."""
 
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -153,6 +154,12 @@ class StoreReader:
             for feature in self.features:
                 faults = feature.link_faults(parsed) | faults
         return list(faults.values())
+
+    def ids(self, numbers: np.ndarray) -> list[str]:
+        """The id of each of these records."""
+        parse = functools.partial(parse_example, spec=strings("id"))
+        blocks = (self.fetch(block, parse)["id"] for block in self.store.blocks(numbers))
+        return [each.decode() for block in blocks for each in block]
 
     def whole(self, numbers: np.ndarray) -> Arrays:
         """The ids of these records, and all that the features' `getters` need."""

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -34,6 +35,9 @@ class JoinedStore(Store):
 
     Args:
         weights: Each part's share of a training epoch, or None for its share of the examples.
+
+    Attributes:
+        files: The assets that are no part's, such as the vocabulary.
     """
 
     def __init__(self, parts: Sequence[Part], weights: Sequence[float] | None = None) -> None:
@@ -55,7 +59,7 @@ class JoinedStore(Store):
             if split in store.manifest.splits
         ]
         self._run_starts = offsets_of([len(numbers) for _, numbers in self._runs])
-        self._files: dict[str, bytes] = {}
+        self.files: dict[str, bytes] = {}
         self.manifest = self._manifest(splits)
         self.shards = [shard for split in self.manifest.splits.values() for shard in split.shards]
         self.first_numbers = offsets_of([shard.num_examples for shard in self.shards])
@@ -66,6 +70,8 @@ class JoinedStore(Store):
         own = [store.manifest for store in self._stores]
         manifest = own[0].model_copy(deep=True, update={"splits": {}, "origin": {}})
         manifest.name = "+".join(dict.fromkeys(each.name for each in own))
+        # A format's own ids and categories mean nothing beside those of another source.
+        manifest.details = {} if own[1:] else manifest.details
         manifest.features = [join.entry for join in self.joins]
         manifest.linked_files = {k: v for each in own for k, v in each.linked_files.items()}
         # These and the layout are what a checkpoint knows its data by.
@@ -75,11 +81,8 @@ class JoinedStore(Store):
             for name, asset in each.assets.items()
             if name != PROBLEMS_NAME
         }
-        manifest.layout["_parts"] = [
-            [part.name, each.class_names, each.layout]
-            for part, each in zip(self.parts, own, strict=True)
-        ]
-        manifest.layout["_weights"] = self.weights
+        described = [[each.class_names, each.layout] for each in own]
+        self._add_asset(manifest, "parts.json", json.dumps([described, self.weights]).encode())
         for split in splits:
             held = [each.splits[split] for each in own if split in each.splits]
             shards = [shard for each in held for shard in each.shards]
@@ -94,15 +97,17 @@ class JoinedStore(Store):
                 layout["class_names"] = join.class_names
             manifest.layout |= {prefix + key: value for key, value in layout.items()}
             for name, content in join.layout.assets.items():
-                self._files[prefix + name] = content
-                crc = google_crc32c.value(content)
-                manifest.assets[prefix + name] = Asset(num_bytes=len(content), crc=crc)
-            for name, described in manifest.splits.items():
+                self._add_asset(manifest, prefix + name, content)
+            for name, whole in manifest.splits.items():
                 figures = join.statistics(name)
                 if join.entry.leads:
-                    described.class_counts = figures.pop("class_counts")
-                described.statistics |= {prefix + key: value for key, value in figures.items()}
+                    whole.class_counts = figures.pop("class_counts")
+                whole.statistics |= {prefix + key: value for key, value in figures.items()}
         return manifest
+
+    def _add_asset(self, manifest: Manifest, name: str, content: bytes) -> None:
+        self.files[name] = content
+        manifest.assets[name] = Asset(num_bytes=len(content), crc=google_crc32c.value(content))
 
     def origins(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each record's part, and its number in that part."""
@@ -135,7 +140,7 @@ class JoinedStore(Store):
         return [*map(memoryview, self.read(numbers))]
 
     def asset(self, name: str) -> bytes:
-        return self._files[name] if name in self._files else self._stores[0].asset(name)
+        return self.files[name] if name in self.files else self._stores[0].asset(name)
 
     def side_table(self, name: str) -> np.ndarray | None:
         """A part's table may speak of its other records, so only a lone part's holds."""
@@ -183,6 +188,18 @@ def _require_one_schema(parts: Sequence[Part]) -> None:
             f"{one.name} and {other.name} cannot be combined: one holds {first}, and the other "
             f"{second}. Give parts of one task, with the same inputs and targets."
         )
+
+
+def stores_of(reader: StoreReader) -> list[tuple[StoreReader, np.ndarray]]:
+    """Each real store that a reader reads, with the reader's number for each of its records."""
+    store, everything = reader.store, np.arange(reader.store.first_numbers[-1])
+    if not isinstance(store, JoinedStore):
+        return [(reader, everything)]
+    return [
+        (inner, positions[np.argsort(own)][numbers])
+        for part, positions, own in store.by_part(everything)
+        for inner, numbers in stores_of(store.parts[part].reader)
+    ]
 
 
 def train_numbers(store: Store) -> np.ndarray:
