@@ -131,13 +131,15 @@ class _BoxScorer(Scorer):
         for at, guess in enumerate(guesses):
             truth = self._truth(batch.truths[at][self.name], batch.frames[at])
             partners = self._match(guess, truth, batch.numbers[at])
-            missed, wrong_scores = self._count(guess, truth, partners)
+            faults = is_missed, is_wrong = self._count(guess, truth, partners)
+            missed, wrong_scores = is_missed.sum(), guess.scores[: len(is_wrong)][is_wrong]
             if (missed or len(wrong_scores)) and self.mistakes.is_wanted:
                 names = [self.class_names[n] for n in truth.labels]
                 shown = Answer(boxes=truth.boxes, labels=names, is_crowd=truth.is_crowd)
                 fields = self.target.answer(guesses, at) | {"truth": shown}
                 is_confident = (wrong_scores >= CONFIDENT).any()
-                self.mistakes.add(batch, at, fields, missed + wrong_scores.sum(), is_confident)
+                badness = missed + wrong_scores.sum()
+                self.mistakes.add(batch, at, fields, badness, is_confident, faults=faults)
 
     def _truth(self, stored: Example, frame: Frame) -> _Truth:
         is_crowd = np.zeros(len(stored["labels"]), bool)
@@ -159,10 +161,10 @@ class _BoxScorer(Scorer):
             self._matched[label].append((order, *(each[..., :MOST_GUESSES] for each in parts)))
         return partners
 
-    def _count(self, guess: _Guess, truth: _Truth, partners: np.ndarray) -> tuple[int, np.ndarray]:
-        """Adds to the confusion. Gives how many objects were missed, and wrong boxes' scores."""
+    def _count(self, guess: _Guess, truth: _Truth, partners: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Adds to the confusion. Marks the objects that were missed, and the wrong sure boxes."""
         is_sure = guess.scores.astype(np.float32) > np.float32(self.target.threshold)
-        boxes, labels, scores, partners = (each[is_sure] for each in (*guess, partners))
+        boxes, labels, _, partners = (each[is_sure] for each in (*guess, partners))
         is_wrong = partners < 0
         is_unfound = ~truth.is_crowd
         is_unfound[partners[~is_wrong]] = False
@@ -176,7 +178,7 @@ class _BoxScorer(Scorer):
             self._confusion, (np.append(truth.labels, -1)[partners[counts]], labels[counts]), 1
         )
         np.add.at(self._confusion, (truth.labels[is_unfound], -1), 1)
-        return int(is_unfound.sum()), scores[is_wrong]
+        return is_unfound, is_wrong
 
     def _precisions(self, label: int, count: int) -> np.ndarray:
         """COCO's `[overlaps, recalls]`: the best precision at each recall or beyond it."""

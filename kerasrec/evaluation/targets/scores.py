@@ -22,11 +22,19 @@ Curve = tuple[np.ndarray, np.ndarray]
 
 
 class Mistake(NamedTuple):
-    """An answer with its `truth`, its record in the store, and whether the label is in doubt."""
+    """An answer with its `truth`, its record in the store, and whether the label is in doubt.
+
+    Attributes:
+        size: The height and width of the original image, where boxes or masks lie on it.
+        faults: For boxes, which of the true ones were missed, and which guesses are wrong. The
+            latter ends with the last guess above the threshold.
+    """
 
     answer: Answer
     number: int
     is_confident: bool
+    size: tuple[int, ...] = ()
+    faults: tuple[np.ndarray, ...] = ()
 
 
 @dataclasses.dataclass
@@ -68,12 +76,14 @@ class Mistakes:
         badness: float,
         is_confident: bool = False,
         num_bytes: int = 0,
+        faults: tuple[np.ndarray, ...] = (),
     ) -> None:
         self.count += 1
         if badness <= self._dropped:
             return
         answer = Answer(id=batch.ids[position], **fields)
-        mistake = Mistake(answer, batch.numbers[position], bool(is_confident))
+        size = batch.frames[position].original if batch.frames else ()
+        mistake = Mistake(answer, batch.numbers[position], bool(is_confident), size, faults)
         heapq.heappush(self._heap, (float(badness), -self.count, num_bytes, mistake))
         self._bytes += num_bytes
         while self._bytes > _MOST_MISTAKE_BYTES and len(self._heap) > 1:
