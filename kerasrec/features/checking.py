@@ -9,6 +9,7 @@ import xxhash
 from kerasrec.augment.scene import Example
 from kerasrec.core.errors import OptionError
 from kerasrec.core.problems import LeftOut, Problem, Unusable
+from kerasrec.core.source_options import GROUP
 from kerasrec.features.feature import Column, Feature, missing_key, naming
 from kerasrec.features.schema import Schema, sized_name
 
@@ -17,6 +18,7 @@ class Checked(NamedTuple):
     """The usable examples of one chunk of a source, in order.
 
     Attributes:
+        groups: The name of each example's group, if `group_by` gives them one.
         digests: A hash of each example's inputs, which identical examples share.
         columns: The values of each feature, by its name.
         left_out: The `Unusable.files` of the other examples.
@@ -24,6 +26,7 @@ class Checked(NamedTuple):
     """
 
     ids: list[str]
+    groups: list[str]
     digests: np.ndarray
     columns: dict[str, Column]
     left_out: LeftOut
@@ -40,7 +43,10 @@ class Checker:
         keys: The keys of an example, in the order in which a tuple gives them.
     """
 
-    def __init__(self, schema: Schema, class_names: Sequence[str] | None) -> None:
+    def __init__(
+        self, schema: Schema, class_names: Sequence[str] | None, has_groups: bool = False
+    ) -> None:
+        self.has_groups = has_groups
         self.features = [
             schema.features[entry.name].named(entry, class_names if entry.leads else None)
             for entry in schema.entries()
@@ -60,7 +66,7 @@ class Checker:
 
     def check(self, examples: Sequence[Example], problems: list[Problem]) -> Checked:
         """Checks and repairs examples, adding to `problems`."""
-        ids, kept = [], []
+        ids, groups, kept = [], [], []
         left_out: LeftOut = {}
         names = {feature.name for feature in self.features}
         for example in examples:
@@ -79,6 +85,8 @@ class Checker:
             else:
                 ids.append(example["id"])
                 kept.append(values)
+                if self.has_groups:
+                    groups.append(example[GROUP])
         columns, digests, sketches = {}, [], []
         for each in self.features:
             own = [values[each.name] for values in kept]
@@ -88,7 +96,7 @@ class Checker:
                 digests.append(np.fromiter(each.digests(own), np.uint64, len(own)))
                 seen = *columns[each.name][:2], digests[-1]
                 sketches += [likeness.sketch(*seen) for likeness in each.fitted_class.likenesses]
-        return Checked(ids, _joined(digests), columns, left_out, sketches)
+        return Checked(ids, groups, _joined(digests), columns, left_out, sketches)
 
     def _problem(
         self, example: Example, values: Example, culprit: Feature | None, fault: Unusable

@@ -17,16 +17,18 @@ from kerasrec.core.problems import LeftOut, Problem
 from kerasrec.core.splits import TRAIN, VALIDATION, split_name
 from kerasrec.features.checking import Checker
 from kerasrec.features.feature import Feature, Fitted, Layout, naming
-from kerasrec.features.labels import Label, LabelRule, Labels, fit_classes
+from kerasrec.features.labels import Label, LabelRule, fit_classes
 from kerasrec.features.reading import fitted_features
 from kerasrec.preparing import chunks as steps
-from kerasrec.preparing import holdout, plausibility, policy
+from kerasrec.preparing import plausibility, policy
+from kerasrec.preparing.assignment import Assignment
 from kerasrec.preparing.chunks import Chunk, ShardJob
 from kerasrec.preparing.class_choice import ClassChoice
+from kerasrec.preparing.exclusion import Exclusion
+from kerasrec.preparing.grouping import Grouping
 from kerasrec.preparing.progress import progress_bar
 from kerasrec.preparing.runners import Runner, runner_for
 from kerasrec.preparing.source import Source
-from kerasrec.preparing.twins import Twins
 from kerasrec.records import writing
 from kerasrec.records.manifest import (
     PROBLEMS_NAME,
@@ -65,8 +67,22 @@ def problems_before_stopping(source: Source) -> list[Problem]:
         return preparation.problems
 
 
+def entries_to_exclude(source: Source) -> list[str]:
+    """What `exclude` must also hold for the problems of single examples to go."""
+    with tempfile.TemporaryDirectory(prefix="kerasrec-") as work, progress_bar() as progress:
+        preparation = _Preparation(source, work, runner_for(None, work), progress, traces=True)
+        exclusion, suspects = preparation.exclusion, []
+        assert exclusion is not None
+        with contextlib.suppress(DataError):
+            suspects = preparation.examine()[1].suspects()
+        others = (exclusion.entry_for(*each) for each in suspects)
+        return [*dict.fromkeys([*exclusion.entries_for(preparation.problems), *others])]
+
+
 class _Preparation:
-    def __init__(self, source: Source, work: str, run: Runner, progress: Progress) -> None:
+    def __init__(
+        self, source: Source, work: str, run: Runner, progress: Progress, traces: bool = False
+    ) -> None:
         self.source, self.work, self.run, self.progress = source, work, run, progress
         self.splits = [split_name(name) for name in source.plan.splits]
         if len(set(self.splits)) < len(self.splits):
@@ -78,14 +94,18 @@ class _Preparation:
                 'path={"train": ...}.'
             )
         class_names = source.class_names or source.plan.class_names
-        self.checker = Checker(source.schema_to_store(), class_names)
+        self.grouping = Grouping.of(source)
+        self.checker = Checker(source.schema_to_store(), class_names, bool(self.grouping))
+        excludes = traces or source.split_options.exclude
+        self.exclusion = Exclusion(source, self.checker, traces) if excludes else None
         self.choice = ClassChoice.of(source, self.checker.leader)
         self.problems: list[Problem] = []
         self.chunks: list[Chunk] = []
         self.left_out: LeftOut = {}
         self.how_read: list[str] = []
 
-    def result(self) -> Built:
+    def examine(self) -> tuple[dict[str, list[str]], Assignment]:
+        """All that comes before the writing. Gives each feature's classes, and the splits."""
         self._check()
         features = self.checker.features
         class_names = {each.name: self._fit_classes(each) for each in features if each.has_classes}
@@ -93,7 +113,10 @@ class _Preparation:
             doubts = feature.doubts([chunk.facts[feature.name] for chunk in self.chunks])
             where = f"all values of `{feature.name}`"
             self.problems += [Problem(where, kind, message, "kept") for kind, message in doubts]
-        twins = self._assign_splits()
+        return class_names, self._assign_splits(class_names)
+
+    def result(self) -> Built:
+        class_names, assignment = self.examine()
         manifest, files = self._fit(class_names)
         self.source.final_class_names = manifest.class_names
         fitted = fitted_features(manifest, files.__getitem__)
@@ -106,15 +129,17 @@ class _Preparation:
             if each.name in class_names
         ]
         self.problems += [notice for each in with_classes for notice in policy.class_notices(each)]
-        self.problems += twins.problems(wanted_ids, manifest.class_names)
+        self.problems += assignment.twins.problems(wanted_ids, manifest.class_names)
         lines = (f"{json.dumps(dataclasses.asdict(each), default=str)}\n" for each in self.problems)
-        files = {**indexes, **files, **self._side_tables(), PROBLEMS_NAME: "".join(lines).encode()}
+        tables = self._side_tables() | assignment.side_tables() | assignment.twins.side_tables()
+        files = {**indexes, **files, **tables, PROBLEMS_NAME: "".join(lines).encode()}
         try:
             manifest.assets = {n: writing.write_asset(self.work, n, d) for n, d in files.items()}
         except OSError as error:
             raise unwritable(self.work, error) from error
         manifest.problem_summary = printable(policy.summary(self.problems)) if self.problems else ""
         manifest.details, manifest.how_read = self.source.details(), self.source.how_read()
+        manifest.details = {**manifest.details, **assignment.details}
         manifest.how_read += self.how_read
         manifest.how_read += self.choice.how_read() if self.choice else []
         described = {key: kind for each in fitted for key, kind in each.tfds_features().items()}
@@ -125,7 +150,9 @@ class _Preparation:
         total = self.source.plan.count
         bar = self.progress.add_task(printable(f"Checking {self.source.name}"), total=total)
         check = functools.partial(steps.check, self.checker)
-        raw_chunks = steps.gather(self.source, self.checker, self.choice, self.work)
+        raw_chunks = steps.gather(
+            self.source, self.checker, self.choice, self.exclusion, self.grouping, self.work
+        )
         with contextlib.closing(self.run(check, raw_chunks)) as results:
             for chunk in results:
                 self._note(chunk.problems)
@@ -133,6 +160,11 @@ class _Preparation:
                 chunk.problems, chunk.left_out = [], {}
                 self.chunks.append(chunk)
                 self.progress.advance(bar, len(chunk.digests))
+        if self.exclusion:
+            self._note(self.exclusion.finish())
+            self.how_read += self.exclusion.how_read()
+            if self.how_read and not any(chunk.count for chunk in self.chunks):
+                raise DataError(f"{self.source!r} has no usable example left. {self.how_read[0]}")
         for feature in self.checker.features:
             if feature.has_late_labels:
                 with naming(feature.entry):
@@ -219,46 +251,13 @@ class _Preparation:
             chunk.labels[feature.name] = feature.with_class_ids(chunk.labels[feature.name], ids)
         return [name.encode(errors="backslashreplace").decode() for name in class_names]
 
-    def _assign_splits(self) -> Twins:
-        """Makes the hold-out, and tells each chunk where its examples go."""
-        digests = np.concatenate([chunk.digests for chunk in self.chunks])
-        counts = [len(chunk.digests) for chunk in self.chunks]
-        cuts = np.cumsum(counts)[:-1]
-        share = self.source.validation_split if TRAIN in self.splits else None
-        if share:
-            self.splits.insert(self.splits.index(TRAIN) + 1, VALIDATION)
-        positions = np.array([self.splits.index(chunk.split) for chunk in self.chunks], np.int16)
-        split_of = np.repeat(positions, counts)
-        for chunk, own in zip(self.chunks, np.split(split_of, cuts), strict=True):
-            if chunk.refused is not None:
-                own[chunk.refused] = -1
-        if share:
-            is_train = split_of == self.splits.index(TRAIN)
-            split_of[is_train] += holdout.held_out(digests[is_train], self._strata(), share)
-        leader, labels = self.checker.leader, None
-        if leader and not leader.lies_on_image:
-            labels = Labels.joined([chunk.labels[leader.name] for chunk in self.chunks])
-        twins = Twins(digests, split_of, self.splits, labels)
-        parts = zip(
-            self.chunks, np.split(split_of, cuts), np.split(twins.wanted, cuts), strict=True
-        )
-        for chunk, own, wanted in parts:
-            chunk.chosen = {self.splits[n]: own == n for n in np.unique(own) if n >= 0}
-            chunk.wanted = np.flatnonzero(wanted).tolist()
-        return twins
-
-    def _strata(self) -> np.ndarray:
-        """For the usable examples of train."""
-        train, leader = [each for each in self.chunks if each.split == TRAIN], self.checker.leader
-        if leader:
-            labels = Labels.joined([c.labels[leader.name].without(c.refused) for c in train])
-            return holdout.strata_of(labels.ids, labels.lengths)
-        for feature in (each for each in self.checker.features if each.entry.is_target):
-            found = [(feature.magnitudes(c.facts[feature.name]), c.refused) for c in train]
-            parts = [n if out is None else n[~out] for n, out in found if n is not None]
-            if parts:
-                return holdout.quantile_bins(np.concatenate(parts))
-        return np.zeros(sum(chunk.count for chunk in train), int)
+    def _assign_splits(self, class_names: dict[str, list[str]]) -> Assignment:
+        leading = class_names[self.checker.leader.name] if self.checker.leader else []
+        assignment = Assignment(self.source, self.checker, self.chunks, self.splits, leading)
+        self.splits = assignment.splits
+        self.problems += assignment.problems
+        self.how_read += assignment.how_read
+        return assignment
 
     def _fit(self, class_names: dict[str, list[str]]) -> tuple[Manifest, dict[str, bytes]]:
         """A manifest that has no splits yet, and the files of the features by name."""

@@ -16,12 +16,15 @@ import pyarrow as pa
 from kerasrec.augment.scene import Example
 from kerasrec.core.errors import DataError, brief, listed
 from kerasrec.core.problems import LeftOut, Problem
-from kerasrec.core.splits import split_name
+from kerasrec.core.source_options import GROUP
+from kerasrec.core.splits import TRAIN, split_name
 from kerasrec.features.checking import Checker
 from kerasrec.features.feature import Fault, Feature, Fitted
 from kerasrec.features.labels import Label, Labels
 from kerasrec.features.schema import CUSTOM
 from kerasrec.preparing.class_choice import ClassChoice
+from kerasrec.preparing.exclusion import Exclusion
+from kerasrec.preparing.grouping import Grouping, keys_of
 from kerasrec.preparing.source import Source
 from kerasrec.records import columns, writing
 from kerasrec.records.manifest import unwritable
@@ -42,6 +45,7 @@ class Chunk:
     """What stays in memory of a checked chunk: a few numbers an example.
 
     Attributes:
+        groups: The key of each example's group. It is empty unless `group_by` names groups.
         facts: Each feature's `Column.facts`, by its name. So with `sizes` and `labels`, for the
             features that have them.
         sketches: See `Checked`.
@@ -56,6 +60,7 @@ class Chunk:
     problems: list[Problem]
     left_out: LeftOut
     digests: np.ndarray
+    groups: np.ndarray
     facts: dict[str, Any]
     sizes: dict[str, np.ndarray]
     labels: dict[str, Labels]
@@ -87,9 +92,12 @@ class Chunk:
         if not marks.any():
             return []
         self.refused = marks if self.refused is None else marks | self.refused
-        ids = _unspool(self.spool)[0]
+        ids = self.ids()
         found = np.flatnonzero(marks).tolist()
         return [Problem(str(ids[n]), *faults[n], split=self.split) for n in found]
+
+    def ids(self) -> list[Any]:
+        return _unspool(self.spool)[0]
 
     def content(self, name: str) -> Any:
         """Reads one feature's `Column.content` back from the spool."""
@@ -113,13 +121,23 @@ class Written(NamedTuple):
 
 
 def gather(
-    source: Source, checker: Checker, choice: ClassChoice | None, work: str
+    source: Source,
+    checker: Checker,
+    choice: ClassChoice | None,
+    exclusion: Exclusion | None,
+    grouping: Grouping | None,
+    work: str,
 ) -> Iterator[RawChunk]:
     """Runs `generate` over every split, and cuts what it yields into chunks."""
     snapshots = [feature.snapshot for feature in checker.features]
 
-    def raw_chunk(split: str, number: int, examples: list[Example]) -> RawChunk:
-        reported, source.problems = source.problems, []
+    def raw_chunk(split: str, number: int, examples: list[Example], is_last: bool) -> RawChunk:
+        reported: list[Problem] = []
+        if is_last or not exclusion:
+            reported, source.problems = source.problems, []
+        reported = exclusion.wanted_problems(reported, split) if exclusion else reported
+        if grouping and split == TRAIN:
+            grouping.check(is_finished=False)
         problems = choice.wanted_problems(reported) if choice else reported
         return RawChunk(os.path.join(work, f"{split}.{number}.spool"), split, examples, problems)
 
@@ -130,19 +148,25 @@ def gather(
             if example.get("id") is None:
                 example["id"] = f"{split}/{position}"
                 example.setdefault("_where", f"{source.name}, {split} example {position}")
+            if exclusion and exclusion.takes(example, split):
+                continue
+            if grouping:
+                grouping.name(example)
             for snapshot in snapshots:
                 size += snapshot(example)
             if choice and not choice.keeps(example):
                 continue
             examples.append(example)
             if size >= _CHUNK_BYTES or len(examples) == _CHUNK_EXAMPLES:
-                yield raw_chunk(split, number, examples)
+                yield raw_chunk(split, number, examples, is_last=False)
                 examples, size, number = [], 0, number + 1
         if name == [*source.plan.splits][-1]:
             source.finish()
+            if grouping:
+                grouping.check(is_finished=True)
             if choice and not (checker.leader and checker.leader.has_late_labels):
                 choice.finish()
-        yield raw_chunk(split, number, examples)
+        yield raw_chunk(split, number, examples, is_last=True)
 
 
 def _as_dict(given: Any, checker: Checker, source: Source) -> Example:
@@ -164,10 +188,11 @@ def _as_dict(given: Any, checker: Checker, source: Source) -> Example:
 
 def check(checker: Checker, raw: RawChunk) -> Chunk:
     problems = list(raw.problems)
-    ids, digests, found, left_out, sketches = checker.check(raw.examples, problems)
+    ids, groups, digests, found, left_out, sketches = checker.check(raw.examples, problems)
     spool_bytes = 0
     if ids:
         contents = {name: column.content for name, column in found.items()}
+        contents |= {GROUP: groups} if groups else {}
         try:
             with open(raw.spool, "wb") as file:
                 pickle.dump((ids, contents), file, pickle.HIGHEST_PROTOCOL)
@@ -181,6 +206,7 @@ def check(checker: Checker, raw: RawChunk) -> Chunk:
         [dataclasses.replace(problem, split=raw.split) for problem in problems],
         left_out,
         digests,
+        keys_of(groups),
         {name: each.facts for name, each in found.items()},
         {n: each.sizes.astype(np.uint32) for n, each in found.items() if each.sizes is not None},
         {name: each.labels for name, each in found.items() if each.labels},

@@ -203,7 +203,7 @@ class Source(SourceOptions, abc.ABC, Generic[Part]):
 
     def listing(self, path: str) -> paths.Listing:
         if path not in self.known_listings:
-            self.known_listings[path] = paths.Listing(path)
+            self.known_listings[path] = paths.Listing(path, self.split_options.exclude_file)
         return self.known_listings[path]
 
     def listings(self) -> list[paths.Listing]:

@@ -6,10 +6,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from kerasrec.builders import Builder, state_of
-from kerasrec.core.errors import DataError, StoreError
+from kerasrec.core.declared_options import options_model
+from kerasrec.core.errors import DataError, OptionError, StoreError
 from kerasrec.core.problems import Problem
 from kerasrec.loading import Source, builder_and_options
-from kerasrec.preparing.building import problems_before_stopping
+from kerasrec.preparing import exclusion
+from kerasrec.preparing.building import entries_to_exclude, problems_before_stopping
+from kerasrec.viewing.outputs import output_path, writing
+
+_MOST_READINGS = 10
 
 
 @dataclasses.dataclass
@@ -63,6 +68,44 @@ def _read_all(builder: Builder) -> Findings:
     with contextlib.suppress(StoreError):
         findings.problems = builder.info.problems
     return findings
+
+
+def write_exclusions(source: Source, options: Mapping[str, Any], output: str) -> int:
+    """Adds the examples that have problems to a file for `exclude`, and counts the new lines."""
+    path = output_path(output, ".txt").absolute()
+    given = state_of(builder_and_options(source, options)[0]).source
+    if "exclude" in options_model(type(given.users_builder or given)).model_fields:
+        raise OptionError(f"{given!r} has an `exclude` of its own, so no file is written for it.")
+    # A finished store refuses this.
+    lenient = {**options, "on_error": "skip", "exclude": None}
+    builder_and_options(source, lenient)
+    if (
+        path.exists()
+        and given.split_options.exclude_file != str(path)
+        and str(path) in given.watched_files()
+    ):
+        raise OptionError(
+            f"{path} is read as part of the dataset, and is left as it is. Choose another file or, "
+            "if this one lists ids, give it as `--exclude` too."
+        )
+    text = exclusion.read_text(str(path)) if path.exists() else ""
+    lines, added = {line.strip() for line in text.splitlines()}, 0
+    # The file takes the place of whatever `exclude` was given.
+    new = [*exclusion.entries_of(given.split_options)]
+    for attempt in range(_MOST_READINGS + 1):
+        new = [line for line in map(exclusion.as_line, new) if line not in lines]
+        lines, added = lines.union(new), added + len(new)
+        if new or not path.exists():
+            text += "\n" * (text[-1:] not in "\r\n") + "".join(f"{line}\n" for line in new)
+            with writing(path):
+                (draft := path.with_name(f".{path.name}.new")).write_bytes(text.encode())
+                draft.replace(path)
+        # A hold-out shifts when examples go, and may then part other duplicates.
+        if attempt == _MOST_READINGS or (attempt and not (new and given.validation_split)):
+            break
+        builder = builder_and_options(source, {**lenient, "exclude": path})[0]
+        new = entries_to_exclude(state_of(builder).source)
+    return added
 
 
 def read_first(builder: Builder) -> None:
