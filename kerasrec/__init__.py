@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     )
     from kerasrec.evaluation.evaluating import evaluate
     from kerasrec.info import DatasetInfo
-    from kerasrec.loading import builder, list_datasets, load
+    from kerasrec.loading import builder, combine, list_datasets, load
     from kerasrec.tuning.autotuning import autotune
     from kerasrec.tuning.profiling import profile
     from kerasrec.viewing.pictures import show
@@ -51,6 +51,7 @@ __all__ = [
     "autotune",
     "builder",
     "callbacks",
+    "combine",
     "evaluate",
     "features",
     "image_augmentor",
@@ -79,6 +80,7 @@ __getattr__, __dir__ = lazy_names(
         "TextRegressionBuilder": "builders",
         "autotune": "tuning.autotuning",
         "builder": "loading",
+        "combine": "loading",
         "evaluate": "evaluation.evaluating",
         "image_augmentor": "augment",
         "list_datasets": "loading",

@@ -7,11 +7,12 @@ from typing import Any, Unpack, overload
 
 from kerasrec import config
 from kerasrec.builders import Builder, StoredBuilder, register_built_ins, state_of
+from kerasrec.combining import CombinedBuilder
 from kerasrec.core import files, paths, registry
 from kerasrec.core.declared_options import options_model
 from kerasrec.core.errors import OptionError, brief, suggestion, unknown
 from kerasrec.core.keywords import LoadKeywords, PipelineKeywords, SourceKeywords, lists_keywords
-from kerasrec.core.pipeline_options import PipelineOptions, pipeline_names
+from kerasrec.core.pipeline_options import LATER_OPTIONS, PipelineOptions, pipeline_names
 from kerasrec.core.source_options import ClassOptions, SplitOptions
 from kerasrec.core.yaml_options import Blank
 from kerasrec.datasets import tasks
@@ -82,6 +83,34 @@ def builder(source: Source, **options: Unpack[SourceKeywords]) -> Builder:
     return _builder(source, dict(options))
 
 
+@public_entry
+def combine(sources: Sequence[Source], weights: Sequence[float] | None = None) -> Builder:
+    """Returns one builder for several datasets of the same task. No store is copied.
+
+    Each split holds that split of every part. Classes are joined by name, texts get one
+    vocabulary, and an example's id begins with the name of its part.
+
+    Args:
+        sources: The parts, each anything that `load` takes. Use `builder` to give one options.
+        weights: Each part's share of a training epoch, in any unit. By default an epoch has every
+            example once, as other splits always do.
+
+    Returns:
+        A `Builder`, which `load`, `show` and `report` take too.
+
+    Example:
+        ```python
+        short = kerasrec.builder("topics", max_tokens=50)
+        train = kerasrec.load(kerasrec.combine(["topics", short], weights=[3, 1]))
+        ```
+    """
+    if not isinstance(sources, list | tuple) or not sources:
+        raise OptionError(
+            f"`combine` takes a list of sources, as in combine([a, b]). Received: {brief(sources)}."
+        )
+    return CombinedBuilder([_builder(each, {}) for each in sources], weights)
+
+
 def list_datasets() -> list[str]:
     """Lists the names that `load` knows, apart from those of the TFDS catalogue.
 
@@ -105,7 +134,7 @@ def builder_and_options(
 ) -> tuple[Builder, dict[str, Any]]:
     """Divides `load`'s keywords between a new builder and its `as_dataset`."""
     names = [
-        *pipeline_names(_declared_options(source) if "input_format" in options else ()),
+        *pipeline_names(_declared_options(source) if LATER_OPTIONS & options.keys() else ()),
         "split",
     ]
     pipeline_options = {k: v for k, v in options.items() if k in names}
@@ -205,11 +234,22 @@ def _from_path(path: paths.PathOption, options: dict[str, Any]) -> Builder:
 
 
 def _from_config(path: str, overrides: dict[str, Any]) -> Builder:
-    read = config.read_config(path)
-    options = read.source_options | overrides
+    return _configured(config.read_config(path), overrides, {})
+
+
+def _configured(read: config.Config, overrides: dict[str, Any], shared: dict[str, Any]) -> Builder:
+    """`shared` are the source options that a combination has for all its parts."""
+    options = shared | read.source_options | overrides
     origin = read.origin.under(overrides)
     with origin.naming():
-        if read.builder is None:
+        if read.parts:
+            weights = options.pop("weights", None)
+            given = {key: value for key, value in overrides.items() if key != "weights"}
+            parts = [_configured(part, given, options) for part in read.parts]
+            chosen: Builder = CombinedBuilder(
+                parts, None if isinstance(weights, Blank) else weights
+            )
+        elif read.builder is None:
             source = options.pop("path")
             if isinstance(source, str) and config.is_config(source):
                 raise OptionError("`path` names another config. Name the data itself.")

@@ -38,6 +38,7 @@ STORING: Flags = {
 }
 SERVING: Flags = {
     "split": _flag(str, "SPLIT", "A name, or a slice such as 'train[:10%]'."),
+    "balance": _flag(bool, "", "Draw the classes equally often in training.", "--balance"),
     "batch_size": _flag(int, "N", "Examples in a batch."),
     "image_size": _flag(str, "SIZE", "One number, or '[height, width]'."),
     "augment": _flag(str, "STEPS", "As in a config, such as '[RandomFlip, ColorJitter]'."),

@@ -74,6 +74,7 @@ class PipelineKeywords(TypedDict, total=False):
     Attributes:
         training: Whether to shuffle and augment. By default this is done for train only.
         shuffle: Whether each epoch has a new order. The default is the value of `training`.
+        balance: Whether training draws the classes equally often. An epoch keeps its length.
         batch_size: The number of examples in a batch, which is 32 by default.
         drop_remainder: Whether to leave out a short last batch. `"auto"` keeps it, and trims it
             to suit several devices.
@@ -109,6 +110,7 @@ class PipelineKeywords(TypedDict, total=False):
 
     training: bool | None
     shuffle: bool | None
+    balance: bool
     batch_size: int
     drop_remainder: bool | Literal["auto"]
     seed: int | None

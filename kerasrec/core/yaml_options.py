@@ -69,7 +69,8 @@ def _mend(
             if option in of_names and isinstance(item, yaml.ScalarNode):
                 item.tag = TEXT
             elif keys:
-                _mend(place, of_names, [], keys, item)
+                # An entry of `combine` is a config itself.
+                _mend(place, of_names, [], () if keys == ("combine",) else keys, item)
     elif option == "class_map" and option in of_names and len(keys) > 1:
         if _is_blank(node) and ":" in keys[-1]:
             raise fault(node, "write a space after each colon, as in {kitten: cat}.")
