@@ -39,6 +39,7 @@ from kerasrec.interop.forks import refuse_if_forked
 from kerasrec.interop.tracebacks import public_entry
 from kerasrec.pipeline.sampler import select
 from kerasrec.preparing.data_folder import find_or_prepare
+from kerasrec.preparing.folds import check_arguments, fold_datasets, refuse_slices
 from kerasrec.preparing.opening import warn_on_opening
 from kerasrec.preparing.source import Source
 from kerasrec.records.claims import Claim, claim
@@ -190,7 +191,39 @@ class Builder(SourceOptions):
         state = self._kerasrec
         reader, keywords = state.reader, {**options, **({} if split is None else {"split": split})}
         with state.config_origin.under(keywords).naming():
+            if isinstance(asked := split or state.config_preset.split, list | tuple):
+                refuse_slices(state.source, asked)
             return datasets_for(reader, split, state.preset(), {**options, **steps})
+
+    @lists_keywords(PipelineKeywords)
+    @public_entry
+    def folds(self, k: int, **options: Unpack[PipelineKeywords]) -> list[tuple[Any, Any]]:
+        """Divides train for cross-validation. Each of its examples is in exactly one validation.
+
+        The folds are stratified, and keep identical inputs and the groups of `group_by` together.
+        They share one store, but each fits its vocabulary on its own training texts.
+
+        Args:
+            k: The number of folds, which is at least 2.
+            **options: Pipeline options, apart from `training`.
+
+        Returns:
+            `k` pairs of batched datasets, each `(train, validation)`.
+
+        Example:
+            ```python
+            for train, validation in kerasrec.builder("topics").folds(3, batch_size=64):
+                print(len(train), len(validation))
+            ```
+        """
+        refuse_if_forked()
+        check_arguments(k, options)
+        validated(PipelineOptions, options)
+        steps = {n: parse_steps(v, n) for n, v in options.items() if n in ("augment", "preprocess")}
+        state = self._kerasrec
+        reader = state.reader
+        with state.config_origin.under(options).naming():
+            return fold_datasets(reader, state.source, k, state.preset(), {**options, **steps})
 
     @public_entry
     def examples(self, split: str | None = None) -> Iterator[dict[str, Any]]:

@@ -19,6 +19,7 @@ from kerasrec.datasets import tasks
 from kerasrec.datasets.file_source import FileSource
 from kerasrec.datasets.recognition import recognise
 from kerasrec.interop.tracebacks import public_entry
+from kerasrec.preparing.folds import refuse_idle_options
 from kerasrec.records.manifest import MANIFEST_NAME, is_store
 
 Source = paths.PathOption | Builder | type[Builder]
@@ -54,6 +55,8 @@ def load(source: Source, split: Splits = None, **options: Unpack[LoadKeywords]) 
         ```
     """
     chosen, pipeline_options = builder_and_options(source, options)
+    if options.keys() & {"group_by", "stable_split"}:
+        refuse_idle_options(state_of(chosen).source, options, lambda: chosen.info.splits)
     return chosen.as_dataset(split, **pipeline_options)
 
 

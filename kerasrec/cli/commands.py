@@ -94,7 +94,15 @@ def info(source: Source, as_json: AsJson = False, *, options: Options) -> None:
 
 @app.command()
 @taking(STORING)
-def check(source: Source, as_json: AsJson = False, *, options: Options) -> None:
+def check(
+    source: Source,
+    as_json: AsJson = False,
+    output: Annotated[
+        str | None, _output("Add the ids of what is found to this .txt file, for --exclude.")
+    ] = None,
+    *,
+    options: Options,
+) -> None:
     """List every problem and read the store's checksums. Exits with 1 if any is found."""
     from kerasrec.viewing import checking
 
@@ -104,6 +112,10 @@ def check(source: Source, as_json: AsJson = False, *, options: Options) -> None:
         printing.as_json({"ok": findings.is_clean, **dataclasses.asdict(findings)})
     else:
         printing.findings(findings)
+    if output:
+        added = checking.write_exclusions(_source(source), options, output)
+        if not as_json:
+            printing.line(f"Added {added:,} ids to {output}. `--exclude {output}` leaves them out.")
     if not findings.is_clean:
         raise typer.Exit(PROBLEMS_FOUND)
 
