@@ -1,6 +1,8 @@
 """What a model says of one example, and of many."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, overload
 
 import numpy as np
@@ -8,7 +10,9 @@ import pyarrow as pa
 
 from kerasrec.core.errors import brief, listed
 from kerasrec.core.problems import Problem
+from kerasrec.evaluation import saving
 from kerasrec.evaluation.frames import Frame
+from kerasrec.interop.tracebacks import public_entry
 
 
 class PackedMask:
@@ -104,11 +108,31 @@ class Answers(Sequence[Answer]):
     """Answers in the order of their examples.
 
     Attributes:
-        problems: The inputs that have no answer, or that were repaired, and why.
+        problems: Which inputs have no answer and why, and whatever else was noticed.
     """
 
-    def __init__(self, answers: Iterable[Answer], problems: Iterable[Problem] = ()) -> None:
+    def __init__(
+        self,
+        answers: Iterable[Answer],
+        problems: Iterable[Problem] = (),
+        origin: saving.Origin | None = None,
+    ) -> None:
         self._answers, self.problems = list(answers), list(problems)
+        fields = self._answers[0] if self._answers else {}
+        self._origin = origin or saving.Origin([saving.Part.of_fields(fields)])
+
+    @public_entry
+    def save(self, output: str | os.PathLike[str]) -> Path:
+        """Writes the answers in the format that the path names. A failure leaves no part behind.
+
+        Args:
+            output: A `.csv` file, a `.jsonl` file, a `.json` file for COCO results, or a folder
+                for one PNG of class ids for each mask.
+
+        Returns:
+            The path that was written.
+        """
+        return saving.save(self._answers, self._origin, output)
 
     @overload
     def __getitem__(self, index: int) -> Answer: ...
@@ -118,7 +142,8 @@ class Answers(Sequence[Answer]):
 
     def __getitem__(self, index: int | slice) -> "Answer | Answers":
         if isinstance(index, slice):
-            return Answers(self._answers[index], self.problems)
+            origin = self._origin._replace(image_ids=self._origin.image_ids[index])
+            return Answers(self._answers[index], self.problems, origin)
         return self._answers[index]
 
     def __len__(self) -> int:

@@ -108,8 +108,8 @@ class Frames:
     """
 
     def __init__(self, chain: Chain) -> None:
-        self._rules: Rules = chain._rules
-        self._steps = [_watchable(step) for step in (*chain._fixed, *chain._rest) if _moves(step)]
+        self._rules: Rules = chain.rules
+        self._steps = [_watchable(step) for step in chain.steps if _moves(step)]
         self._proven: set[Step] = set()
         self._move = functools.lru_cache(_MOST_SIZES_KEPT)(self._find_move)
         self._frame = functools.lru_cache(_MOST_SIZES_KEPT)(self._find_frame)
@@ -261,7 +261,7 @@ def _contexts(count: int) -> Iterator[Context]:
 
 def _moves(step: Step) -> bool:
     is_bridge = isinstance(step, AlbumentationsStep | KerasStep)
-    return bool(step.composes or step.is_function or step.partners or (is_bridge and step._moves))
+    return bool(step.composes or step.is_function or step.partners or (is_bridge and step.moves))
 
 
 def _watchable(step: Step) -> Step:

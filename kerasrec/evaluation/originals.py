@@ -88,14 +88,14 @@ def own_ids(
         details = source.details()
     by_split = details.get("_category_ids_by_split", {})
     # What is held out of train is in train's file, which sets the usual ids.
-    own = (
-        ids for split, ids in by_split.items() if len(numbers) and _holds(reader, split, numbers)
-    )
+    own = (by_split[split] for split in splits_of(reader, numbers) if split in by_split)
     return image_ids, next(own, details.get("category_ids")) if boxes.entry.leads else None
 
 
-def _holds(reader: StoreReader, split: str, numbers: np.ndarray) -> bool:
-    return split in reader.store.manifest.splits and int(numbers[0]) in reader.store.numbers(split)
+def splits_of(reader: StoreReader, numbers: np.ndarray) -> list[str]:
+    """The splits that these records are in."""
+    spans = {name: reader.store.numbers(name) for name in reader.store.manifest.splits}
+    return [name for name, s in spans.items() if ((numbers >= s.start) & (numbers < s.stop)).any()]
 
 
 def source_examples(source: Source, split: str) -> Iterator[Example]:

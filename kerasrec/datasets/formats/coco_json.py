@@ -14,7 +14,7 @@ from typing import Any
 from kerasrec.core import files
 from kerasrec.core.errors import DataError, OptionError, ambiguous, brief, listed
 from kerasrec.core.keypoint_options import MOST_KEYPOINTS, FlipIndices
-from kerasrec.core.paths import Listing, common_folder, stem, steps
+from kerasrec.core.paths import Listing, OnePath, common_folder, stem, steps
 from kerasrec.core.signatures import IMAGE_SUFFIXES
 from kerasrec.core.splits import TRAIN, split_of, usual_split
 from kerasrec.datasets.annotation_files import Unreadable, as_flag, as_number, preview, read_within
@@ -123,8 +123,7 @@ class CocoJson(OutlineSource[str], PixelAnnotationSource[str]):
         by_image = self._annotations_by_image(part, content)
         boxes = Boxes(content)
         file_names = [_file_name(entry) for entry in content["images"]]
-        split = _named_split(part) or split_of(*steps(part)[-2:-4:-1], whole=True)
-        images = ImageMatcher(self._images(part), split, None, file_names, "required", _CLUES)
+        images = matcher_for(part, self._images(part), file_names)
         found = [images.find(name, part) for name in file_names]
         if file_names and not any(found):
             place = ", which lies outside the dataset" if self._outside(file_names[0], part) else ""
@@ -374,6 +373,9 @@ class CocoJson(OutlineSource[str], PixelAnnotationSource[str]):
     def _category_ids(self) -> dict[str, int | str]:
         return self._ids_by_name(self._files)
 
+    def own_class_ids(self, split: str) -> dict[str, int | str]:
+        return self._ids_by_name(self.parts[split])
+
     def _ids_by_name(self, paths: Sequence[str]) -> dict[str, int | str]:
         ids: dict[str, int | str] = {}
         for path in paths:
@@ -409,6 +411,36 @@ class CocoJson(OutlineSource[str], PixelAnnotationSource[str]):
     def watched_files(self) -> Iterable[str]:
         images = [image for path in self._files for image in self._images(path)]
         return [*self._files, *filter(None, map(self._keypoint_files.get, self._files)), *images]
+
+
+def matcher_for(path: str, images: Sequence[str], names: Sequence[str]) -> ImageMatcher:
+    """Finds the images that the file at `path` gives these names."""
+    split = _named_split(path) or split_of(*steps(path)[-2:-4:-1], whole=True)
+    return ImageMatcher(images, split, None, names, "required", _CLUES)
+
+
+def lists_images(path: str) -> bool:
+    """Whether a JSON file lists images as COCO does, with annotations or without."""
+    ends = preview(path, 1 << 16)
+    has_list = re.search(r'"images"\s*:\s*\[\s*\{', ends) and '"file_name"' in ends
+    return _is_coco(path) or bool(has_list and ends.startswith("{"))
+
+
+def images_and_categories(path: str) -> tuple[list[tuple[str, Any]], dict[str, int | str]]:
+    """The name and the id of each image in a file, and the id of each category by its name."""
+    source = _reader_of(path, None)
+    vars(source)["_parsed"] = {path: (content := _parse(path, optional="annotations"))}
+    images = [(_file_name(entry), entry.get("id")) for entry in content["images"]]
+    return images, source.own_class_ids(TRAIN)
+
+
+def images_near(path: str, folder: OnePath | None) -> list[str]:
+    """The images that a file may mean. `folder` is the user's option `images`."""
+    return _reader_of(path, folder)._images(path)
+
+
+def _reader_of(path: str, images: OnePath | None) -> CocoJson:
+    return CocoJson({"path": path, "images": images})
 
 
 def _json_files(listing: Listing) -> Iterator[str]:
@@ -499,7 +531,7 @@ def _without_split(name: str) -> str:
     return re.sub("[A-Za-z]+", lambda word: "*" if usual_split(word[0]) else word[0], name)
 
 
-def _parse(path: str) -> _Entry:
+def _parse(path: str, optional: str = "") -> _Entry:
     data = read_within(path, _LARGEST_JSON)
     try:
         # Streaming parsers are slower, and refuse the NaN that Python's exporters write.
@@ -513,7 +545,7 @@ def _parse(path: str) -> _Entry:
         raise Unreadable(path, "it nests too deeply to be COCO. Export it again.") from None
     for key in ("images", "annotations", "categories"):
         entries = content.get(key) if isinstance(content, dict) else None
-        if key == "categories" and entries is None:
+        if key in ("categories", optional) and entries is None and isinstance(content, dict):
             content[key] = entries = []
         if not isinstance(entries, list):
             raise Unreadable(path, f"it has no list `{key}`. Give a COCO file of instances.")

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 from kerasrec.core import files, paths, signatures, text_files
 from kerasrec.core.errors import DataError, OptionError, ambiguous, listed, load_line, suggestion
 from kerasrec.core.paths import Listing, common_folder, is_documentation, is_hidden, stem
-from kerasrec.core.problems import Unusable
+from kerasrec.core.problems import Problem, Unusable
 from kerasrec.core.source_options import ImageOptions, TextOptions
 from kerasrec.core.splits import usual_split
 from kerasrec.core.validation import Encoding
@@ -291,7 +291,7 @@ class ImageFolder(ClassFolderSource, ImageOptions):
 
     @classmethod
     def _examples_in(cls, listing: Listing) -> list[str]:
-        return _images_in(listing)
+        return images_in(listing)
 
     def _is_example(self, path: str) -> bool:
         return signatures.has_image_suffix(path) or _begins_like_image(path)
@@ -305,7 +305,7 @@ class ImageFolder(ClassFolderSource, ImageOptions):
 
     @classmethod
     def recognise(cls, listing: Listing) -> float:
-        images = _images_in(listing) if listing.is_folder else []
+        images = images_in(listing) if listing.is_folder else []
         return cls._score(listing, images) if images else 0
 
     @classmethod
@@ -338,24 +338,21 @@ class TextFolder(ClassFolderSource, TextOptions):
 
     @classmethod
     def _examples_in(cls, listing: Listing) -> list[str]:
-        return list(filter(_is_text, listing.names))
+        return list(filter(is_text, listing.names))
 
     def _is_example(self, path: str) -> bool:
-        return _is_text(path)
+        return is_text(path)
 
     def _example(self, path: str, label: str) -> dict[str, Any] | None:
-        try:
-            if files.size_and_time(path)[0] <= _LARGEST_FILE:
-                text = text_files.decode(files.read_bytes(path), path, self.encoding)
-                return {"text": text.replace("\r\n", "\n").replace("\r", "\n")}
-            message = f"the file is past the limit of {_LARGEST_FILE:,} bytes. Divide it."
-            self.report(path, "text too long", message, label=label)
-        except text_files.Undecodable as error:
-            self.report(error.where, "wrong encoding", error.cause, label=label)
-        except OSError as error:
-            message = f"it cannot be read ({error}). Restore it."
-            self.report(path, "unreadable text", message, label=label)
-        return None
+        text = text_of(path, self.encoding)
+        if isinstance(text, Problem):
+            self.report(text.where, text.kind, text.message, label=label)
+            return None
+        return {"text": text}
+
+    def details(self) -> dict[str, Any]:
+        # So `predict` knows that a file is one text, and no list of them.
+        return {"_text_files": True}
 
     def _report_strays(self, strays: list[str]) -> None:
         # Corpora keep word lists and indexes here, so these do not count as lost examples.
@@ -370,7 +367,7 @@ class TextFolder(ClassFolderSource, TextOptions):
         # Files named for splits are tables.
         if 2 * sum(not usual_split(stem(name)) for name in texts) <= len(texts):
             return 0
-        if 2 * len(texts) < len(listing.names) or len(_images_in(listing)) >= len(texts):
+        if 2 * len(texts) < len(listing.names) or len(images_in(listing)) >= len(texts):
             return 0
         return cls._score(listing, texts)
 
@@ -389,7 +386,21 @@ def _is_class_of_masks(name: str, classes: list[str]) -> bool:
     return any(step in classes and mentions_masks(step) for step in name.split("/")[:-1])
 
 
-def _is_text(name: str) -> bool:
+def text_of(path: str, encoding: str) -> str | Problem:
+    """The text of a file that is one example."""
+    try:
+        if files.size_and_time(path)[0] <= _LARGEST_FILE:
+            text = text_files.decode(files.read_bytes(path), path, encoding)
+            return text.replace("\r\n", "\n").replace("\r", "\n")
+        message = f"the file is past the limit of {_LARGEST_FILE:,} bytes. Divide it."
+        return Problem(path, "text too long", message)
+    except text_files.Undecodable as error:
+        return Problem(error.where, "wrong encoding", error.cause)
+    except OSError as error:
+        return Problem(path, "unreadable text", f"it cannot be read ({error}). Restore it.")
+
+
+def is_text(name: str) -> bool:
     return bool(_TEXT_SUFFIX.fullmatch(os.path.splitext(name)[1])) and not is_documentation(name)
 
 
@@ -402,7 +413,7 @@ def _begins_like_image(path: str) -> bool:
         return False
 
 
-def _images_in(listing: Listing) -> list[str]:
+def images_in(listing: Listing) -> list[str]:
     """Returns the names of the images. Many files of one other suffix are judged by a sample."""
     images, by_suffix = [], defaultdict(list)
     for name in listing.names:

@@ -42,7 +42,7 @@ _WITHHELD = {"", "-1", "?"}
 Roles = dict[str, Column]
 
 
-def _a_separator(separator: str) -> str:
+def a_separator(separator: str) -> str:
     if not separator or set(separator) & set('"\r\n'):
         raise ValueError('should be what lies between cells, such as "," or "\\t"')
     return "\t" if separator == "\\t" else separator
@@ -92,7 +92,7 @@ class TableSource(FileSource[TableFile]):
     label_column: ColumnsOption | None = None
     split_column: _SplitOption | None = None
     encoding: Encoding = "utf-8"
-    separator: Annotated[str, pydantic.AfterValidator(_a_separator)] | None = None
+    separator: Annotated[str, pydantic.AfterValidator(a_separator)] | None = None
     header: bool | None = None
     quoting: bool | None = None
 

@@ -34,6 +34,10 @@ def open_table(path: str, options: ReadOptions) -> Table:
     return JsonTable(path, options) if name.endswith(_JSON) else DelimitedTable(path, options)
 
 
+def is_delimited(path: str) -> bool:
+    return not path.lower().removesuffix(".gz").endswith((*_PARQUET, *_JSON))
+
+
 def preview(path: str, separator: str | None = None) -> Table | None:
     """Opens a file that may be anything, cheaply. None unless it has rows of several columns."""
     return _preview(path, separator, files.status(path))

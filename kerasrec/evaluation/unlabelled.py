@@ -1,0 +1,513 @@
+"""A model's inputs, with their ids, from whatever a user has: files, a split or values."""
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+import math
+import numbers
+import os
+import posixpath
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from typing import Any
+
+import numpy as np
+
+from kerasrec import config, loading
+from kerasrec.builders import Builder, StoredBuilder, state_of
+from kerasrec.core import files, paths
+from kerasrec.core.errors import DataError, KerasrecError, OptionError, brief, listed
+from kerasrec.core.paths import Listing, is_documentation
+from kerasrec.core.problems import Problem, Unusable
+from kerasrec.core.signatures import has_image_suffix
+from kerasrec.core.splits import TRAIN, usual_split
+from kerasrec.core.validation import validated
+from kerasrec.datasets.formats import coco_json
+from kerasrec.datasets.formats.class_folders.sources import images_in, is_text, text_of
+from kerasrec.datasets.formats.tables import table_files
+from kerasrec.datasets.formats.tables.labelled_table import LabelledTable
+from kerasrec.datasets.mask_pairs import masks_among
+from kerasrec.evaluation import unlabelled_splits
+from kerasrec.evaluation.originals import source_examples
+from kerasrec.evaluation.saving import Part
+from kerasrec.evaluation.unlabelled_tables import Input, Rows, TableOptions, Wanted
+from kerasrec.features import image_checks
+from kerasrec.features.boxes import own_image_id
+from kerasrec.features.feature import own_copy
+from kerasrec.features.image_storage import Stored
+from kerasrec.features.tensor import FittedTensor
+from kerasrec.preparing.source import Source
+from kerasrec.records.manifest import is_store
+
+# With any of these, only a store can tell which examples a split has.
+_CHOOSING = ("validation_split", "classes", "class_map", "exclude", "drop_duplicates")
+_BESIDE_INPUTS = (*table_files.TABLE_SUFFIXES, ".xml", ".yaml", ".yml", ".md", ".names", ".cache")
+
+
+@dataclasses.dataclass
+class Inputs:
+    """What there is to predict.
+
+    Attributes:
+        read: Gives the inputs in order, anew at each call.
+        count: How many there are, if that is cheap to know.
+        notices: Gives what else the user should know, once all has been read.
+        category_ids: The ids that an annotation file gives the classes, by name.
+        files: The tables and annotation files that were read, which no output may replace.
+    """
+
+    read: Callable[[], Iterator[Input]]
+    count: int | None = None
+    notices: Callable[[], Iterable[Problem]] = tuple
+    category_ids: Mapping[str, int | str] = dataclasses.field(default_factory=dict)
+    files: Sequence[str] = ()
+
+
+class Finder:
+    """Finds the inputs of one model.
+
+    Args:
+        parts: The model's targets. They tell whether masks or COCO files among images matter.
+        reads_whole_files: Whether it was trained on one text a file.
+        options: How to read a table, and any source options of `load`.
+    """
+
+    def __init__(
+        self,
+        wanted: Wanted,
+        parts: Sequence[Part],
+        reads_whole_files: bool,
+        options: Mapping[str, Any],
+    ) -> None:
+        self._wanted, self._reads_whole = wanted, reads_whole_files
+        self._has_boxes = any(each.has_boxes for each in parts)
+        self._has_masks = any(each.has_mask for each in parts)
+        self._given = dict(options)
+        own = {name: self._given.pop(name) for name in TableOptions.model_fields.keys() & options}
+        self._options = validated(TableOptions, own)
+        # Those that only a builder can take, and those that it takes as well.
+        self._for_builder = self._given | {n: v for n, v in own.items() if n != "id_column"}
+
+    def find(self, source: Any, split: str | None) -> Inputs | Builder:
+        """The inputs, or else the builder whose stored split holds them."""
+        if _names_builder(source):
+            return self._of_builder(loading.builder(source, **self._for_builder), split)
+        found = self._paths(source)
+        if found is None:
+            if split or self._given:
+                unused = "split" if split else next(iter(self._given))
+                raise OptionError(f"`{unused}` has no meaning for inputs that are no files.")
+            return self._of_values(source)
+        if split:
+            return self._of_split(source, found, usual_split(split) or split)
+        if self._given:
+            return self._of_builder(loading.builder(source, **self._for_builder), None)
+        return self._of_files(source, found)
+
+    def stored_split(self, source: Any, split: str | None, like: Any, batch_size: int) -> Any:
+        """The dataset, where `find` gave a builder."""
+        return loading.load(source, split, like=like, batch_size=batch_size, **self._for_builder)
+
+    def _paths(self, source: Any) -> list[str] | None:
+        """None for a source that holds the inputs themselves."""
+        if isinstance(source, str | os.PathLike):
+            return self._expanded(source)
+        if not isinstance(source, list | tuple) or not source:
+            return None
+        if not all(isinstance(each, str | os.PathLike) for each in source):
+            return None
+        names = [os.path.expanduser(each) for each in source]
+        are_tables = all(n.lower().endswith(table_files.TABLE_SUFFIXES) for n in names)
+        if self._wanted.is_image:
+            are_files = are_tables or any(map(os.path.isdir, names))
+        else:
+            are_files = not any(isinstance(each, str) for each in source)
+            are_files |= are_tables and all(map(os.path.isfile, names))
+        return paths.expand(source) if are_files else None
+
+    def _expanded(self, source: Any) -> list[str]:
+        may_be_text = isinstance(source, str) and self._wanted.is_text
+        try:
+            if may_be_text and re.search(r"\s.*://|://.*\s", source):
+                raise DataError(f"{brief(source)} is no path.")
+            return paths.expand(source)
+        except KerasrecError as error:
+            if not may_be_text:
+                raise
+            cause = str(error) if len(source) < 200 else f"{brief(source)} is no path."
+            raise OptionError(
+                f"{cause} A lone string is always taken for a path, so that a mistyped one gets "
+                f"no answer. If it is a text, put it in a list: [{brief(source)}]."
+            ) from None
+
+    # Files
+
+    def _of_files(self, source: Any, found: list[str]) -> Inputs:
+        id_of, listings = _ids_of(source, found), [*map(Listing, found)]
+        if _is_path(source) and [paths.absolute(source)] == found and not listings[0].is_folder:
+            return self._of_one_file(os.fspath(source), found[0])
+        every = [each.full(name) for each in listings for name in each.names]
+        own = [each.full(name) for each in listings for name in self._examples_in(each)]
+        tables = [
+            each.full(name)
+            for each in listings
+            for name in each.with_suffix(*table_files.TABLE_SUFFIXES)
+            if not (each.is_folder and table_files.is_not_data(name))
+            and not (self._wanted.is_text and table_files.is_plain_text(name))
+        ]
+        if len(own) <= len(tables) and (self._wanted.is_text or not own) and tables:
+            splits = {table_files.split_of_table(os.path.basename(each)) for each in tables}
+            if len(splits - {None}) > 1 and listings[0].is_folder:
+                raise OptionError(
+                    f'{found[0]} has tables for several splits. Choose one, as in split="test".'
+                )
+            return self._of_tables(tables)
+        if not own:
+            raise DataError(
+                f"{brief(source, 200)} holds nothing to predict: the model takes "
+                f"{listed(self._wanted.features)}, and the files are "
+                f"{listed(map(os.path.basename, every), 4) or 'none'}."
+            )
+        notices = _about_others(sorted({*every} - {*own}))
+        named = {path: id_of(path) for path in own}
+        inputs = self._of_examples(named, unlabelled_splits.coco_files_near(found, every))
+        return dataclasses.replace(inputs, notices=lambda: notices)
+
+    def _examples_in(self, listing: Listing) -> list[str]:
+        """The files that are one input each."""
+        if self._wanted.is_text:
+            return [*filter(is_text, listing.names)]
+        images = sorted(images_in(listing)) if self._wanted.is_image else []
+        masks = set(masks_among(listing, images) if self._has_masks and listing.is_folder else ())
+        return [name for name in images if name not in masks]
+
+    def _of_one_file(self, name: str, path: str) -> Inputs:
+        wanted, lower = self._wanted, path.lower()
+        if lower.endswith(".npy"):
+            return self._of_values(_array_in(path))
+        if wanted.is_image and lower.endswith(".json") and coco_json.lists_images(path):
+            return self._of_listed(unlabelled_splits.coco_images(path, self._options.images))
+        if wanted.is_text and self._reads_whole and is_text(path):
+            return self._of_examples({path: name})
+        if not wanted.is_image and has_image_suffix(path):
+            raise OptionError(f"{path} is an image, and the model takes {listed(wanted.features)}.")
+        if not lower.endswith(table_files.TABLE_SUFFIXES):
+            if not has_image_suffix(path) and not (wanted.is_text and is_text(path)):
+                # Records, arrays and the like.
+                with contextlib.suppress(KerasrecError):
+                    source = state_of(loading.builder(path)).source
+                    if not isinstance(source, LabelledTable) and self._fits(source):
+                        return self._of_source(source, _only_split(source))
+            if wanted.is_image:
+                return self._of_examples({path: name})
+        return self._of_tables([path])
+
+    def _of_examples(self, ids: Mapping[str, str], coco_files: Sequence[str] = ()) -> Inputs:
+        """`ids` has the id of each file by its path."""
+        if self._wanted.is_image:
+            jsons = coco_files if self._has_boxes else ()
+            return self._of_listed(unlabelled_splits.with_coco_ids(ids, jsons))
+
+        def texts() -> Iterator[Input]:
+            for path, name in ids.items():
+                text = text_of(path, self._options.encoding)
+                yield Input(name, text, path)
+
+        return Inputs(texts, len(ids))
+
+    def _of_listed(self, found: unlabelled_splits.Listed) -> Inputs:
+        images = found.images
+        return Inputs(images.__iter__, len(images), tuple, found.category_ids, found.files)
+
+    def _of_tables(self, given: Sequence[Any], split: str | None = None) -> Inputs:
+        tables = [Rows(each, self._wanted, self._options, split) for each in given]
+        hints = [None if split else each.table.count_hint for each in tables]
+        return Inputs(
+            lambda: itertools.chain.from_iterable(tables),
+            None if None in hints else sum(filter(None, hints)),
+            lambda: [notice for each in tables for notice in each.notices],
+            files=[each for each in given if isinstance(each, str)],
+        )
+
+    # Splits
+
+    def _of_split(self, source: Any, found: list[str], split: str) -> Inputs | Builder:
+        try:
+            builder = loading.builder(source, **self._for_builder)
+            return self._of_builder(builder, split)
+        except KerasrecError:
+            # Data without labels need fit no format, and the options may be those of its table.
+            if self._given or not (inputs := self._unlabelled_split(found, split)):
+                raise
+            return inputs
+
+    def _of_builder(self, builder: Builder, split: str | None) -> Inputs | Builder:
+        """A split is read from its source where that can be, so that no store need be made."""
+        if isinstance(builder, StoredBuilder):
+            return builder
+        source = state_of(builder).source
+        split = split or _only_split(source)
+        split = usual_split(split) or split
+        chosen = {**source.options, **source.class_options.given, **source.split_options.given}
+        is_held_out = source.validation_split and split in (TRAIN, "validation")
+        if not re.fullmatch(r"[\w-]+", split):
+            return builder
+        own = {usual_split(name) or name: name for name in source.plan.splits}
+        if is_held_out or (split in own and any(chosen.get(n) for n in _CHOOSING[1:])):
+            return builder
+        if split in own and not self._fits(source):
+            raise OptionError(
+                f"{source!r} gives {listed(source.schema.inputs)}, and the model takes "
+                f"{listed(self._wanted.features)}."
+            )
+        found = source.paths_by_split.get(None, [])
+        if isinstance(source, LabelledTable):
+            # Its own reader would lose the rows without a label, and the column of ids.
+            known = TableOptions.model_fields.keys() & source.options.keys()
+            given = {n: source.options[n] for n in known if source.options[n] is not False}
+            self._options = TableOptions(**given | self._options.model_dump(exclude_none=True))
+            self._options.encoding = source.encoding
+            if parts := source.plan.splits.get(own.get(split, ""), source.parts.get(split)):
+                return self._of_tables([each.path for each in parts], parts[0].split)
+        elif split in own:
+            return self._of_source(source, own[split])
+        if split in source.paths_by_split:
+            return self._of_files(source.paths_by_split[split], source.paths_by_split[split])
+        if inputs := self._unlabelled_split(found, split):
+            return inputs
+        raise OptionError(
+            f"{source!r} has no split {split!r}, with labels or without. It has {listed(own)}. "
+            "Give the folder or the table of the new inputs itself, with no `split`."
+        )
+
+    def _fits(self, source: Source) -> bool:
+        return {each.name for each in self._wanted.features.values()} <= {*source.schema.inputs}
+
+    def _of_source(self, source: Source, split: str) -> Inputs:
+        keys, notices = self._wanted.features.keys(), list[Problem]()
+
+        def read() -> Iterator[Input]:
+            for example in source_examples(source, split):
+                value = {key: _own(example[key]) for key in keys & example.keys()}
+                if example.get("_exif") == "stored":
+                    value["image"] = _unturned(value["image"])
+                place = example.get("image") if isinstance(example.get("image"), str) else None
+                where = place or example.get("_where", "")
+                yield Input(example["id"], value, where, own_image_id(example))
+            # Only what has cost an input matters here.
+            notices[:] = [each for each in source.problems if each.action == "example left out"]
+            source.problems = []
+
+        hint = getattr(source, "count_hint", lambda _: None)(split)
+        ids = getattr(source, "own_class_ids", lambda _: {})(split)
+        watched = [path for path in source.watched_files() if path.lower().endswith(".json")]
+        return Inputs(read, hint, lambda: notices, ids, watched)
+
+    def _unlabelled_split(self, found: list[str], split: str) -> Inputs | None:
+        """Looks for what formats pass over, such as a competition's test set."""
+        listings, faults = [*map(Listing, found)], []
+        for tables, by_column in unlabelled_splits.tables_of(listings, split):
+            try:
+                inputs = self._of_tables(tables, split if by_column else None)
+            except KerasrecError as fault:
+                faults += [] if by_column else [fault]
+            else:
+                return inputs
+        for listing in listings[:1] if self._wanted.is_image else ():
+            if named := unlabelled_splits.listed_in(listing, split, self._options.images):
+                return self._of_listed(named)
+        ids = {
+            each.full(name): name
+            for each in listings
+            for name in self._examples_in(each)
+            if unlabelled_splits.lies_in(name, split)
+        }
+        if ids:
+            jsons = [(each, name) for each in listings for name in each.with_suffix(".json")]
+            near = [at.full(name) for at, name in jsons if unlabelled_splits.is_for(name, split)]
+            return self._of_examples(ids, near)
+        if faults:
+            raise faults[0]
+        return None
+
+    # Values
+
+    def _of_values(self, source: Any) -> Inputs:
+        if hasattr(source, "columns") and not isinstance(source, Mapping):
+            return self._of_tables([source])
+        source = self._as_many(source)
+        if isinstance(source, Iterator):
+            return Inputs(_Remembered(source, self._wanted).read)
+        named = functools.partial(_named, self._wanted)
+        count = len(source) if isinstance(source, Sized) else None
+        return Inputs(lambda: itertools.starmap(named, enumerate(source)), count)
+
+    def _as_many(self, source: Any) -> Iterable[Any]:
+        """One input stands for a list of one."""
+        wanted, keys = self._wanted, [*self._wanted.features]
+        if isinstance(source, Mapping):
+            if missing := [key for key in keys if key not in source]:
+                raise OptionError(f"The dict lacks {listed(missing)}, which the model takes.")
+            if _is_one(source[keys[0]], wanted.features[keys[0]]):
+                return [source]
+            names = [key for key in (*keys, "id") if key in source]
+            if len({len(source[name]) for name in names}) > 1:
+                raise OptionError(f"The lists under {listed(names)} must all have one length.")
+            rows = zip(*(source[name] for name in names), strict=True)
+            return [dict(zip(names, row, strict=True)) for row in rows]
+        if len(keys) > 1:
+            is_one = isinstance(source, tuple) and len(source) == len(keys)
+            is_one = is_one and _is_one(source[0], wanted.features[keys[0]])
+            is_one = is_one and not isinstance(source[0], Mapping | tuple)
+        else:
+            is_one = _is_one(source, wanted.features[keys[0]])
+        if is_one and source is not None:
+            return [source]
+        if not isinstance(source, Iterable):
+            raise OptionError(
+                "A source is a path, a list of inputs, or a dataset from `load`. "
+                f"Received: {brief(source)}."
+            )
+        return source
+
+
+def _named(wanted: Wanted, position: int, value: Any) -> Input:
+    if isinstance(value, Mapping) and value.get("id") is not None:
+        return Input(str(value["id"]), value, own_id=own_image_id(value))
+    if wanted.is_image and isinstance(value, str | os.PathLike):
+        return Input(os.fspath(value), os.path.expanduser(value))
+    return Input(str(position), value, f"input {position}")
+
+
+class _Remembered:
+    """The inputs of an iterator. Texts and paths are kept, in case they must be read again."""
+
+    def __init__(self, values: Iterator[Any], wanted: Wanted) -> None:
+        self._values, self._wanted, self._count = values, wanted, 0
+        self._kept: list[Input] = []
+
+    def read(self) -> Iterator[Input]:
+        if len(self._kept) < self._count:
+            raise OptionError(
+                "The model's first outputs looked like probabilities and later ones like logits, "
+                "and an iterator of images cannot be read again. Pass a list, or end the model "
+                "with a softmax or a sigmoid."
+            )
+        yield from [*self._kept]
+        for value in self._values:
+            each = _named(self._wanted, self._count, _own(value))
+            self._count += 1
+            if not any(f.is_image for f in self._wanted.features.values()) or _is_path(value):
+                self._kept.append(each)
+            yield each
+
+
+def _own(value: Any) -> Any:
+    """A copy, since an iterator may fill one array or dict again and again."""
+    if isinstance(value, Mapping):
+        return {key: _own(each) for key, each in value.items()}
+    if isinstance(value, tuple):
+        return value._make(map(_own, value)) if hasattr(value, "_make") else (*map(_own, value),)
+    if isinstance(value, bytearray | memoryview):
+        return bytes(value)
+    return value.copy() if hasattr(value, "getexif") else own_copy(value)
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def _is_one(value: Any, feature: Any) -> bool:
+    """Whether this is one value of a feature, and not several."""
+    if isinstance(value, str | bytes | os.PathLike) or not isinstance(value, Iterable):
+        return True
+    if isinstance(value, Iterator) or not isinstance(value, Sized) or not len(value):
+        return False
+    if feature.is_image and not feature.is_flat:
+        shape, stored = getattr(value, "shape", ()), feature.layout["shape"] or [0]
+        if len(shape) == 2 and shape[1] == math.prod(stored):
+            return False
+        return len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4)
+    depth = len(feature.field.shape) if isinstance(feature, FittedTensor) else 1
+    first: Any = value
+    for _ in range(depth):
+        is_nested = isinstance(first, Iterable) and not isinstance(first, str | bytes | Mapping)
+        first = next(iter(first), None) if is_nested else None
+    return depth > 0 and isinstance(first, numbers.Number | np.bool_)
+
+
+def _names_builder(source: Any) -> bool:
+    """Whether this is a builder, a config, a store or the name of a dataset."""
+    if isinstance(source, Builder | type):
+        return True
+    if isinstance(source, Mapping):
+        return bool(source) and all(usual_split(str(key)) for key in source)
+    if not _is_path(source) or files.is_remote(path := os.path.expanduser(source)):
+        return False
+    if os.path.exists(path):
+        return config.is_config(path) or is_store(path)
+    return path.startswith("tfds:") or path in loading.list_datasets()
+
+
+def _only_split(source: Source) -> str:
+    first, *others = source.plan.splits
+    if others:
+        raise OptionError(f"{source!r} has the splits {listed([first, *others])}. Pass `split=`.")
+    return first
+
+
+def _ids_of(source: Any, found: Sequence[str]) -> Callable[[str], str]:
+    """Names a file by its path under a given folder or pattern, or else as it was given."""
+    if not _is_path(source):
+        given = {paths.absolute(each): os.fspath(each) for each in source}
+    elif paths.absolute(source) in found:
+        given = {found[0]: "" if files.is_folder(found[0]) else os.fspath(source)}
+    else:
+        fixed = re.split(r"[*?\[@,]", os.fspath(source))[0]
+        given = {paths.absolute(os.path.dirname(fixed) or "."): ""}
+
+    def name(path: str) -> str:
+        folder = path
+        while folder not in given and folder != os.path.dirname(folder):
+            folder = os.path.dirname(folder)
+        if folder not in given:
+            return path
+        inner = "" if folder == path else unlabelled_splits.relative(path, folder)
+        return posixpath.join(given[folder], inner) if inner else given[folder]
+
+    return name
+
+
+def _about_others(others: Sequence[str]) -> list[Problem]:
+    """A notice of the files in a folder that are neither inputs nor what usually lies by them."""
+    odd = [p for p in others if not (p.lower().endswith(_BESIDE_INPUTS) or is_documentation(p))]
+    masks = [*filter(has_image_suffix, odd)]
+    groups = {"are not of the kind that the model takes": sorted({*odd} - {*masks})}
+    groups["look like the masks of other images, or the model takes none"] = masks
+    return [
+        Problem(
+            paths.common_folder(group),
+            "files not read",
+            f"these files {cause}, so they have no answers: "
+            f"{listed(map(os.path.basename, group), 3)}.",
+            "kept",
+        )
+        for cause, group in groups.items()
+        if group
+    ]
+
+
+def _array_in(path: str) -> np.ndarray:
+    try:
+        return np.asarray(np.load(path, "r", allow_pickle=False))
+    except (OSError, ValueError, EOFError) as error:
+        raise DataError(f"{path} cannot be read as an array of numbers: {error}") from None
+
+
+def _unturned(image: Any) -> Any:
+    """A photo's pixels as they lie in its file, on which its source draws boxes."""
+    try:
+        return Stored.of(image_checks.open_picture(image)).pixels(None)
+    except Unusable:
+        return image

@@ -1,0 +1,440 @@
+"""A model's inputs from the rows of a table that need have no labels."""
+
+import dataclasses
+import functools
+import itertools
+import json
+import math
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+import pydantic
+
+from kerasrec.core import files, paths
+from kerasrec.core.errors import DataError, OptionError, brief
+from kerasrec.core.problems import Action, Problem, Unusable
+from kerasrec.core.signatures import IMAGE_SUFFIXES
+from kerasrec.core.splits import split_of
+from kerasrec.core.validation import Encoding
+from kerasrec.datasets.formats.tables import (
+    cells,
+    columns,
+    decimals,
+    not_text,
+    pixels,
+    source,
+    split_column,
+    table_files,
+)
+from kerasrec.datasets.formats.tables.delimited import DelimitedTable
+from kerasrec.datasets.formats.tables.table import (
+    SAMPLE_ROWS,
+    Block,
+    Column,
+    ReadOptions,
+    Report,
+    Table,
+    as_cell,
+    ignore,
+    positions_of,
+)
+from kerasrec.datasets.image_matching import ImageMatcher, holds_images
+from kerasrec.features.feature import Fitted
+from kerasrec.features.tensor import FittedTensor
+
+# No text holds it, so a table that is cut at it has one column.
+_NO_SEPARATOR = "\x1f\x1e"
+_MOST_TITLE_ROWS = 4
+_ITEM = re.compile(r"[^][(),;\s]+")
+
+
+class TableOptions(pydantic.BaseModel):
+    """The options of `predict` that say how to read a table. They mean what they mean in `load`."""
+
+    text_column: source.ColumnsOption | None = None
+    image_column: source.ColumnOption | None = None
+    id_column: source.ColumnOption | None = None
+    split_column: source.ColumnOption | None = None
+    images: paths.OnePath | None = None
+    encoding: Encoding = "utf-8"
+    separator: Annotated[str, pydantic.AfterValidator(source.a_separator)] | None = None
+    header: bool | None = None
+    quoting: bool | None = None
+
+
+class Wanted(NamedTuple):
+    """What a model takes.
+
+    Attributes:
+        features: The feature behind each key of an input. A pair of texts has two keys.
+        columns: The columns that the training table had for each role.
+    """
+
+    features: Mapping[str, Fitted]
+    columns: Mapping[str, Any]
+
+    @property
+    def lone(self) -> Fitted | None:
+        """The feature, if there is only one."""
+        first, *others = self.features.values()
+        return first if all(each is first for each in others) else None
+
+    @property
+    def is_image(self) -> bool:
+        return bool(self.lone and self.lone.is_image)
+
+    @property
+    def is_text(self) -> bool:
+        """Whether an input is one text, and no pair."""
+        return len(self.features) == 1 and bool(self.lone and self.lone.is_text)
+
+
+class Input(NamedTuple):
+    """One input, or the `Problem` that stands in its place.
+
+    Attributes:
+        where: Its file or row, if that says more than its id.
+        own_id: The id that an annotation file gives its image.
+    """
+
+    id: str
+    value: Any
+    where: str = ""
+    own_id: int | str | None = None
+
+
+class Rows:
+    """The inputs in one table, or in those of its rows that a column puts in a split."""
+
+    def __init__(
+        self, given: Any, wanted: Wanted, options: TableOptions, split: str | None = None
+    ) -> None:
+        """`given` is a path or a data frame."""
+        self._wanted, self._options, self._split = wanted, options, split
+        self.notices: list[Problem] = []
+        self.table = table = self._open(given) if isinstance(given, str) else _DataFrame(given)
+        if not table.sample:
+            raise DataError(f"{table.path} has no rows of data. Export it again.")
+        self._columns = self._choose()
+        self._id = self._id_column()
+        self._divided = self._split_column() if split else None
+        self._base = paths.absolute(options.images or os.path.dirname(table.path) or ".")
+        self._prefix = os.path.basename(table.path) + table.unit if isinstance(given, str) else ""
+        self._readers = [*map(self._reader, wanted.features.values(), self._columns)]
+
+    def __iter__(self) -> Iterator[Input]:
+        table, waiting = self.table, list[tuple[int, Input]]()
+
+        def report(number: int, kind: str, message: str, action: Action) -> None:
+            problem = Problem(table.place(number), kind, message, action)
+            if action == "example left out" and not self._divided:
+                waiting.append((number, Input(f"{self._prefix}{number}", problem)))
+            elif problem not in self.notices:
+                self.notices.append(problem)
+
+        wanted = [*self._columns, *([] if self._id is None else [self._id])]
+        if self._divided and self._split:
+            self._divided.splits = [self._split]
+            rows = self._divided.rows(table, self._split, wanted, report)
+        else:
+            rows = table.rows(wanted, report)
+        for number, *row in rows:
+            # A whole block's faults come before its first row.
+            while waiting and waiting[0][0] < number:
+                yield waiting.pop(0)[1]
+            name = "" if self._id is None else str(row.pop()).strip()
+            yield self._input(name or f"{self._prefix}{number}", row, table.place(number))
+        yield from (each for _, each in waiting)
+
+    def _input(self, name: str, row: Sequence[Any], where: str) -> Input:
+        try:
+            values = (read(cell) for read, cell in zip(self._readers, row, strict=True))
+            return Input(name, dict(zip(self._wanted.features, values, strict=True)), where)
+        except Unusable as fault:
+            return Input(name, Problem(where, fault.kind, fault.message))
+
+    def _open(self, path: str) -> Table:
+        options, trained = self._options, self._wanted.columns
+        given = [options.text_column, options.image_column, options.id_column]
+        known = [*given, trained.get("text"), trained.get("image")]
+        known += [] if self._wanted.lone else self._wanted.features
+        names = tuple(name for each in known for name in _as_list(each) if isinstance(name, str))
+        how = ReadOptions(
+            options.encoding, options.separator, options.header, options.quoting, names
+        )
+        if len(self._wanted.features) == 1 and table_files.is_delimited(path):
+            lines = _OneColumn(path, how)
+            if not options.separator and lines.is_likely(self._wanted.is_text):
+                return lines.settled()
+            table = table_files.open_table(path, how)
+            return lines.settled() if table.separator == "\n" else table
+        return table_files.open_table(path, how)
+
+    def _choose(self) -> list[Column]:
+        """The column of each key."""
+        table, keys, lone = self.table, [*self._wanted.features], self._wanted.lone
+        role = "" if lone is None else "image" if lone.is_image else "text" * lone.is_text
+        option = f"{role}_column"
+        for other in {"text_column", "image_column"} - {option}:
+            if getattr(self._options, other) is not None:
+                raise OptionError(f"`{other}` does not fit a model that takes {', '.join(keys)}.")
+        if given := _as_list(getattr(self._options, option, None)):
+            if len(given) != len(keys):
+                wanted = "one column" if len(keys) == 1 else "two columns, for a pair"
+                raise OptionError(f"`{option}` must name {wanted}. Received: {brief(given)}.")
+            return [columns.given(table, option, each) for each in given]
+        trained = _as_list(self._wanted.columns.get(role))
+        found = [_named(table, each) for each in trained or keys if isinstance(each, str)]
+        if len(found) == len(keys) and all(len(each) == 1 for each in found):
+            return [each[0] for each in found]
+        if not role and max(table.width, len(keys)) > 1:
+            raise OptionError(
+                f"{table.path} needs one column for each of the inputs {', '.join(keys)}. Its "
+                f"columns are {columns.described(table)}. Rename them."
+            )
+        guessed = self._guess(role, trained, len(keys))
+        is_named = table.names and any(isinstance(each, str) for each in trained)
+        if is_named and table.width > len(keys):
+            read = columns.described(table, [n for each in guessed for n in positions_of(each)])
+            message = (
+                f"it has no column {brief(', '.join(map(str, trained)))}, as the training table "
+                f"had, so {read} was read. Pass `{option}=` to confirm, or to name another."
+            )
+            self.notices.append(Problem(table.path, "other column", message, "kept"))
+        return guessed
+
+    def _guess(self, role: str, trained: list[Any], count: int) -> Sequence[Column]:
+        table = self.table
+        if table.width == count:
+            return [*range(count)]
+        if role == "image":
+            if (held := pixels.find(table)) is not None and not columns.of_images(table):
+                return [held]
+            found = columns.image_candidates(table) or columns.stem_candidates(table)
+        else:
+            found = [n for n in columns.text_candidates(table) if not not_text.kind_of(table, n)]
+        if len(found) == count:
+            return found
+        if trained and not table.names and set(trained) <= set(found):
+            return trained
+        if len(found) > count:
+            seen = columns.several(table, role, found)
+        else:
+            what = f"the {role}" if count == 1 else "a pair of texts"
+            seen = f"{table.path} does not seem to hold {what}. It has {columns.described(table)}."
+        raise OptionError(f"{seen} Name {'it' if count == 1 else 'both'} with `{role}_column=`.")
+
+    def _id_column(self) -> int | None:
+        table = self.table
+        if self._options.id_column is not None:
+            return columns.given(table, "id_column", self._options.id_column)
+        labels = columns.named(table, *cells.LABEL_NAMES)
+        found = columns.named(table, {"id"}) or [
+            n
+            for n, name in enumerate(table.names or ())
+            if cells.is_id_name(name)
+            and not re.fullmatch(r"(unnamed\d+)?", table.plain_names[n])
+            and n not in labels
+            # That of a user or a product comes again.
+            and len({*map(str, table.values(n))}) == len(table.values(n))
+        ]
+        first = self._columns[0]
+        if not found and self._wanted.is_image and isinstance(first, int):
+            is_name = (type(v) is str and not cells.is_number_list(v) for v in table.values(first))
+            found = [first] if all(is_name) else []
+        return next(iter(found), None)
+
+    def _split_column(self) -> split_column.SplitColumn:
+        table, given = self.table, self._options.split_column
+        is_given = given is not None
+        found = split_column.candidates(table)
+        for position in found if given is None else [columns.given(table, "split_column", given)]:
+            column = split_column.SplitColumn(table, position, None, set(), is_given)
+            if self._split in column.named:
+                return column
+        raise OptionError(f"No column of {table.path} puts a row in the split {self._split!r}.")
+
+    def _reader(self, feature: Fitted, column: Column) -> Callable[[Any], Any]:
+        """What turns the column's cells into the feature's values."""
+        table = self.table
+        if feature.is_image:
+            return pixels.image_of if pixels.hold_images(table, column) else self._image
+        if isinstance(feature, FittedTensor):
+            number = decimals.Reader(
+                lambda: (cell for _, cell in table.rows([column], ignore)), table.separator
+            )
+            return functools.partial(_numbers, number, feature.field.shape)
+        return lambda cell: cell
+
+    def _image(self, cell: Any) -> Any:
+        if isinstance(cell, dict):
+            cell = cell.get("bytes") or cell.get("path") or ""
+        if not isinstance(cell, str):
+            return cell
+        if not (name := cell.strip().strip('"')):
+            raise Unusable("no image name", "the row names no image. Fill in its file name.")
+        expected = name if files.is_remote(name) else os.path.join(self._base, name)
+        if files.is_remote(name) or os.path.isfile(expected):
+            return expected
+        for matcher in (self._matcher(is_beside) for is_beside in (False, True)):
+            if len(found := matcher.find(name, self.table.path)) > 1:
+                message = f"{brief(name)} could be any of {', '.join(found[:3])}."
+                raise Unusable("several images fit", f"{message} Name the folder with `images=`.")
+            if found:
+                return found[0]
+        return expected
+
+    @functools.cached_property
+    def _matcher(self) -> Callable[[bool], ImageMatcher]:
+        table, base = self.table, self._base
+
+        def matcher(is_beside: bool) -> ImageMatcher:
+            """The folder above is never walked whole, nor the working directory for a frame."""
+            folders = [base] if self._options.images or self._prefix else []
+            if is_beside:
+                above = os.path.dirname(base) if self._prefix else base
+                near = [c for c in files.children(above) if holds_images(c) or split_of(c)]
+                folders = [] if self._options.images else [os.path.join(above, c) for c in near]
+            listings = map(paths.Listing, filter(files.is_folder, folders))
+            images = [at.full(name) for at in listings for name in at.with_suffix(*IMAGE_SUFFIXES)]
+            named = table_files.split_of_table("/".join(paths.steps(table.path)[-1:]))
+            return ImageMatcher(images, self._split or named, base)
+
+        return functools.cache(matcher)
+
+
+def _as_list(value: Any) -> list[Any]:
+    return [] if value is None else value if isinstance(value, list) else [value]
+
+
+def _named(table: Table, name: str) -> list[int]:
+    exact = [n for n, each in enumerate(table.names or ()) if each == name]
+    return exact or columns.named(table, {cells.plain(name)})
+
+
+def _numbers(number: decimals.Reader, shape: tuple[int, ...], cell: Any) -> Any:
+    """A cell such as `1,5`, `[2, 1]` or `2 1`. What is no number is left to the feature."""
+    value = cell
+    if isinstance(cell, str) and math.prod(shape) == 1 and "[" not in cell:
+        flag = cells.is_set(cell) if cells.is_flag(cell) else None
+        # A float would change a long whole number.
+        value = int(cell) if re.fullmatch(r"-?[0-9]{1,18}", cell) else number(cell or None)
+        value = value if flag is None else int(flag)
+    elif isinstance(cell, str):
+        try:
+            value = json.loads(f"[{','.join(_ITEM.findall(cell))}]")
+        except (ValueError, RecursionError):
+            return cell
+    is_flat = isinstance(value, list) and all(isinstance(each, int | float) for each in value)
+    if (is_flat or isinstance(value, int | float)) and np.size(value) == math.prod(shape):
+        return np.reshape(value, shape)
+    return value
+
+
+class _OneColumn(DelimitedTable):
+    """A list of one text or one file name a line. An empty line is an empty row."""
+
+    def __init__(self, path: str, options: ReadOptions) -> None:
+        is_plain = not re.search(r"\.(csv|tsv)(\.gz)?$", path, re.IGNORECASE)
+        quoting = not is_plain if options.quoting is None else options.quoting
+        super().__init__(
+            path, dataclasses.replace(options, separator=_NO_SEPARATOR, quoting=quoting)
+        )
+        self._is_plain, self._first = is_plain, [row[0].strip() for row in self.sample]
+        self._wanted = {*map(cells.plain, options.wanted_names)}
+        # How many rows precede the data.
+        top = enumerate(self._first[: 1 if is_plain else _MOST_TITLE_ROWS], 1)
+        self._skipped = next((count for count, cell in top if self._is_title(cell)), 0)
+
+    def _is_title(self, cell: str) -> bool:
+        is_usual = any(cells.plain(cell) in each for each in (*cells.TEXT_NAMES, cells.IMAGE_NAMES))
+        # In a plain list, "review" may as well be a text.
+        is_named = cells.plain(cell) in self._wanted or (is_usual and not self._is_plain)
+        return is_named and not re.search(r"[,;\t|]", cell)
+
+    def is_likely(self, is_text: bool) -> bool:
+        """Whether its commas and the like are only a part of the texts."""
+        if self._skipped or not self._is_plain:
+            return self._skipped == 1 or (self._skipped > 1 and self._has_no_header_of_several())
+        if (
+            cells.mostly(re.compile("\t").search, self._first)
+            or not self._has_no_header_of_several()
+        ):
+            return False
+        return is_text or cells.mostly(lambda line: cells.is_image(line.strip('"')), self._first)
+
+    def _has_no_header_of_several(self) -> bool:
+        for line in self._first[:_MOST_TITLE_ROWS]:
+            names = [cells.plain(each) for each in re.split(r"[,;\t|]", line)]
+            if sum(cells.is_known_name(n) or n in self._wanted for n in set(names) - {"no"}) > 1:
+                return False
+        return True
+
+    def settled(self) -> "_OneColumn":
+        """Takes off the header, once it is known that the file has no other column."""
+        header, first = self.options.header, next(iter(self._first), "")
+        if header is not None:
+            self._skipped = (self._skipped or 1) if header else 0
+        elif not (self._skipped or self._is_plain or _looks_like_data(first) or not first):
+            raise OptionError(
+                f"{self.path}: {brief(first, 80)} could be the name of the column or the first "
+                "input. Pass header=True or header=False."
+            )
+        self.names = self._first[self._skipped - 1 : self._skipped] if self._skipped else None
+        self.sample = self.sample[self._skipped :]
+        return self
+
+    def _blocks(self, positions: Sequence[int], report: Report) -> Iterator[Block]:
+        skipped, expected = self._skipped, 0
+        for block_numbers, block in super()._blocks([0], report):
+            numbers, texts = [], []
+            for number, text in zip(block_numbers, block, strict=True):
+                if skipped:
+                    skipped -= 1
+                else:
+                    empty = range(expected or number, number)
+                    numbers += [*empty, number]
+                    texts += [*[""] * len(empty), text]
+                expected = number + text.count("\n") + 1
+            yield numbers, *[texts] * len(positions)
+
+
+def _looks_like_data(cell: str) -> bool:
+    return cells.is_image(cell) or cells.is_number(cell) or cells.word_count(cell) > 3
+
+
+class _DataFrame(Table):
+    """A frame of pandas, or of any library that has its `columns`."""
+
+    unit = ", row "
+
+    def __init__(self, frame: Any) -> None:
+        super().__init__("the data frame", ReadOptions())
+        self._columns = [frame[name] for name in frame.columns]
+        self.names = [*map(str, frame.columns)]
+        self.width, self.count_hint = len(self.names), len(frame)
+        rows = itertools.islice(zip(*self._columns, strict=True), SAMPLE_ROWS)
+        self.sample = [[*map(_cell, row)] for row in rows]
+
+    def values(self, column: Column) -> list[Any]:
+        """Arrays and images tell nothing of a column's role."""
+        if isinstance(column, int) and not isinstance(self.sample[0][column], str | list | dict):
+            return [b"?"]
+        return super().values(column)
+
+    def _blocks(self, positions: Sequence[int], report: Report) -> Iterator[Block]:
+        yield range(self.count_hint or 0), *(map(_cell, self._columns[n]) for n in positions)  # type: ignore[misc]
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, tuple) or (isinstance(value, np.ndarray) and value.ndim == 1):
+        return np.asarray(value).tolist()
+    if isinstance(value, str | int | float | np.generic | None):
+        return as_cell(value)
+    # pandas has NA for a missing value.
+    return "" if type(value).__name__ == "NAType" else value
