@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         TextRegressionBuilder,
     )
     from kerasrec.evaluation.evaluating import evaluate
+    from kerasrec.evaluation.predicting import predict
     from kerasrec.info import DatasetInfo
     from kerasrec.loading import builder, combine, list_datasets, load
     from kerasrec.tuning.autotuning import autotune
@@ -57,6 +58,7 @@ __all__ = [
     "image_augmentor",
     "list_datasets",
     "load",
+    "predict",
     "profile",
     "readers",
     "records",
@@ -85,6 +87,7 @@ __getattr__, __dir__ = lazy_names(
         "image_augmentor": "augment",
         "list_datasets": "loading",
         "load": "loading",
+        "predict": "evaluation.predicting",
         "profile": "tuning.profiling",
         "report": "viewing.report",
         "show": "viewing.pictures",

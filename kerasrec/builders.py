@@ -43,6 +43,7 @@ from kerasrec.preparing.folds import check_arguments, fold_datasets, refuse_slic
 from kerasrec.preparing.opening import warn_on_opening
 from kerasrec.preparing.source import Source
 from kerasrec.records.claims import Claim, claim
+from kerasrec.records.manifest import SIDE_TABLE_SUFFIX
 from kerasrec.records.store import Store
 
 if TYPE_CHECKING:
@@ -593,6 +594,9 @@ class State:
             self._claim = claim(store.path)
             warn_on_opening(source, store, is_new)
             self._reader = StoreReader(store)
+            has_side_tables = any(n.endswith(SIDE_TABLE_SUFFIX) for n in store.manifest.assets)
+            if self._reader.has_image and not (has_side_tables or is_stored):
+                self._reader.source = source.look_again()
 
     def preset(self) -> Preset:
         """The config's pipeline options, over those that the source sets."""

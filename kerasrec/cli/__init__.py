@@ -2,7 +2,7 @@
 
 import sys
 
-from kerasrec.cli import evaluating  # noqa: F401  # It adds its command.
+from kerasrec.cli import evaluating, predicting  # noqa: F401  # They add their commands.
 from kerasrec.cli.commands import app
 from kerasrec.cli.messages import hide_native_logs, plain_messages
 
