@@ -78,7 +78,10 @@ class StoreReader:
     Attributes:
         sized: The name of the feature whose sizes the store's index holds, if any.
         has_image: Whether any feature is an image.
+        source: For an earlier store of images, the `Source` that can tell what it did not keep.
     """
+
+    source: Any = None
 
     def __init__(self, store: Store) -> None:
         manifest = store.manifest
