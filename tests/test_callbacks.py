@@ -13,7 +13,7 @@ import pytest
 import kerasrec
 from kerasrec.augment import RandomFlip
 from kerasrec.augment.albumentations_bridge import library
-from kerasrec.callbacks import Resume
+from kerasrec.callbacks import Evaluate, Resume
 from kerasrec.pipeline.datasets import pipeline_of
 from tests.fresh_process import forked, result_of
 from tests.numbered import CLASS_WEIGHT, Numbered, fit, numbered, numbers_in, small_model, state_of
@@ -43,7 +43,9 @@ def die_in_next_save():
     )
 
 
-def one_run(folder, name, seed, save_freq, kill=None, how=die, peeks=0, **model_options):
+def one_run(
+    folder, name, seed, save_freq, kill=None, how=die, peeks=0, scored=False, **model_options
+):
     decoded = []
 
     def jitter(example, rng):
@@ -62,6 +64,7 @@ def one_run(folder, name, seed, save_freq, kill=None, how=die, peeks=0, **model_
         keras.callbacks.LearningRateScheduler(lambda _, rate: rate * 0.8),
         Resume(train, folder, save_freq=save_freq),
         *([at_step(kill, how)] if kill else []),
+        *([Evaluate(numbered("validation"), prefix="own_")] if scored else []),
     ]
     decoded.clear()
     with warnings.catch_warnings(record=True) as caught:
@@ -74,7 +77,8 @@ def one_run(folder, name, seed, save_freq, kill=None, how=die, peeks=0, **model_
             class_weight=CLASS_WEIGHT,
             validation_data=numbered("validation"),
         )
-    result = {"state": state_of(model), "history": history, "decoded": counts}
+    own = {name: history.pop(name) for name in [*history] if name.startswith("own_")}
+    result = {"state": state_of(model), "history": history, "decoded": counts, "own": own}
     result["warnings"] = [str(each.message) for each in caught if each.category is UserWarning]
     (folder.parent / f"{name}.json").write_text(json.dumps(result))
 
@@ -93,7 +97,7 @@ def killed_runs(root):
     run("killed", "b", 7, 2, kill=5, peeks=1)
     run("killed in a save", "b", 7, 2, kill=15, how=die_in_next_save)
     results["left by the kill"] = os.listdir(root / "b")
-    run("resumed", "b", 7, 2, peeks=2)
+    run("resumed", "b", 7, 2, peeks=2, scored=True)
     run("finished", "b", 7, 2)
 
     grouped = {"steps_per_execution": 2, "built": False}
@@ -118,6 +122,12 @@ def test_a_resumed_epoch_reports_the_metrics_of_the_whole_epoch(runs):
     expected = {name: values[1:] for name, values in runs["unbroken"]["history"].items()}
     assert runs["resumed"]["history"] == expected
     assert runs["resumed"]["warnings"] == []
+
+
+def test_evaluate_scores_the_weights_that_each_epoch_ends_with(runs):
+    own, history = runs["resumed"]["own"], runs["resumed"]["history"]
+    assert own["own_accuracy"] == pytest.approx(history["val_accuracy"])
+    assert len(own["own_macro_f1"]) == 2
 
 
 def test_only_the_batches_after_the_last_save_are_decoded(runs):
@@ -327,3 +337,63 @@ def test_a_store_that_only_gained_keypoints_is_the_same_data(tmp_path):
         epochs_run(2, has_points=True, left=2)
     assert Marked().info.path in str(caught.value)
     assert epochs_run(2, has_points=True) == [1]
+
+
+class Noise(keras.layers.Layer):
+    """Draws random numbers even outside training."""
+
+    def __init__(self):
+        super().__init__()
+        self.seeds = keras.random.SeedGenerator(0)
+
+    def call(self, values):
+        return values + keras.random.normal((3,), seed=self.seeds)
+
+
+def noisy_model():
+    layers = [keras.layers.Flatten(), keras.layers.Dense(3, kernel_initializer="zeros"), Noise()]
+    model = keras.Sequential([keras.Input((4, 4, 3)), *layers])
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    model.compile(keras.optimizers.SGD(1e-5), loss, run_eagerly=True)
+    return model
+
+
+@pytest.fixture(scope="module")
+def few():
+    return numbered(count=6, shuffle=False)
+
+
+def test_callbacks_before_evaluate_see_its_metrics_and_know_that_more_is_better(
+    few, tmp_path, capsys
+):
+    stop = keras.callbacks.EarlyStopping("val_macro_f1", min_delta=1, patience=1)
+    best = keras.callbacks.ModelCheckpoint(
+        tmp_path / "{val_macro_f1:.3f}.weights.h5",
+        "val_macro_f1",
+        save_best_only=True,
+        save_weights_only=True,
+    )
+    log = keras.callbacks.CSVLogger(tmp_path / "log.csv")
+    model, unscored = noisy_model(), noisy_model()
+    history = fit(model, few, stop, best, log, Evaluate(few), epochs=5, verbose=2)
+    assert len(history["val_macro_f1"]) == 2
+    assert best.best == max(history["val_macro_f1"])
+    assert (tmp_path / f"{best.best:.3f}.weights.h5").exists()
+    assert (tmp_path / "log.csv").read_text().startswith("epoch,loss,val_accuracy,val_macro_f1")
+    assert capsys.readouterr().out.count("val_macro_f1: ") == 2
+    fit(unscored, few, epochs=2)
+    assert state_of(model) == state_of(unscored)
+
+
+def test_outputs_of_nan_are_logged_as_such_and_end_no_run(few):
+    model = noisy_model()
+    model.layers[1].bias.assign([np.nan] * 3)
+    with pytest.warns(kerasrec.DataWarning, match="diverged"):
+        assert np.isnan(fit(model, few, Evaluate(few))["val_macro_f1"]).all()
+
+
+def test_evaluate_refuses_derived_data_and_names_that_collide(few):
+    with pytest.raises(kerasrec.OptionError, match="nothing applied since"):
+        Evaluate(few.take(1))
+    with pytest.raises(kerasrec.OptionError, match='prefix="test_"'):
+        fit(noisy_model(), few, Evaluate(few), Evaluate(few))

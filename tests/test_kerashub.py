@@ -8,7 +8,8 @@ import pytest
 import tensorflow as tf
 
 import kerasrec
-from tests.builders import ROOT, Texts
+from kerasrec.tuning.saved_models import load_model
+from tests.builders import ROOT, Painted, Texts
 from tests.test_docs import snippets
 
 # Only its absence skips: a KerasHub that is installed and does not import must fail.
@@ -80,3 +81,42 @@ def test_a_backbone_without_segments_is_never_fed_them(manual, family):
         lambda x, y: ({key: x[key] for key in ("token_ids", "padding_mask")}, y)
     )
     assert np.isfinite(model.evaluate(by_hand, verbose=0)[0])
+
+
+def test_a_backbone_without_segments_is_scored_on_the_tokens(manual):
+    models = manual["keras_hub"].models
+    builder = Texts(rows=[("a b", 0), ("a b", 1), ("b c", 0), ("b c", 1)])
+    backbone = models.DistilBertBackbone(builder.info.vocabulary_size, **manual["TINY"])
+    model = models.DistilBertTextClassifier(backbone, 2, preprocessor=None)
+    model.compile(run_eagerly=True)
+    formats = ("dict", "dict_without_segments")
+    one, other = (kerasrec.evaluate(model, builder, input_format=each) for each in formats)
+    assert [*one.mistakes] == [*other.mistakes]
+    assert one.mistakes[0].score != one.mistakes[1].score
+
+
+def test_a_saved_detector_is_scored_with_its_unsure_boxes_and_stays_as_it_is(manual, tmp_path):
+    hub = manual["keras_hub"]
+    encoder = hub.models.ResNetBackbone([64], [3], [64, 64], [1, 1], [1, 2], "basic_block")
+    backbone = hub.models.RetinaNetBackbone(encoder, min_level=2, max_level=3, use_p5=False)
+    made = hub.models.RetinaNetObjectDetector(backbone, 3, pre_logits_num_conv_layers=0)
+    head = made.classification_head.prediction_layer
+    head.kernel.assign(np.zeros(head.kernel.shape))
+    head.bias.assign(np.full(head.bias.shape, -1))
+    made.save(tmp_path / "detector.keras")
+    model = load_model(str(tmp_path / "detector.keras"), compiled=False)
+
+    # The last batch is short.
+    dataset = Painted().as_dataset(image_size=32, batch_size=4)
+    mistakes = kerasrec.evaluate(model, dataset).mistakes
+    assert len(mistakes[0].scores)
+    assert mistakes[0].scores == pytest.approx(1 / (1 + np.e))
+    assert (model.prediction_decoder.confidence_threshold, model.predict_function) == (0.5, None)
+    with pytest.raises(kerasrec.OptionError, match="bounding_box_format='yxyx'"):
+        kerasrec.evaluate(model, Painted, bounding_box_format="xyxy")
+    with pytest.raises(kerasrec.OptionError, match=r"boxes of 3 classes\. There are 4"):
+        kerasrec.evaluate(model, Painted, class_names=[*"abcd"])
+    converter = hub.layers.RetinaNetImageConverter(image_size=(64, 64))
+    model.preprocessor = hub.models.RetinaNetObjectDetectorPreprocessor(converter)
+    with pytest.raises(kerasrec.OptionError, match=r"image_size=\(64, 64\)"):
+        kerasrec.evaluate(model, dataset)

@@ -71,6 +71,8 @@ class Evaluator:
     def __init__(self, pipeline: "Pipeline", threshold: float, is_read_again: bool = False) -> None:
         self._pipeline, self._threshold = pipeline, threshold
         self.targets = targets_of(pipeline.reader.features, pipeline.options, threshold)
+        for target in self.targets:
+            target.suit_store(pipeline.store)
         self._batches = PlainBatches(
             pipeline, self.targets, with_truths=True, is_read_again=is_read_again
         )

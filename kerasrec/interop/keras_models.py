@@ -8,7 +8,7 @@ from typing import Any
 import keras
 
 # KerasHub's detectors drop the boxes under the first. RetinaNet's paper scores with the second.
-_HUBS_CONFIDENCE, LOWEST_CONFIDENCE = 0.5, 0.05
+_HUBS_CONFIDENCE, _LOWEST_CONFIDENCE = 0.5, 0.05
 _PROBABILITIES = (keras.activations.softmax, keras.activations.sigmoid)
 _KEEPING_THE_SCALE = (
     *(keras.layers.Activation, keras.layers.Dropout, keras.layers.Flatten, keras.layers.Identity),
@@ -142,10 +142,14 @@ class HubDetector:
         is_default = getattr(decoder, "confidence_threshold", None) == _HUBS_CONFIDENCE
         own_function, model.predict_function = model.predict_function, self._function
         if is_default:
-            decoder.confidence_threshold = LOWEST_CONFIDENCE
+            decoder.confidence_threshold = _LOWEST_CONFIDENCE
+        # `predict_on_batch` gives the step `(inputs,)`, where these detectors take no 1-tuple.
+        step = model.predict_step
+        vars(model)["predict_step"] = lambda *given: step(*given[:-1], given[-1][0])
         try:
             return model.predict_on_batch(inputs)
         finally:
+            del vars(model)["predict_step"]
             self._function, model.predict_function = model.predict_function, own_function
             if is_default:
                 decoder.confidence_threshold = _HUBS_CONFIDENCE

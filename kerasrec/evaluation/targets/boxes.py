@@ -1,5 +1,6 @@
 """The objects in an image."""
 
+import json
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from kerasrec.evaluation.targets.scores import CONFIDENT, Mistakes, Scores, by_c
 from kerasrec.evaluation.targets.target import Scorer, Target
 from kerasrec.features.feature import Arrays, Getters
 from kerasrec.interop.coco_matching import MOST_GUESSES, OVERLAPS, RECALLS, match
+from kerasrec.records.store import Store
 
 # The fields that mark a box which need not be found, and on which no guess is wrong.
 _CROWD_FIELDS = ("is_crowd", "iscrowd", "difficult", "group_of")
@@ -39,7 +41,15 @@ class BoxesTarget(Target):
     keys = ("boxes", "labels", "confidence")
     lies_on_image = True
     _decoded_format: str | None = None
-    _resized_to: tuple[int, ...] | None = None
+    _image_ids: np.ndarray | None = None
+
+    def suit_store(self, store: Store) -> None:
+        self._image_ids = store.side_table(f"{self.feature.prefix}image_id")
+
+    def rank(self, number: int) -> tuple[Any, ...]:
+        """Of boxes with equal scores, COCO takes first those of the image with the lower id."""
+        own = None if self._image_ids is None else json.loads(self._image_ids[number])
+        return type(own).__name__, own, number
 
     def suit_detector(self, detector: Any) -> None:
         count, own = len(self.class_names), self.options.bounding_box_format
@@ -48,7 +58,15 @@ class BoxesTarget(Target):
                 f"boxes of {detector.num_classes:,} classes",
                 f"There are {count:,} classes.{self.other_classes}",
             )
-        self._decoded_format, self._resized_to = detector.decoded_format, detector.resizes_to
+        size = detector.resizes_to
+        chain = size and self.feature.image.chain(self.options, [self.feature])
+        if chain and chain.size != size:
+            raise OptionError(
+                f"The detector's own preprocessor resizes images of {chain.size} to {size}, so its "
+                f"boxes lie elsewhere. Load the data with image_size={size}, or make the detector "
+                "with preprocessor=None."
+            )
+        self._decoded_format = detector.decoded_format
         if not self._decoded_format and detector.box_format not in (None, own):
             raise self.misfit(
                 f"boxes as {detector.box_format!r}, and those of the data are {own!r}",
@@ -60,12 +78,6 @@ class BoxesTarget(Target):
             raise self.misfit("one array", _WANTED)
         if missing := [key for key in self.keys if key not in outputs]:
             raise self.misfit(f"a dict without {listed(missing)}", _WANTED)
-        if self._resized_to not in (None, batch.frames[0].size):
-            raise OptionError(
-                f"The detector's own preprocessor resizes images of {batch.frames[0].size} to "
-                f"{self._resized_to}, so its boxes lie elsewhere. Load the data with "
-                f"image_size={self._resized_to}, or make the detector with preprocessor=None."
-            )
         rows = zip(batch.ids, batch.frames, *(outputs[key] for key in self.keys), strict=True)
         return [self._guess(*row) for row in rows]
 
@@ -130,7 +142,7 @@ class _BoxScorer(Scorer):
     def add(self, guesses: list[_Guess], batch: Batch) -> None:
         for at, guess in enumerate(guesses):
             truth = self._truth(batch.truths[at][self.name], batch.frames[at])
-            partners = self._match(guess, truth, batch.numbers[at])
+            partners = self._match(guess, truth, self.target.rank(batch.numbers[at]))
             faults = is_missed, is_wrong = self._count(guess, truth, partners)
             missed, wrong_scores = is_missed.sum(), guess.scores[: len(is_wrong)][is_wrong]
             if (missed or len(wrong_scores)) and self.mistakes.is_wanted:
@@ -147,7 +159,7 @@ class _BoxScorer(Scorer):
             is_crowd |= stored[name] != 0
         return _Truth(frame.stored_boxes_back(stored[self.name]), stored["labels"], is_crowd)
 
-    def _match(self, guess: _Guess, truth: _Truth, order: Any) -> np.ndarray:
+    def _match(self, guess: _Guess, truth: _Truth, rank: Any) -> np.ndarray:
         """Notes the matches within each class. Gives each guess's true box at IoU 0.5, or -1."""
         partners = np.full(len(guess.labels), -1)
         for label in np.unique(guess.labels).tolist():
@@ -158,7 +170,7 @@ class _BoxScorer(Scorer):
             found, is_ignored = match(guess.boxes[own], truth.boxes[theirs], truth.is_crowd[theirs])
             partners[own] = np.append(theirs, -1)[found[_AT_50]]
             parts = guess.scores[own], found >= 0, is_ignored
-            self._matched[label].append((order, *(each[..., :MOST_GUESSES] for each in parts)))
+            self._matched[label].append((rank, *(each[..., :MOST_GUESSES] for each in parts)))
         return partners
 
     def _count(self, guess: _Guess, truth: _Truth, partners: np.ndarray) -> tuple[np.ndarray, ...]:

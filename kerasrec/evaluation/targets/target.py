@@ -11,6 +11,7 @@ from kerasrec.core.pipeline_options import PipelineOptions
 from kerasrec.evaluation.batches import Batch
 from kerasrec.evaluation.targets.scores import Mistakes, Scores
 from kerasrec.features.feature import Arrays, Fitted, Getters
+from kerasrec.records.store import Store
 
 # What half precision may add to a probability, or to the sum of many.
 _ROUNDING, _ROUNDING_OF_SUMS = 1e-3, 0.03
@@ -69,6 +70,9 @@ class Target(abc.ABC):
     def getters(self, parsed: Arrays) -> Getters:
         """Its part of a batch's `truths`."""
         return dict(self.feature.getters(parsed))
+
+    def suit_store(self, store: Store) -> None:  # noqa: B027
+        """Meets the store on which it will be scored."""
 
     def suit_detector(self, detector: Any) -> None:
         """Meets a `HubDetector` before it is called."""
