@@ -12,6 +12,7 @@ from kerasrec.core.problems import Problem
 from kerasrec.core.splits import TRAIN, usual_split
 from kerasrec.features.feature import Fitted
 from kerasrec.features.reading import StoreReader
+from kerasrec.pipeline.proportions import class_counts_of_epoch
 from kerasrec.records.manifest import PROBLEMS_NAME
 
 
@@ -80,7 +81,8 @@ class DatasetInfo:
         name: The name of the builder that made it.
         task: "detection", "segmentation", or "text_" or "image_" before "classification",
             "multilabel" or "regression". It is "custom" for a builder that declares its features.
-        path: The store's folder, which `load` opens by itself.
+        path: The store's folder, which `load` opens by itself. A combination has those of its
+            parts, with " + " between them.
         features: A `FeatureInfo` by name, for the inputs and then the targets.
         class_names: The name of each class id, in the first target that has classes.
         keypoint_names: The name of each keypoint of a box, or None.
@@ -129,11 +131,13 @@ class DatasetInfo:
         """Weights for `fit(class_weight=...)` that give each class of train the same total.
 
         For segmentation they weigh pixels. Keras's `class_weight` cannot, so put them in the loss.
+        They allow for a combination's `weights`. Use them or `balance=True`, but not both.
         """
-        splits = self._reader.store.manifest.splits
-        counts = (splits.get(TRAIN) or next(iter(splits.values()))).class_counts
         leader = next((each for each in self._reader.features if each.entry.leads), None)
-        return leader.class_weights(counts) if leader else {}
+        if not leader:
+            return {}
+        split = TRAIN if TRAIN in self.splits else next(iter(self.splits))
+        return leader.class_weights(class_counts_of_epoch(self._reader.store, split).tolist())
 
     @property
     def vocabulary(self) -> list[str] | None:

@@ -10,7 +10,7 @@ from kerasrec.features.feature import Arrays
 from kerasrec.features.reading import StoreReader
 from kerasrec.pipeline import devices
 from kerasrec.pipeline.loader import Loader
-from kerasrec.pipeline.proportions import proportions_of
+from kerasrec.pipeline.proportions import Proportions
 from kerasrec.pipeline.sampler import Clock, Sampler, window_steps
 from kerasrec.records.claims import claim
 
@@ -18,7 +18,13 @@ from kerasrec.records.claims import claim
 class Pipeline:
     """A batch is a pure function of (seed, epoch, step): `load` computes it."""
 
-    def __init__(self, reader: StoreReader, numbers: np.ndarray, options: PipelineOptions) -> None:
+    def __init__(
+        self,
+        reader: StoreReader,
+        numbers: np.ndarray,
+        options: PipelineOptions,
+        proportions: Proportions | None = None,
+    ) -> None:
         assert options.seed is not None
         self.reader, self.store = reader, reader.store
         self.numbers, self.options = numbers, options
@@ -35,7 +41,7 @@ class Pipeline:
             multiple=devices.last_batch_multiple(options),
             buckets=self.loader.buckets(),
             window_steps=window_steps(reader.store, len(numbers), options),
-            proportions=proportions_of(reader, numbers, options),
+            proportions=proportions,
         )
 
     @property

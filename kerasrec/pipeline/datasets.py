@@ -24,7 +24,7 @@ from kerasrec.pipeline import devices
 from kerasrec.pipeline.batching import Pipeline
 from kerasrec.pipeline.indexed import as_written, indexed_batches
 from kerasrec.pipeline.modes import choose_mode
-from kerasrec.pipeline.proportions import check_balance
+from kerasrec.pipeline.proportions import check_balance, proportions_of
 from kerasrec.pipeline.sampler import Sampler, Selection, select
 from kerasrec.pipeline.service import service_batches
 from kerasrec.pipeline.streamed import streamed_batches
@@ -83,7 +83,8 @@ def pipeline_for(
     choose_mode(reader.store, options)
     devices.choose_drop_remainder(options, len(selection.numbers))
     with once_for(reader.store.path):
-        pipeline = Pipeline(reader, selection.numbers, options)
+        proportions = proportions_of(reader, selection.numbers, options)
+        pipeline = Pipeline(reader, selection.numbers, options, proportions)
     pipeline.sampler.seed_was_drawn = seed_was_drawn
     devices.check_replicas(pipeline.sampler, options)
     pipeline.clock.before_pass = lambda: _follow_running_model(pipeline.sampler, options)

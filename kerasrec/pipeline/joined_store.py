@@ -190,18 +190,6 @@ def _require_one_schema(parts: Sequence[Part]) -> None:
         )
 
 
-def stores_of(reader: StoreReader) -> list[tuple[StoreReader, np.ndarray]]:
-    """Each real store that a reader reads, with the reader's number for each of its records."""
-    store, everything = reader.store, np.arange(reader.store.first_numbers[-1])
-    if not isinstance(store, JoinedStore):
-        return [(reader, everything)]
-    return [
-        (inner, positions[np.argsort(own)][numbers])
-        for part, positions, own in store.by_part(everything)
-        for inner, numbers in stores_of(store.parts[part].reader)
-    ]
-
-
 def train_numbers(store: Store) -> np.ndarray:
     whole = store.numbers(TRAIN) if TRAIN in store.manifest.splits else range(0)
     return np.arange(whole.start, whole.stop)

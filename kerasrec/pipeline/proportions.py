@@ -9,6 +9,7 @@ import numpy as np
 from kerasrec.core import seeds
 from kerasrec.core.errors import OptionError
 from kerasrec.core.pipeline_options import PipelineOptions
+from kerasrec.core.splits import TRAIN
 from kerasrec.features.reading import StoreReader
 from kerasrec.pipeline.joined_store import JoinedStore
 from kerasrec.pipeline.stored_labels import StoredLabels, stored_labels
@@ -102,6 +103,21 @@ def proportions_of(
             quotas = _scaled(np.maximum(quotas, least), part_of, shares)
     # As a narrow type, they are sorted by radix.
     return Proportions(strata.astype(np.min_scalar_type(len(cells))), quotas)
+
+
+def class_counts_of_epoch(store: Store, split: str) -> np.ndarray:
+    """A split's counts of each class, or their means in a training epoch that has `weights`."""
+    described = store.manifest.splits[split]
+    if not (isinstance(store, JoinedStore) and split == TRAIN and _has_weights(store)):
+        return np.array(described.class_counts, float)
+    counts = np.zeros(len(described.class_counts))
+    new_ids = next(join.new_ids for join in store.joins if join.entry.leads)
+    for number, part in enumerate(store.parts):
+        if own := part.reader.store.manifest.splits.get(split):
+            size = own.num_examples
+            rate = store.weights[number] * described.num_examples / size if store.weights else 1
+            counts[new_ids[number]] += rate * class_counts_of_epoch(part.reader.store, split)
+    return counts
 
 
 def _scaled(quotas: np.ndarray, groups: np.ndarray, totals: np.ndarray) -> np.ndarray:
