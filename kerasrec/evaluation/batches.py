@@ -15,6 +15,7 @@ from kerasrec.features.feature import Arrays, Fitted, strings
 from kerasrec.features.reading import example_maker, parse_example
 from kerasrec.interop.warning_place import once_for
 from kerasrec.pipeline.loader import Loader
+from kerasrec.pipeline.preprocessor import Preprocessor, preprocessor_of
 
 if TYPE_CHECKING:
     from kerasrec.pipeline.batching import Pipeline
@@ -65,8 +66,8 @@ def in_order(
         pool.shutdown(cancel_futures=True)
 
 
-def loaded_pipeline(dataset: Any) -> "Pipeline":
-    """The pipeline of a dataset from `load`. Any other dataset is an error."""
+def loaded_pipeline(dataset: Any, like: Any = None) -> "Pipeline":
+    """The pipeline of a dataset from `load`, which must agree with `like` if that is given."""
     from kerasrec.pipeline.datasets import pipeline_of
 
     pipeline = pipeline_of(dataset)
@@ -78,7 +79,26 @@ def loaded_pipeline(dataset: Any) -> "Pipeline":
             '`lambda x: model(x / 255)`, and take a part with split="validation[:100]". '
             f"Received: {type(dataset).__name__}."
         )
+    if like is not None:
+        _require_alike(preprocessor_of(dataset), preprocessor_of(like))
     return pipeline
+
+
+def _require_alike(own: Preprocessor, other: Preprocessor) -> None:
+    def facts(each: Preprocessor) -> dict[str, Any]:
+        return {
+            "classes": [feature.class_names for feature in each.features],
+            "vocabulary": [feature.vocabulary for feature in each.features],
+            "image size": [chain.size for chain in each.chains.values()],
+            "steps": [repr(chain.steps) for chain in each.chains.values()],
+        }
+
+    theirs = facts(other)
+    if differing := [name for name, value in facts(own).items() if value != theirs[name]]:
+        raise OptionError(
+            f"The dataset differs from `like` in its {' and '.join(differing)}. Pass `like=` to "
+            "`load`, or give the source itself in place of the dataset."
+        )
 
 
 class PlainBatches:
@@ -116,7 +136,7 @@ class PlainBatches:
             self._image = image = targets[0].feature.image
             assert image is not None
             self._frames = Frames(self._loader.preprocessor.chains[image.name])
-            self._originals = original_sizes(self._reader, getattr(self._reader, "source", None))
+            self._originals = original_sizes(self._reader, self._reader.source)
 
     def __len__(self) -> int:
         """The number of examples."""

@@ -12,6 +12,7 @@ from kerasrec.evaluation.answers import Answers
 from kerasrec.evaluation.batches import PlainBatches, loaded_pipeline
 from kerasrec.evaluation.findings import Findings
 from kerasrec.evaluation.models import Guessed, Model
+from kerasrec.evaluation.originals import splits_of
 from kerasrec.evaluation.targets import targets_of
 from kerasrec.evaluation.targets.scores import Mistakes, Scores
 from kerasrec.interop.tracebacks import public_entry
@@ -97,14 +98,8 @@ class Evaluator:
 
         count, reader = len(self._batches), self._pipeline.reader
         scores = model.run(self._batches, tally, None if only_metrics else "Evaluating", count)
-        return Findings(reader, self._split(), count, self._threshold, self.targets, scores)
-
-    def _split(self) -> str:
-        store, numbers = self._pipeline.store, self._pipeline.numbers
-        spans = {name: store.numbers(name) for name in store.manifest.splits}
-        return "+".join(
-            n for n, s in spans.items() if ((numbers >= s.start) & (numbers < s.stop)).any()
-        )
+        split = "+".join(splits_of(reader, self._pipeline.numbers))
+        return Findings(reader, split, count, self._threshold, self.targets, scores)
 
 
 @public_entry
@@ -122,8 +117,8 @@ def evaluate(
             `[B, H, W, C]` for masks, or a dict of "boxes", "labels" and "confidence". For several
             targets they are a dict by name, or a list in the order of the targets.
         data: A dataset as `load` returned it, or anything that `load` takes.
-        split: The split of a source. By default it is "validation", or else "test", or else the
-            only one.
+        split: The split of a source. By default it is "validation", or else "test", or else
+            "train".
         threshold: The score above which one of several labels is chosen, or a box counts in
             `confusion` and `mistakes`. mAP takes every box.
         **options: For a source, the options of `load`, such as `like`.
@@ -141,23 +136,23 @@ def evaluate(
         print(result.metrics["accuracy"], result.mistakes[0].truth)
         ```
     """
-    evaluator = Evaluator(_pipeline(data, split, options), threshold)
+    like = options.pop("like", None) if hasattr(data, "element_spec") else None
+    dataset = _dataset(data, split, options)
+    evaluator = Evaluator(loaded_pipeline(dataset, like), threshold)
     return Evaluation(evaluator.findings(evaluator.model(model)))
 
 
-def _pipeline(data: Any, split: str | None, options: dict[str, Any]) -> "Pipeline":
+def _dataset(data: Any, split: str | None, options: dict[str, Any]) -> Any:
     if hasattr(data, "element_spec"):
         if given := [*options, *["split"] * (split is not None)]:
             raise OptionError(
                 f"The dataset is loaded already, so {listed(given)} cannot apply. Pass that to "
                 "`load`, or give `evaluate` the source itself."
             )
-        return loaded_pipeline(data)
+        return data
     if not isinstance(split, str | None):
         raise OptionError('`evaluate` takes one split. Join several as in "validation+test".')
     builder, serving = builder_and_options(data, options)
-    splits = builder.info.splits
-    split = split or next((name for name in (VALIDATION, TEST) if name in splits), None)
-    if split is None and TRAIN not in splits and len(splits) == 1:
-        (split,) = splits
-    return loaded_pipeline(builder.as_dataset(split, **{"training": False, **serving}))
+    splits = [*builder.info.splits]
+    usual = next(name for name in (VALIDATION, TEST, TRAIN, splits[0]) if name in splits)
+    return builder.as_dataset(split or usual, **{"training": False, **serving})
