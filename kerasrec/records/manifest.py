@@ -57,6 +57,8 @@ class FeatureEntry(pydantic.BaseModel):
     prefix: str = ""
     # Whether `class_names` and `class_counts` are its own. Others keep theirs under their prefix.
     leads: bool = False
+    # What new data must know of how these values were read. It changes no batch of this store.
+    settings: dict[str, Any] = {}
 
 
 class Manifest(pydantic.BaseModel):
