@@ -62,6 +62,7 @@ class JoinedStore(Store):
         self.files: dict[str, bytes] = {}
         self.manifest = self._manifest(splits)
         self.shards = [shard for split in self.manifest.splits.values() for shard in split.shards]
+        self.shard_paths = [path for store in stores for path in store.shard_paths]
         self.first_numbers = offsets_of([shard.num_examples for shard in self.shards])
         self.first_bytes = offsets_of([shard.num_bytes for shard in self.shards])
         self._features = fitted_features(self.manifest, self.asset)

@@ -1,6 +1,7 @@
 """From positions in a selection to the arrays of a batch."""
 
 import functools
+import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -62,7 +63,8 @@ class Loader:
             packed_bytes = sum(each.row_bytes for each in self._packed.values())
             self._row_cache = RowCache(self._made_fields, len(numbers), budget, packed_bytes)
         elif options.cache and self.is_heavy and preprocessor.chains:
-            disk = DiskSpace(reader.store.path) if options.cache == "disk" else None
+            folder = os.path.dirname(reader.store.shard_paths[0])
+            disk = DiskSpace(folder) if options.cache == "disk" else None
             self._example_cache = ExampleCache(budget, disk)
 
     def _budget_less_work(self) -> Budget:
