@@ -1,6 +1,7 @@
 """One selection of a store under one set of options, with all defaults settled."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -28,6 +29,8 @@ class Pipeline:
         assert options.seed is not None
         self.reader, self.store = reader, reader.store
         self.numbers, self.options = numbers, options
+        # Where the splits have options of their own, it gives another split outside training.
+        self.for_split: Callable[[str], Pipeline] | None = None
         self._claim = claim(reader.store.path)
         self.loader = Loader(reader, numbers, options)
         self.clock = Clock(options.initial_epoch, options.repeat or 1)

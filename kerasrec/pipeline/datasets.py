@@ -86,6 +86,9 @@ def pipeline_for(
         proportions = proportions_of(reader, selection.numbers, options)
         pipeline = Pipeline(reader, selection.numbers, options, proportions)
     pipeline.sampler.seed_was_drawn = seed_was_drawn
+    if preset.per_split:
+        plain = {**keywords, "training": False, "balance": False, "seed": 0}
+        pipeline.for_split = lambda name: pipeline_for(reader, name, preset, plain)
     devices.check_replicas(pipeline.sampler, options)
     pipeline.clock.before_pass = lambda: _follow_running_model(pipeline.sampler, options)
     return pipeline
