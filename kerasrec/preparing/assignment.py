@@ -261,36 +261,28 @@ class Assignment:
 
     def _held_by_keys(self, train: np.ndarray, strata: Strata, share: float) -> np.ndarray:
         own = keys = self._keys()[train]
-        # Under `stable_split`, no example of another group may pull a group across.
-        if not self._options.stable_split:
-            keys = grouping.joined_by_inputs(own, self._digests[train])
-        sizes = np.unique(keys, return_counts=True)[1]
-        if self._options.stable_split:
+        if is_stable := bool(self._options.stable_split):
+            # Groups are not joined here, since one would then pull another across.
             is_held = grouping.stable_places(keys, "validation") < share
-            cause = "`stable_split` lets the content of each example or group decide"
-            remedy = "Add data, or leave out `stable_split`."
         else:
+            keys = grouping.joined_by_inputs(own, self._digests[train])
             strata.refuse_classes_as_groups(keys)
             is_held = divide(keys, strata, [1 - share, share], first_trains=True) == 1
-            cause = f"train has {len(sizes):,} groups, of up to {sizes.max():,} examples"
-            remedy = "Add data, or make the groups smaller."
-            if sizes.max() > np.unique(own, return_counts=True)[1].max():
-                cause += ", once those that share an identical input are joined"
-                remedy = "Pass drop_duplicates=True to keep those groups apart."
+        cause = grouping.what_limits(own, keys, is_stable)
         count, given = int(is_held.sum()), f"validation_split={share}"
         if count in (0, len(keys)):
             raise OptionError(
                 f"{given} holds out {'all' if count else 'none'} of the {len(keys):,} train "
-                f"examples: {cause}. {remedy}"
+                f"examples: {cause}"
             )
         reached = f"{count:,} of the {len(keys):,} train examples ({count / len(keys):.1%})"
         if self._options.group_by is not None:
-            groups = f"{len(np.unique(keys[is_held])):,} of {len(sizes):,} groups"
+            groups = f"{len(np.unique(keys[is_held])):,} of {len(np.unique(keys)):,} groups"
             self.how_read.append(f"Validation has {reached}, in {groups}.")
         if abs(count - share * len(keys)) > max(1, min(share, 1 - share) * len(keys) / 4):
-            self._note(given, "uneven split", f"it holds out {reached}, as {cause}. {remedy}")
+            self._note(given, "uneven split", f"it holds out {reached}: {cause}")
         if strata.are_classes:
-            self.problems += self._one_sided_classes(keys, strata, is_held, f"{cause}. {remedy}")
+            self.problems += self._one_sided_classes(keys, strata, is_held, cause)
         return is_held
 
     def _one_sided_classes(
@@ -305,7 +297,7 @@ class Assignment:
             (holders > 1, otherwise),
         ):
             if names := self._named_classes(is_absent & marks):
-                message = f"it has no example of {listed(names)}, to score them by: {cause}"
+                message = f"it has no example of {listed(names)}: {cause}"
                 yield Problem(
                     f"split {VALIDATION}", "class not in validation", message, "kept", VALIDATION
                 )

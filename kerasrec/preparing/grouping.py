@@ -119,6 +119,19 @@ def joined_by_inputs(keys: np.ndarray, digests: np.ndarray) -> np.ndarray:
     return distinct[root[group_of]]
 
 
+def what_limits(own: np.ndarray, joined: np.ndarray, is_stable: bool) -> str:
+    """Why a division may be uneven, and the remedy, from the keys before and after joining."""
+    if is_stable:
+        return "`stable_split` leaves each example or group to chance. Add data, or leave it out."
+    before, sizes = (np.unique(keys, return_counts=True)[1] for keys in (own, joined))
+    cause = (
+        f"train has {len(sizes):,} group{'s' * (len(sizes) > 1)}, of up to {sizes.max():,} examples"
+    )
+    if sizes.max() > before.max():
+        return f"{cause}, since identical inputs join theirs. Pass drop_duplicates=True."
+    return f"{cause}. Add data, or make the groups smaller."
+
+
 def stable_places(keys: np.ndarray, purpose: str) -> np.ndarray:
     """A number from 0 up to 1 that depends on the key alone. Users' splits rest on it: keep it."""
     return (seeds.spread(seeds.derive("stable", purpose), keys) >> np.uint64(11)) / 2.0**53

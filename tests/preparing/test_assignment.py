@@ -176,7 +176,7 @@ def test_groups_across_the_sources_own_splits_are_reported():
         ({"group_by": "empty"}, "empty in every example"),
         ({"group_by": 9}, "has 5 columns"),
         ({"group_by": ["a", "b"]}, "should be a column's name"),
-        ({"group_by": "(posts)"}, "holds out none.*1 groups"),
+        ({"group_by": "(posts)"}, "holds out none.*1 group,"),
         ({"group_by": "label", "label_column": "label"}, "Each class lies in a single group"),
         ({"group_by": "author", "validation_split": None}, "would have no effect"),
         ({"stable_split": True, "validation_split": None}, "would have no effect"),
