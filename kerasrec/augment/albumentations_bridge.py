@@ -74,9 +74,7 @@ class AlbumentationsStep(Step):
             if isinstance(leaf, library().Mosaic)
         }
         self.partners = sum(self._mosaics.values())
-        self.moves = self._moves = not all(
-            isinstance(leaf, library().ImageOnlyTransform) for leaf in leaves
-        )
+        self.moves = not all(isinstance(leaf, library().ImageOnlyTransform) for leaf in leaves)
         self._with_classes = any(map(facts.reads_classes, leaves))
         self._is_users = any(map(facts.is_users, leaves))
         self._takes_layers = all(map(facts.only_moves_masks, leaves))

@@ -51,6 +51,7 @@ class Chain:
 
     Attributes:
         steps: all that run, in order, with the fit to `size` among them and at the end.
+        preprocess_alone: outside training, a `preprocess` that gives the same with no `augment`.
         is_random: whether results can depend on the seed.
         mixes: whether a step asks for other examples.
         float_output: whether a step takes values out of 0..255.
@@ -73,6 +74,7 @@ class Chain:
         augment, preprocess = parse_steps(augment, "augment"), parse_steps(preprocess, "preprocess")
         objects = next((each for each in companions if isinstance(each, Objects)), None)
         dense = [each for each in companions if isinstance(each, Dense)]
+        self.preprocess_alone = list(preprocess)
         _check(augment, preprocess, companions, objects is not None, bool(dense))
         if objects:
             augment = [step.for_classes(objects.class_names) for step in augment]
@@ -81,8 +83,11 @@ class Chain:
             augment = [step.for_masks(dense[0].ignore_id) for step in augment]
             preprocess = [step.for_masks(dense[0].ignore_id) for step in preprocess]
         fit = Resize(size, resize)
+        sized = max((at + 1 for at, step in enumerate(preprocess) if step.resizes), default=0)
         if not training:
-            fit = _plain_resize(augment, fit)
+            if preset := _preset_of(augment, fit):
+                fit = preset.plain
+                self.preprocess_alone.insert(sized, preset.plain_alone())
             augment = []
         chosen: list[Step] = augment + preprocess
         self.is_random = any(step.is_random for step in chosen)
@@ -95,8 +100,6 @@ class Chain:
         visibility = max(thresholds, default=DEFAULT_MIN_VISIBILITY)
         self.size = fit.size
         self.rules = Rules(fit.size, resize, visibility, image_key, companions, objects, dense)
-        self._rules = self.rules
-        sized = max((at + 1 for at, step in enumerate(preprocess) if step.resizes), default=0)
         steps = [*augment, *preprocess[:sized], fit, *preprocess[sized:]]
         self.steps = steps if steps[-1] is fit else [*steps, fit]
         if objects and any(step.copies_boxes for step in steps):
@@ -281,15 +284,10 @@ def _float_step(steps: list[Step]) -> Step | None:
     return last if last and last.gives_floats else None
 
 
-def _plain_resize(augment: list[Step], fit: Resize) -> Resize:
-    """A preset's own resize, padding colour and all, unless the options ask for another."""
-    for step in augment:
-        if isinstance(step, ImageAugmentor) and (step.size, step.plain.mode) == (
-            fit.size,
-            fit.mode,
-        ):
-            return step.plain
-    return fit
+def _preset_of(augment: list[Step], fit: Resize) -> ImageAugmentor | None:
+    """A preset's own resize holds, padding colour and all, unless the options ask for another."""
+    presets = (step for step in augment if isinstance(step, ImageAugmentor))
+    return next((s for s in presets if (s.size, s.plain.mode) == (fit.size, fit.mode)), None)
 
 
 def _count_worth_caching(steps: list[Step]) -> int:

@@ -79,7 +79,7 @@ class KerasStep(Step):
         self.flips = self._kind == "RandomFlip"
         self.gives_floats = True if self._kind in _SCALING else None
         self._is_for_images = _is_image_layer(kind)
-        self.moves = self._moves = self._is_for_images and self._kind not in _STILL
+        self.moves = self._is_for_images and self._kind not in _STILL
         self._call = (
             PureLayer(layer) if self._kind and self._is_for_images else partial(call_in_turn, layer)
         )

@@ -118,7 +118,9 @@ class ImageAugmentor(Sized):
         data_format: Literal["channels_last", "channels_first"] | None = None,
         pad_truth_to: Count | None = None,
     ) -> None:
+        given = locals()
         super().__init__(output_shape)
+        self.config = {key: given[key] for key in KEYS}
         fill = constant_values
 
         def resize(size: Size) -> Resize:
@@ -150,6 +152,11 @@ class ImageAugmentor(Sized):
         self.is_random = any(step.is_random for step in self.steps)
         options = {"resize": self.plain.mode, "data_format": data_format, "max_boxes": pad_truth_to}
         self.options = {name: value for name, value in options.items() if value is not None}
+
+    def plain_alone(self) -> "ImageAugmentor":
+        """The preset without all that is random."""
+        keys = ("output_shape", "fill_mode", "keep_aspect_ratios", "constant_values")
+        return ImageAugmentor(**{key: self.config[key] for key in keys})
 
     @property
     def flips(self) -> bool:  # type: ignore[override]

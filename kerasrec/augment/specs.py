@@ -166,7 +166,7 @@ def _find(name: str) -> Callable[..., Any]:
         makers = {f"keras.{key}": layer for key, layer in layers_for_configs().items()}
         name = name.replace("keras.layers.", "keras.", 1)
     else:
-        transforms = _albumentations_transforms()
+        transforms = albumentations_transforms()
         bare = f"albumentations.{name.rpartition('.')[2]}"
         if bare != name and bare in transforms:
             raise OptionError(f"Unknown step {brief(name)}. Did you mean {bare!r}?")
@@ -176,7 +176,7 @@ def _find(name: str) -> Callable[..., Any]:
     return makers[name]
 
 
-def _albumentations_transforms() -> dict[str, Any]:
+def albumentations_transforms() -> dict[str, Any]:
     module = library()
     return {
         f"albumentations.{name}": value
@@ -187,19 +187,26 @@ def _albumentations_transforms() -> dict[str, Any]:
     }
 
 
-def _check_arguments(maker: Any, given: Mapping[str, Any]) -> None:
-    if maker is preset.image_augmentor:
-        return
-    parameters = [
+def _parameters(maker: Any) -> list[inspect.Parameter]:
+    return [
         parameter
         for parameter in list(inspect.signature(maker.__init__).parameters.values())[1:]
         if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
     ]
-    names = [parameter.name for parameter in parameters]
+
+
+def parameter_names(maker: Any) -> list[str]:
+    return [parameter.name for parameter in _parameters(maker)]
+
+
+def _check_arguments(maker: Any, given: Mapping[str, Any]) -> None:
+    if maker is preset.image_augmentor:
+        return
+    names = parameter_names(maker)
     for key in given:
         if key not in names:
             raise unknown("argument", key, names)
-    for parameter in parameters:
+    for parameter in _parameters(maker):
         if parameter.default is parameter.empty and parameter.name not in given:
             raise OptionError(f"The argument `{parameter.name}` is required.")
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import math
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -24,8 +23,8 @@ from kerasrec.features.image_checks import Picture
 from kerasrec.features.image_levels import USUAL_BITS
 from kerasrec.features.image_storage import Stored, Unscaled
 from kerasrec.features.lazy_jpeg import LazyJpeg, is_lossless
-from kerasrec.features.pinning import as_trained, feature_like, settings_of, too_deep
-from kerasrec.features.text import checked_text
+from kerasrec.features.pinning import as_trained, pinned, require_alike
+from kerasrec.features.pins import Pin
 
 _CHANNELS = {"Gray": 1, "YCbCr": 3, "RGB": 3}
 _TOO_LARGE = "the file is past the limit of 1 GiB. Shrink it."
@@ -54,10 +53,7 @@ class GivenInputs:
 
     def __init__(self, batchers: Sequence[Batcher]) -> None:
         own = [each for each in batchers if not each.feature.entry.is_target]
-        named = {
-            b.name: feature_like(b.feature).named(b.feature.entry, b.feature.class_names)
-            for b in own
-        }
+        named = {b.name: pinned(Pin.of(b.feature)).named(b.feature.entry) for b in own}
         for feature in named.values():
             feature.join([*named.values()])
         self.keys = [key for each in named.values() for key in each.keys()]  # noqa: SIM118
@@ -95,27 +91,22 @@ class GivenInputs:
                     on_it = [(f, value) for f, _, value in checked if f.lies_on_image and is_first]
                     picture, sizes[feature.name] = _framed(batcher, given, on_it, is_trusted)
                     example[feature.name] = _pixels(picture, batcher)
-                elif batcher.feature.is_text:
-                    example |= {key: _text(given, key, batcher.feature) for key in feature.keys()}  # noqa: SIM118
-                else:
-                    feature.snapshot(given)
-                    checked.append((feature, batcher, feature.check(given, {}, repairs)))
+                    continue
+                feature.snapshot(given)
+                value = feature.check(given, {}, repairs)
             except Unusable as fault:
-                lead = batcher.feature.lead
-                raise Unusable(fault.kind, lead + fault.message) from None
+                message = batcher.feature.lead + fault.message.replace(
+                    "Yield a dict", "Give a dict"
+                )
+                raise Unusable(fault.kind, message) from None
+            if batcher.feature.is_text:
+                texts = zip(feature.keys(), value if type(value) is tuple else [value], strict=True)
+                example |= {key: t.decode() if type(t) is bytes else t for key, t in texts}
+            else:
+                checked.append((feature, batcher, value))
         for feature, batcher, value in checked:
             example |= _read_back(feature, batcher, value, sizes)
         return example, sizes
-
-
-def _text(given: Example, key: str, fitted: Any) -> str | np.ndarray:
-    if key not in given:
-        raise Unusable("missing key", f"the input has no {key!r}. Give both texts of the pair.")
-    text = checked_text(given[key])
-    if isinstance(text, bytes) == (fitted.layout["tokenizer"] == "ids"):
-        kind = "token ids" if isinstance(text, bytes) else "strings"
-        raise Unusable("bad text", f"the text is {brief(given[key])}. Give {kind}, as in training.")
-    return text.decode() if isinstance(text, bytes) else text
 
 
 def _read_back(
@@ -138,9 +129,14 @@ def _read_back(
 def _framed(
     batcher: ImageBatcher, given: Example, on_it: list[tuple[Feature, Any]], is_trusted: bool
 ) -> tuple[Picture, Sizes]:
-    settings = settings_of(batcher.feature)
+    settings = batcher.feature.entry.settings
     exif = settings.get("exif", "auto")
-    picture = _opened(as_trained(given[batcher.name], batcher.feature.layout), is_trusted)
+    image = as_trained(given[batcher.name], batcher.feature.layout)
+    # A store takes only the pixels of a Pillow image, so a model that saw such gets no more.
+    if isinstance(image, PIL.Image.Image) and not settings.get("saw_pillow"):
+        picture = _as_its_file(image)
+    else:
+        picture = _opened(image, is_trusted)
     for feature, value in on_it:
         feature.align(value, picture, exif)
     if not on_it and exif != "stored":
@@ -152,7 +148,27 @@ def _framed(
     return picture, Sizes(original, picture.shape[:2])  # type: ignore[arg-type]
 
 
+def _as_its_file(image: PIL.Image.Image) -> Picture:
+    """Takes a Pillow image as its file would be taken: from that file, while it is unread."""
+    file, is_drafted = getattr(image, "fp", None), getattr(image, "decoderconfig", ())
+    if file and getattr(image, "tile", None) and not (is_drafted or image.tell()):
+        with contextlib.suppress(OSError, ValueError):
+            file.seek(0)
+            return image_checks.open_picture(file.read())
+    picture = _opened(image, is_trusted=False)
+    picture.orientation = image_checks.orientation_of(image)
+    picture.was_jpeg = image.format in ("JPEG", "MPO") and picture.orientation != 1
+    return picture
+
+
 def _opened(image: Any, is_trusted: bool) -> Picture:
+    image = bytes(image) if isinstance(image, bytearray | memoryview) else image
+    if isinstance(image, PIL.Image.Image):
+        try:
+            image.load()
+        except (OSError, ValueError, AttributeError, AssertionError) as error:
+            message = f"the Pillow image is closed, truncated or corrupt ({error}). Open it again."
+            raise Unusable("corrupt image", message) from None
     if is_trusted and isinstance(image, str | os.PathLike):
         too_large = Unusable("image too large", _TOO_LARGE)
         image = image_checks.read_file(os.fspath(image), bytes, "image", too_large)
@@ -183,16 +199,7 @@ def _unchecked_jpeg(data: bytes) -> Picture | None:
 def _pixels(picture: Picture, batcher: ImageBatcher) -> np.ndarray | LazyJpeg:
     layout, channels = batcher.feature.layout, batcher.channels
     bits = layout.get("bits", USUAL_BITS)
-    if picture.top >> bits:
-        raise Unusable(*too_deep(picture.top, bits))
-    if (len(picture.shape) == 1) != batcher.feature.is_flat or (
-        batcher.feature.is_flat and [*picture.shape] != layout["shape"]
-    ):
-        shape = layout["shape"] if batcher.feature.is_flat else "(height, width, channels)"
-        wanted = (
-            f"a vector of {math.prod(shape)}" if batcher.feature.is_flat else f"the shape {shape}"
-        )
-        raise Unusable("bad image", f"the image has the shape {picture.shape}. Give {wanted}.")
+    require_alike(picture.shape, picture.top, layout)
     data, is_scaled = picture.data, picture.deep is not None and bits != USUAL_BITS
     # Storing gives these pixels back as they are.
     is_kept = batcher.feature.is_flat or picture.shape[-1] == layout["channels"] == channels
@@ -201,7 +208,10 @@ def _pixels(picture: Picture, batcher: ImageBatcher) -> np.ndarray | LazyJpeg:
     stored = Stored.of(picture)
     if picture.deep is not None:
         stored = Unscaled(stored, picture.deep).scaled(bits)
-    stored = stored.recoded(layout["encoding"], layout["channels"])
+    # Only images that are all alike, and no JPEGs, are stored raw.
+    is_other = picture.was_jpeg or [*picture.shape[:2]] != [*(layout["shape"] or picture.shape)[:2]]
+    is_encoded = layout["encoding"] == "uint8" and stored.encoding == "encoded" and is_other
+    stored = stored if is_encoded else stored.recoded(layout["encoding"], layout["channels"])
     if stored.encoding == "encoded" and isinstance(stored.data, bytes) and is_jpeg(stored.data):
         return _StrictJpeg(stored.data, (*stored.shape[:2], channels))  # type: ignore[arg-type]
     return stored.pixels(channels)

@@ -9,8 +9,8 @@ from kerasrec.augment.scene import Example
 from kerasrec.core.pipeline_options import PipelineOptions
 from kerasrec.features.feature import Arrays, Fitted, active_steps, strings
 from kerasrec.features.image import ImageBatcher
+from kerasrec.features.pins import task_of
 from kerasrec.features.reading import example_maker, parse_example
-from kerasrec.features.schema import CUSTOM, TASKS, entries_of_task
 
 
 class BatchMaker:
@@ -32,7 +32,10 @@ class BatchMaker:
 
     def __init__(self, features: Sequence[Fitted], options: PipelineOptions) -> None:
         self.features, self.options, self.steps = features, options, active_steps(options)
-        chains = {f.name: f.chain(options, [o for o in features if o is not f]) for f in features}
+        chains = {
+            f.name: f.chain(_own_options(f, options), [o for o in features if o is not f])
+            for f in features
+        }
         self.chains = {name: chain for name, chain in chains.items() if chain}
         first = next(iter(self.chains.values()), None)
         if first is None:
@@ -50,9 +53,7 @@ class BatchMaker:
     @property
     def task(self) -> str:
         """The task's name, which the features tell."""
-        own = [(f.name, f.entry.kind.removesuffix("Pair"), f.prefix) for f in self.features]
-        schemas = {task: [(e.name, e.kind, "") for e in entries_of_task(task)] for task in TASKS}
-        return next((task for task, schema in schemas.items() if schema == own), CUSTOM)
+        return task_of([each.entry for each in self.features])
 
     @property
     def bytes_in_hand(self) -> int:
@@ -113,3 +114,9 @@ class BatchMaker:
     def _names_by_role(self) -> list[list[str]]:
         roles = ([f.name for f in self.features if f.entry.is_target == role] for role in (0, 1))
         return [names for names in roles if names]
+
+
+def _own_options(feature: Fitted, options: PipelineOptions) -> PipelineOptions:
+    """Data that is made `like` images of several sizes has each one's size in its entry."""
+    size = None if options.image_size else feature.entry.settings.get("size")
+    return options.model_copy(update={"image_size": tuple(size)}) if size else options

@@ -1,38 +1,183 @@
 """What was fitted to a dataset, as one value that serves new inputs as well as the pipeline."""
 
 import functools
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from kerasrec.core.errors import OptionError, brief
+from kerasrec.core.errors import DataError, OptionError, brief, listed, unknown
+from kerasrec.core.pipeline_options import PipelineOptions
+from kerasrec.core.splits import TEST, TRAIN, VALIDATION
+from kerasrec.features.pins import Pin, fitted_from
+from kerasrec.interop.tracebacks import public_entry
+from kerasrec.interop.warning_place import once_for, warn
+from kerasrec.pipeline import preprocessor_file
 from kerasrec.pipeline.batch_maker import BatchMaker
 from kerasrec.pipeline.raw_batches import RawBatcher
 
+_DETAILS = ("columns", "category_ids", "_text_files")
+
 
 class Preprocessor(BatchMaker):
-    """The classes, vocabulary, image size and preprocessing of a dataset."""
+    """The classes, vocabulary, image size and preprocessing of a dataset.
+
+    Every batch of a dataset is made through one, so it gives new inputs exactly as validation
+    would. Get one with `of` or `load`. Threads may share it.
+
+    Args:
+        features: For the pipeline's own use.
+        options: For the pipeline's own use.
+
+    Example:
+        ```python
+        train = kerasrec.load("topics")
+        kerasrec.Preprocessor.of(train).save("topics.json")
+
+        pre = kerasrec.Preprocessor.load("topics.json")
+        token_ids = pre(["The match ended in a draw"])
+        print(pre.class_names)
+        ```
+    """
 
     details: Mapping[str, Any] = {}
 
+    @classmethod
+    @public_entry
+    def of(cls, dataset: Any) -> "Preprocessor":
+        """Returns the preprocessing that a dataset has outside training.
+
+        Args:
+            dataset: Any dataset from `load`, even a shuffled and augmented one, or a builder.
+
+        Returns:
+            A `Preprocessor` that needs neither the store nor the source.
+        """
+        if isinstance(dataset, Preprocessor):
+            return dataset
+        if hasattr(dataset, "as_dataset") and not isinstance(dataset, type):
+            splits = dataset.info.splits
+            dataset = dataset.as_dataset(TRAIN if TRAIN in splits else next(iter(splits)), seed=0)
+        pipeline = getattr(dataset, "_kerasrec_pipeline", None)
+        if pipeline is None:
+            remedy = (
+                "Give the dataset as `load` returned it, before any `map`, `take` or the like."
+                if hasattr(dataset, "element_spec")
+                else f"Received: {brief(dataset)}."
+            )
+            raise OptionError(
+                "A Preprocessor comes from one dataset that `load` returned, from a builder, or "
+                f"from its file. {remedy}"
+            )
+        # A config may give each split options of its own.
+        held_out = [name for name in (VALIDATION, TEST) if name in pipeline.store.manifest.splits]
+        if pipeline.options.training and held_out and pipeline.for_split:
+            pipeline = pipeline.for_split(held_out[0])
+        own = pipeline.reader.features
+        features = fitted_from([*map(Pin.of, own)], [each.statistics for each in own])
+        with once_for(pipeline.store.path):
+            made = cls(features, _outside_training(pipeline.options, features))
+        details = pipeline.store.manifest.details
+        made.details = {key: details[key] for key in _DETAILS if key in details}
+        return made
+
+    @classmethod
+    @public_entry
+    def load(cls, path: str | os.PathLike[str]) -> "Preprocessor":
+        """Reads a file that `save` wrote. No code in it is run, since it holds none.
+
+        Args:
+            path: The file.
+
+        Returns:
+            The `Preprocessor`. With built-in steps, neither it nor this imports TensorFlow.
+        """
+        path = preprocessor_file.checked_path(path)
+        content = preprocessor_file.read(path)
+        with preprocessor_file.damage_named(path):
+            made = cls(content.features, content.options)
+            # So that any fault shows now, and the first call is as quick as the rest.
+            _ = made._raw, [each.vocabulary for each in made.features]
+        made.details = content.details
+        return made
+
+    @public_entry
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes one JSON file, whole or not at all. A Python function in `preprocess` is an error.
+
+        Args:
+            path: The file, such as "flowers.json".
+        """
+        _ = self._raw  # What it warns of holds for the file too.
+        preprocessor_file.write(self, self.details, preprocessor_file.checked_path(path))
+
+    @public_entry
+    def __call__(self, inputs: Any) -> Any:
+        """Makes a batch for the model. An unusable input is a `DataError` that names it.
+
+        Args:
+            inputs: A list. An image is a path, a file's bytes, an array or a Pillow image. A text
+                is a `str`, and a pair is a tuple of two. Several features are a dict by name. One
+                input by itself is a batch of one.
+
+        Returns:
+            NumPy arrays, with the structure, shapes and dtypes of the inputs of a validation batch.
+        """
+        batch = self._raw.batch(self._raw.as_list(inputs))
+        for position, problem in batch.problems.items():
+            others = f" {len(batch.problems) - 1:,} more are unusable." * (len(batch.problems) > 1)
+            place = f"Input {position}" + f" ({problem.where})" * (
+                problem.where != f"input {position}"
+            )
+            raise DataError(f"{place}: {problem.message}{others}")
+        if batch.inputs is None:
+            raise OptionError("There are no inputs. Give a list of at least one.")
+        return batch.inputs
+
+    @property
+    def class_names(self) -> list[str]:
+        """The name of each class id, as in `info.class_names`. It is empty for regression."""
+        return next(([*each.class_names] for each in self.features if each.entry.leads), [])
+
+    @public_entry
+    def class_names_of(self, feature: str) -> list[str]:
+        """Returns the classes of one feature, for a builder that declares several.
+
+        Args:
+            feature: The feature's name.
+
+        Returns:
+            The name of each of its class ids.
+        """
+        names = {each.name: each.class_names for each in self.features if each.class_names}
+        if feature not in names:
+            raise unknown("feature with classes", feature, names)
+        return [*names[feature]]
+
     @functools.cached_property
     def _raw(self) -> RawBatcher:
+        if any(each.is_image and not each.entry.settings for each in self.features):
+            warn(
+                "The store was opened by its path and does not record `max_side` and `exif`, so "
+                "new images get their defaults. If you set either, load the source itself."
+            )
         return RawBatcher(self)
+
+    def __repr__(self) -> str:
+        classes = f" of {listed(self.class_names, 4)}" if self.class_names else ""
+        return f"<Preprocessor for {self.task.replace('_', ' ')}{classes}>"
+
+
+def _outside_training(options: PipelineOptions, features: Sequence[Any]) -> PipelineOptions:
+    """All that is left of `augment` is a preset's resize, and that joins `preprocess`."""
+    plain = options.model_copy(update={"training": False, "shuffle": False})
+    chains = BatchMaker(features, plain).chains.values()
+    steps = next((chain.preprocess_alone for chain in chains), options.preprocess)
+    return plain.model_copy(update={"augment": [], "preprocess": steps})
 
 
 def preprocessor_of(like: Any) -> Preprocessor:
-    """The validation form of whatever `like=` may be."""
-    if isinstance(like, Preprocessor):
-        return like
-    pipeline = getattr(like, "_kerasrec_pipeline", None)
-    if pipeline is None:
-        raise OptionError(
-            "`like` is a Preprocessor, its file, or a dataset from `load`. "
-            f"Received: {brief(like)}."
-        )
-    options = pipeline.options.model_copy(update={"training": False})
-    made = Preprocessor(pipeline.reader.features, options)
-    made.details = pipeline.reader.store.manifest.details
-    return made
+    """Takes whatever `like=` may be."""
+    return Preprocessor.load(like) if isinstance(like, str | os.PathLike) else Preprocessor.of(like)
 
 
 def raw_batcher(preprocessor: Preprocessor) -> RawBatcher:

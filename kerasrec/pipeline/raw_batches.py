@@ -1,7 +1,7 @@
 """Makes a model's inputs from raw values, with neither a store nor TensorFlow."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,6 +45,21 @@ class RawBatcher:
         self._image = getattr(maker.features[0].image, "name", None)
         self._sized = sized_name([each.entry for each in maker.features])
         self.keys = self._given.keys
+
+    def as_list(self, inputs: Any) -> list[Any]:
+        """What a user gave for a batch, which may be one input by itself."""
+        if hasattr(inputs, "columns") and hasattr(inputs, "to_dict"):
+            return list(inputs.to_dict("records"))
+        first = self._inputs[0]
+        if hasattr(inputs, "__array__"):
+            inputs = np.asarray(inputs)
+            is_one = not inputs.ndim or (isinstance(first, ImageBatcher) and _is_one(inputs, first))
+            return [inputs[()]] if is_one else list(inputs)
+        is_pair = len(self._inputs) < len(self.keys) == 2 and isinstance(inputs, tuple)
+        is_one = isinstance(inputs, str | bytes | bytearray | memoryview | Mapping)
+        if is_one or not np.iterable(inputs) or (is_pair and any(type(e) is str for e in inputs)):
+            return [inputs]
+        return list(inputs)
 
     def batch(
         self, inputs: Sequence[Any], ids: Sequence[str] | None = None, rows: int = 0
@@ -92,7 +107,7 @@ class RawBatcher:
         example, all_sizes = self._given.read(given, is_trusted)
         sizes = all_sizes.get(self._image or "")
         for target in self._targets if maker.chains or maker.steps else ():
-            example = _blank(target, sizes) | example
+            example = blank(target, sizes.stored if sizes else ()) | example
         prepared = example = maker.prepared(example)
         for name, chain in maker.chains.items():
             example = next(chain.run([example], [SEED], slots[name], lambda _: prepared))
@@ -101,13 +116,23 @@ class RawBatcher:
         return example, sizes
 
 
-def _blank(target: Batcher, sizes: Sizes | None) -> Example:
+def _is_one(array: np.ndarray, image: ImageBatcher) -> bool:
+    """Whether an array is one image, and no stack of them."""
+    if array.dtype.kind not in "buif":
+        return False
+    if array.ndim == 3:
+        return array.shape[2] <= 4
+    is_flattened = array.ndim == 2 and array.shape[1] == np.prod(image.feature.layout["shape"] or 0)
+    return array.ndim < 3 and not is_flattened
+
+
+def blank(target: Batcher, size: tuple[int, ...]) -> Example:
     """Stands in for a target, which the steps carry along with the inputs."""
     feature = target.feature
     if isinstance(feature, Objects):
         return {feature.name: np.empty((0, 4), np.float32), "labels": np.empty(0, np.int32)}
-    if isinstance(feature, Dense) and sizes:
-        return {feature.name: np.zeros(sizes.stored, target.fields[feature.name].dtype)}
+    if isinstance(feature, Dense):
+        return {feature.name: np.zeros(size, target.fields[feature.name].dtype)}
     if isinstance(feature, FittedMultiLabel):
         return {feature.name: np.empty(0, np.int32)}
     if feature.is_text:

@@ -12,8 +12,12 @@ from kerasrec.core.problems import Problem, Unusable
 from kerasrec.core.source_options import as_written
 from kerasrec.features.feature import Feature, FoundClasses
 from kerasrec.features.labels import NOT_CHOSEN, Label, LabelRule, Refused, folded, sorted_names
+from kerasrec.features.mask_classes import BACKGROUND
+from kerasrec.features.pinned_masks import FinalName
 from kerasrec.preparing.source import Source
 
+# Where a source finds the pins of `like=` among its options.
+LIKE = "_like"
 _INTEGER = re.compile(r"-?[0-9]{1,18}")
 
 
@@ -54,6 +58,8 @@ class ClassChoice:
         if source.class_options.given and leader is None:
             option = next(iter(source.class_options.given))
             raise OptionError(f"`{option}` chooses the classes of a target, and none has any.")
+        if leader and source.options.get(LIKE):
+            return _LikeChoice(source, leader)
         return cls(source, leader) if leader and source.named_classes else None
 
     def keeps(self, example: Example) -> bool:
@@ -118,6 +124,22 @@ class ClassChoice:
         things = self._leader.fitted_class.counted
         line = f"{self._not_chosen:,} {things} were left out, as their classes were not chosen."
         return [line] if self._not_chosen else []
+
+    def settings(self) -> dict[str, Any]:
+        """What data that is made `like` this must know, to give the same labels the same classes.
+
+        "labels" has the class, or None, of each name and id that the options did not leave alone.
+        """
+        declared, labels = self._naming.declared or [], {}
+        written = {str(number): name for number, name in enumerate(declared)} | self._seen
+        for label, name in [*written.items(), *((name, name) for name in written.values())]:
+            target = self._target(name, label)
+            if target is not None and self._classes.declared:
+                number = self._classes.find(target)
+                target = None if number is None else self._classes.declared[number]
+            labels[label if _INTEGER.fullmatch(folded(label)) else name] = target
+        labels = self._map | {key: target for key, target in labels.items() if key != target}
+        return {"names": declared, "labels": labels} if self._chooses else {}
 
     def _counted_class(self, raw: Any) -> Any:
         result = self.class_of(raw)
@@ -221,3 +243,112 @@ class ClassChoice:
                 f"from 0 to {len(names) - 1}, so each label would get another's name. If {first} "
                 f"means {names[0]!r}, pass class_map={brief(by_number, 2000)} instead."
             )
+
+
+class _LikeChoice(ClassChoice):
+    """Gives each label the class of `like` that has its name.
+
+    A label is first named by the source. `class_map` comes next, and then the renaming and the
+    choice that `like` was made with. A number that nothing names is one of `like`'s ids.
+    """
+
+    def __init__(self, source: Source, leader: Feature) -> None:
+        super().__init__(source, leader)
+        pin = vars(leader)["pin"]
+        self._names, self._settings = pin.class_names, pin.settings
+        self._like = leader.rule = LabelRule(self._names)
+        self._earlier = self._settings.get("labels", {})
+        self._earlier_keys, self._earlier_targets = (
+            LabelRule([*self._earlier]),
+            [*self._earlier.values()],
+        )
+        self._dropped_earlier: dict[str, None] = {}
+        self._has_background = False
+        # Then `class_names` says only what `like` does, and the source's own names go first.
+        is_likes = source.class_names in (self._names, self._settings.get("names"))
+        if self._own and is_likes:
+            self._given, self._naming = None, LabelRule(self._own)
+        for target in filter(None, self._targets):
+            if self._like.find(target) is None and self._earlier_keys.find(target) is None:
+                raise unknown("class of `like` in `class_map`:", target, self._names)
+
+    def adopt(self, found: FoundClasses) -> None:
+        super().adopt(found._replace(has_background=False))
+        self._leader.rule, self._has_background = self._like, found.has_background
+
+    def wanted_problems(self, problems: Iterable[Problem]) -> list[Problem]:
+        found = ((each, each.label is not None and self.class_of(each.label)) for each in problems)
+        return [
+            dataclasses.replace(problem, label=label if isinstance(label, str) else None)
+            for problem, label in found
+            if label is not NOT_CHOSEN
+        ]
+
+    def finish(self) -> None:
+        """New data may lack any class, so no key of `class_map` need be used."""
+        if self._dropped_earlier:
+            message = (
+                f"what is labelled {listed(self._dropped_earlier)} was left out, as it was when "
+                "`like` was made. To keep it, give it a class with `class_map`."
+            )
+            self._source.report("like", "classes left out", message, "kept")
+
+    @property
+    def lists_classes(self) -> bool:
+        return True
+
+    def class_names(self, present: Collection[Label]) -> Sequence[str] | None:
+        return list(self._names)
+
+    def settings(self) -> dict[str, Any]:
+        return {}
+
+    def class_of(self, raw: Any) -> Any:
+        return raw if isinstance(raw, FinalName) else super().class_of(raw)
+
+    def _check_classes(self, known: Sequence[str]) -> None:
+        pass
+
+    def _choose(self, raw: Any) -> Any:
+        written = as_written(raw)
+        try:
+            name = self._name_of(raw)
+        except Unusable as fault:
+            if self._keys.find(written) is None and fault.kind != "unknown label":
+                return Refused(fault.kind, fault.message)
+            name = written
+        target = self._target(name, written)
+        is_mapped = target != name or self._keys.find(name) is not None
+        is_final = target is None or (is_mapped and self._like.find(target) is not None)
+        if not is_final and (key := self._earlier_keys.find(target or "")) is not None:
+            target = self._earlier_targets[key]
+            self._dropped_earlier |= {name: None} if target is None else {}
+        if target is None:
+            return NOT_CHOSEN
+        number = self._like.find(target)
+        if number is None and name == BACKGROUND and self._has_background:
+            number = 0
+        if number is None and self._is_an_id(target):
+            number = int(target)
+        if number is not None:
+            return self._names[number]
+        if self._classes.declared:
+            return NOT_CHOSEN
+        return Refused(
+            "unknown class",
+            f"the class {brief(target)} is not among those of `like` ({listed(self._names, 5)})."
+            f"{suggestion(target, self._names[:1000])} Correct it, or rename or drop it with "
+            "`class_map`.",
+        )
+
+    def _is_an_id(self, name: str) -> bool:
+        """Not if the source has names, nor if `like`'s own labels were other numbers."""
+        is_nameless = not (self._own or self._source.id_names) or self._leader.has_late_labels
+        names = [*self._names, *self._earlier]
+        return bool(
+            is_nameless
+            and name.isdecimal()
+            and _INTEGER.fullmatch(name)
+            and int(name) < len(self._names)
+            and not any(map(_INTEGER.fullmatch, names))
+        )
