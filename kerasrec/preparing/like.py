@@ -71,7 +71,7 @@ class Like:
         return {**given, **{name: value for name, value in fixed.items() if name in declared}}
 
     def columns_in(self, source: Source) -> dict[str, Any]:
-        """The options that read the same columns of a table, where it has them and none is given."""
+        """Options that read the same columns of a table, if it has them and none is given."""
         wanted = {f"{role}_column": names for role, names in self._columns.items()}
         wanted = {k: names for k, names in wanted.items() if source.options.get(k, "") is None}
         try:
