@@ -88,6 +88,14 @@ class KerasStep(Step):
     def name(self) -> str:
         return f"keras.{type(self.layer).__name__}"
 
+    def __repr__(self) -> str:
+        """Without the layer's name, which differs between two that do the same."""
+        config = self.layer.get_config() if self._kind else {"layer": self.layer}
+        settings = (
+            f"{k}={v!r}" for k, v in config.items() if k not in ("name", "trainable", "dtype")
+        )
+        return f"{self.name}({', '.join(settings)})"
+
     def extent_after(self, before: Extent | None) -> Extent | None:
         return Extent(self.layer.height, self.layer.width) if self.resizes else before
 
