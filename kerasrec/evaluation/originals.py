@@ -22,6 +22,7 @@ from kerasrec.features.checking import Checker
 from kerasrec.features.feature import Fitted, strings
 from kerasrec.features.reading import StoreReader, parse_example
 from kerasrec.interop.warning_place import once_for, warn
+from kerasrec.pipeline.joined_store import JoinedStore
 from kerasrec.preparing import chunks
 from kerasrec.preparing.source import Source
 
@@ -35,6 +36,8 @@ def original_sizes(reader: StoreReader, source: Source | None) -> np.ndarray | N
     """
     image, store = reader.features[0].image, reader.store
     assert image is not None
+    if isinstance(store, JoinedStore):
+        return _sizes_of_parts(store)
     if (sizes := store.side_table(f"{image.prefix}original_size")) is not None:
         return sizes
     if source is None:
@@ -65,11 +68,26 @@ def original_sizes(reader: StoreReader, source: Source | None) -> np.ndarray | N
     return np.array(sizes, np.int32)
 
 
+def _sizes_of_parts(store: JoinedStore) -> np.ndarray:
+    sizes = np.empty((store.first_numbers[-1], 2), np.int32)
+    for part, positions, own in store.by_part(np.arange(len(sizes))):
+        reader = store.parts[part].reader
+        if (found := original_sizes(reader, reader.source)) is None:
+            found = np.array(
+                [(*size, 0)[:2] for _, size in _ids_and_sizes(reader, reader.features[0].image)]
+            )
+        sizes[positions] = found[own]
+    return sizes
+
+
 def own_ids(
     reader: StoreReader, source: Source | None, boxes: Fitted, numbers: np.ndarray
 ) -> tuple[list[int | str | None], list[int | str | None] | None]:
     """The source's own id of each of these records' images, and of each class if it has any."""
     store, details = reader.store, reader.store.manifest.details
+    if isinstance(store, JoinedStore) and len(store.parts) > 1:
+        # The parts' own ids would clash.
+        return [None] * len(numbers), None
     if (table := store.side_table(f"{boxes.prefix}image_id")) is not None:
         image_ids = [json.loads(each) for each in table[numbers].tolist()]
     elif source is None:
