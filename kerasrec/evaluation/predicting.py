@@ -138,10 +138,8 @@ class Prediction:
         self.origin = Origin(parts)
 
     def _of_dataset(self, dataset: Any, like: Any) -> None:
-        pipeline = loaded_pipeline(dataset)
+        pipeline = loaded_pipeline(dataset, like)
         reader, numbers = pipeline.reader, pipeline.numbers
-        if like is not None:
-            _require_alike(preprocessor_of(dataset), preprocessor_of(like))
         self._size, self._count = pipeline.options.batch_size, len(numbers)
         self._settle_targets(reader.features, pipeline.options)
         self._batches = PlainBatches(pipeline, self._targets)
@@ -216,23 +214,6 @@ def _category_ids(
     # A class that was renamed has its id only from training.
     is_numbered_alike = all(own.get(name, number) == number for name, number in pairs if number)
     return [own.get(name, number if is_numbered_alike else None) for name, number in pairs]
-
-
-def _require_alike(own: Preprocessor, other: Preprocessor) -> None:
-    def facts(each: Preprocessor) -> dict[str, Any]:
-        return {
-            "classes": [feature.class_names for feature in each.features],
-            "vocabulary": [feature.vocabulary for feature in each.features],
-            "image size": [chain.size for chain in each.chains.values()],
-            "steps": [repr(chain.steps) for chain in each.chains.values()],
-        }
-
-    theirs = facts(other)
-    if differing := [name for name, value in facts(own).items() if value != theirs[name]]:
-        raise OptionError(
-            f"The dataset differs from `like` in its {' and '.join(differing)}. Pass `like=` to "
-            "`load`, or give `predict` the source itself."
-        )
 
 
 class _RawBatches:
