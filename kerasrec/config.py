@@ -32,6 +32,7 @@ FILE_OPTIONS = (
     "exclude",
     "images",
     "label_map",
+    "like",
     "pipeline_config",
 )
 MOST_PARTS, DEEPEST_COMBINATION = 256, 8
@@ -127,7 +128,7 @@ def _config_of(
         preset = Preset(_pipeline_options(shared), per_split, split)
 
     folder = os.path.dirname(os.path.abspath(path))
-    file_options = {*FILE_OPTIONS} - (OF_NAMES & declared.keys())
+    file_options = {*FILE_OPTIONS} - ({*OF_NAMES, "like"} & declared.keys())
     file_options |= {n for n, hint in declared.items() if Path in (hint, *get_args(hint))}
     lists_too = {"path", "split_lists"}
     lists_too |= {"images", "masks"} if builder in (None, "image_masks") else set()
