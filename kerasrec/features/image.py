@@ -17,7 +17,7 @@ from kerasrec.core.pipeline_options import PipelineOptions
 from kerasrec.core.problems import Problem, Unusable
 from kerasrec.core.signatures import is_jpeg
 from kerasrec.core.source_options import ImageOptions
-from kerasrec.features import image_checks, image_levels
+from kerasrec.features import image_checks, image_levels, roboflow_copies
 from kerasrec.features.feature import (
     Arrays,
     Batcher,
@@ -31,8 +31,9 @@ from kerasrec.features.feature import (
     own_copy,
     strings,
 )
-from kerasrec.features.image_checks import InFile
+from kerasrec.features.image_checks import InFile, Preview
 from kerasrec.features.image_levels import USUAL_BITS, Levels
+from kerasrec.features.image_likeness import ImageLikeness, sketches_of
 from kerasrec.features.image_storage import LARGEST_RAW_IMAGE, Link, Stored, Unscaled
 from kerasrec.features.labels import Labels
 from kerasrec.features.lazy_jpeg import LazyJpeg
@@ -54,6 +55,8 @@ class _Checked(NamedTuple):
     deep: np.ndarray | None
     # The height and width before `max_side`.
     original_size: tuple[int, ...]
+    preview: Preview
+    source: int
 
 
 class _Facts(NamedTuple):
@@ -66,11 +69,13 @@ class _Facts(NamedTuple):
     unscaled_files: set[str]
     levels: np.ndarray
     original_sizes: np.ndarray
+    sketches: np.ndarray
 
 
 class FittedImage(Fitted):
     options = frozenset({"image_size", "resize", "dtype", "data_format", "channels"})
     is_image = True
+    likenesses = (ImageLikeness(),)
     image: Fitted
 
     @property
@@ -304,8 +309,18 @@ class Image(ImageOptions, Feature):
         for feature in self._annotations:
             feature.rescale(values[feature.name], picture)
         unturned = picture.orientation if self._annotations else 1
-        stored = Stored.of(picture)
-        return _Checked(stored, picture.digest, unturned, levels, picture.deep, original_size)
+        path = example[self.name]
+        name = os.fspath(path) if isinstance(path, str | os.PathLike) else str(example["id"])
+        return _Checked(
+            Stored.of(picture),
+            picture.digest,
+            unturned,
+            levels,
+            picture.deep,
+            original_size,
+            picture.preview(),
+            roboflow_copies.source_of(name),
+        )
 
     def place_of(self, example: Example) -> str:
         image = example.get(self.name)
@@ -336,11 +351,13 @@ class Image(ImageOptions, Feature):
         levels = image_levels.table_of([each.levels for each in values])
         content = [v.image if v.deep is None else Unscaled(v.image, v.deep) for v in values]
         originals = np.array([each.original_size for each in values], np.int32).reshape(-1, 2)
-        facts = _Facts(shapes, encodings, has_jpegs, linked, unscaled, levels, originals)
+        previews, sources = [each.preview for each in values], [each.source for each in values]
+        sketches = sketches_of(previews, shapes[:, :2], [*self.digests(values)], sources)
+        facts = _Facts(shapes, encodings, has_jpegs, linked, unscaled, levels, originals, sketches)
         return Column(content, facts)
 
     def side_tables(self, facts: Any) -> Arrays:
-        return {"original_size": facts.original_sizes}
+        return {"original_size": facts.original_sizes, ImageLikeness.table: facts.sketches}
 
     def doubts(self, facts: list[Any]) -> list[tuple[str, str]]:
         count = sum(len(each.shapes) for each in facts)

@@ -32,6 +32,8 @@ _ORIENTATION_TAG = 0x0112
 _BITS_TAG = 0x0102
 _PNG_BITS_AT = 24
 _JPEG_END = b"\xff\xd9"
+_PREVIEW_SIDE, _LEAST_PREVIEW_SIDE = 64, 24
+_LARGEST_PREVIEW = 128 * 128
 
 # By default Pillow warns from 89 million pixels. It has no limit for one call, and warnings cannot
 # be caught on one thread alone. A limit that the user chose stays.
@@ -45,6 +47,10 @@ class InFile(NamedTuple):
     image: bytes | np.ndarray
     path: str
     offset: int
+
+
+# Few pixels that show a whole image, and the share of their last row and column that lies past it.
+Preview = tuple[np.ndarray, tuple[float, float]]
 
 
 @dataclasses.dataclass
@@ -67,12 +73,18 @@ class Picture:
     # What checking the file has shown, where that spares decoding it again.
     is_ordinary: bool = False
     is_drawing: bool = False
+    seen: Preview | None = None
     # The largest 16-bit value, and all of them if the dataset may yet put them on another scale.
     top: int = 0
     deep: np.ndarray | None = None
 
     def pixels(self) -> np.ndarray:
         return self.data if isinstance(self.data, np.ndarray) else decode(self.data, self.shape[2])
+
+    def preview(self) -> Preview:
+        if self.deep is not None:
+            return _preview(self.deep.astype(np.float32))
+        return self.seen or _preview(self.pixels())
 
     def levels(self) -> Levels:
         is_plain = self.is_ordinary or len(self.shape) == 1
@@ -86,7 +98,7 @@ class Picture:
 
     def change(self, moved: Callable[[np.ndarray], np.ndarray]) -> None:
         pixels = np.ascontiguousarray(moved(self.pixels()))
-        self.data, self.shape, self.place = pixels, pixels.shape, None
+        self.data, self.shape, self.place, self.seen = pixels, pixels.shape, None, None
         self.deep = None if self.deep is None else np.ascontiguousarray(moved(self.deep))
 
     def turn_upright(self) -> None:
@@ -108,6 +120,17 @@ class Picture:
             colours = "RGB" if self.shape[2] == 3 else "GRAY"
             return bytes(simplejpeg.encode_jpeg(self.data, 95, colours, "444", fastdct=False))
         return bytes(cv2.imencode(".png", np.ascontiguousarray(self.data[..., ::-1]))[1])
+
+
+def _preview(pixels: np.ndarray, overhang: tuple[float, float] = (0, 0)) -> Preview:
+    if pixels.size <= _LARGEST_PREVIEW or pixels.ndim == 1:
+        return pixels, overhang
+    # Means of 16 samples each are nearly true means, and cost the same for any size of image.
+    side = _PREVIEW_SIDE
+    sampled = cv2.resize(pixels, (2 * side, 2 * side))
+    grey = cv2.cvtColor(sampled, cv2.COLOR_RGB2GRAY) if sampled.ndim == 3 else sampled
+    down, across = (share * side / n for share, n in zip(overhang, pixels.shape, strict=False))
+    return cv2.resize(grey, (side, side)), (down, across)
 
 
 def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
@@ -222,7 +245,7 @@ def readable_formats() -> list[str]:
 def _open_jpeg(data: bytes, image: Image.Image) -> Picture:
     shape = (image.height, image.width, 1 if image.mode == "L" else 3)
     repair = ""
-    fault, is_ordinary = _try_jpeg(data, image.mode)
+    fault, small = _try_jpeg(data, image.mode)
     if "Premature end of JPEG" in fault and not _try_jpeg(data + _JPEG_END, image.mode)[0]:
         data, fault, repair = data + _JPEG_END, "", "the JPEG lacks only its end marker."
     # These leave part of the picture grey or garbled, though lenient decoders pass them.
@@ -232,7 +255,14 @@ def _open_jpeg(data: bytes, image: Image.Image) -> Picture:
         repair = f"the JPEG is irregular, so it was saved again ({fault})." if fault else repair
         with Image.open(io.BytesIO(data), formats=["JPEG"]) as whole:
             return Picture(_converted(whole).data, shape, was_jpeg=True, repair=repair)
-    return Picture(data, shape, was_jpeg=True, repair=repair, is_ordinary=is_ordinary)
+    picture = Picture(data, shape, was_jpeg=True, repair=repair)
+    if small is not None:
+        picture.is_ordinary = image_levels.levels_of(small) is ORDINARY
+        # The decoder scales by eighths, and rounds each side up.
+        eighths = max(1, 8 * (max(small.shape[:2]) - 1) // max(shape[:2]) + 1)
+        down, across = (-side * eighths % 8 / 8 for side in shape[:2])
+        picture.seen = _preview(small, (down, across))
+    return picture
 
 
 def _open_png(data: bytes, image: Image.Image) -> Picture:
@@ -247,6 +277,7 @@ def _open_png(data: bytes, image: Image.Image) -> Picture:
             if b"eXIf" in kinds:
                 image.load()  # The tags may follow the pixels.
             picture = Picture(data, shape, is_ordinary=image_levels.levels_of(pixels) is ORDINARY)
+            picture.seen = _preview(pixels)
             if is_cut:
                 _note_low_bytes(picture, pixels, data)
             return picture
@@ -292,15 +323,16 @@ def _open_tiff(data: bytes, image: Image.Image) -> Picture:
     return picture
 
 
-def _try_jpeg(data: bytes, mode: str) -> tuple[str, bool]:
-    """Returns the fault, if there is one, and whether the picture is neither dark nor flat."""
+def _try_jpeg(data: bytes, mode: str) -> tuple[str, np.ndarray | None]:
+    """Returns the fault, or else a small form of the picture."""
     # At an eighth of the size every bit is still read, but few pixels are computed.
+    colours, side = "CMYK" if mode == "CMYK" else "GRAY", _LEAST_PREVIEW_SIDE
     try:
-        colours = "CMYK" if mode == "CMYK" else "GRAY"
-        small = simplejpeg.decode_jpeg(data, colours, min_height=1, min_width=1, strict=True)
+        return "", simplejpeg.decode_jpeg(
+            data, colours, min_height=side, min_width=side, strict=True
+        )
     except ValueError as error:
-        return str(error), False
-    return "", image_levels.levels_of(small) is ORDINARY
+        return str(error), None
 
 
 def orientation_of(image: Image.Image) -> int:

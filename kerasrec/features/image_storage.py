@@ -85,6 +85,11 @@ class Unscaled(NamedTuple):
     usual: Stored
     values: np.ndarray
 
+    def stretched(self) -> Stored:
+        """With its own largest value as white."""
+        pixels = (self.values * (255 / self.values.max())).astype(np.uint8)
+        return Stored(pixels.tobytes(), pixels.shape, "uint8")
+
     def scaled(self, bits: int) -> Stored:
         if bits == image_levels.USUAL_BITS:
             return self.usual

@@ -94,6 +94,23 @@ def sorted_by(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return order, packed[1:] == packed[:-1]
 
 
+def sums(values: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """The exclusive or of the 64-bit values between each two bounds."""
+    running = np.zeros(len(values) + 1, np.uint64)
+    np.bitwise_xor.accumulate(values, out=running[1:])
+    ends = running.take(bounds)
+    return ends[:-1] ^ ends[1:]
+
+
+def pairs_in_runs(order: np.ndarray, same: np.ndarray, reach: int) -> Iterator[np.ndarray]:
+    """Pairs each position with up to `reach` that follow it in its run of `sorted_by`."""
+    same = np.append(same, False)
+    at = np.flatnonzero(same)
+    for gap in range(1, reach + 1):
+        yield np.column_stack([order[at], order[at + gap]])
+        at = at[same[at + gap]]
+
+
 def distinct_pairs(parts: Iterable[np.ndarray]) -> np.ndarray:
     """The rows of these arrays of pairs, each once and with its lower number first."""
     pairs = np.concatenate([np.empty((0, 2), np.int64), *parts])
@@ -107,8 +124,9 @@ def joined(
     details: Fetch,
     alike: Callable[[int, int, Any, Any], bool],
     at_once: int,
+    merits: np.ndarray,
 ) -> np.ndarray:
-    """Joins the groups of each proposed pair if their first members are alike.
+    """Joins the groups of each proposed pair if their best members are alike.
 
     Comparing those, and not the pair itself, keeps a chain of small steps from becoming one group.
 
@@ -116,8 +134,9 @@ def joined(
         first: For each value, the position of the first of its group so far.
         pairs: Positions of values.
         details: Gives what `alike` compares.
-        alike: Takes two positions and their details.
+        alike: Takes two positions, the better first, and their details.
         at_once: How many pairs may have their details in memory together.
+        merits: The member with the highest stands for its group, or else the earliest.
     """
     first = first.copy()
     for start in range(0, len(pairs), at_once):
@@ -131,12 +150,17 @@ def joined(
                 one = int(first[one])
             while first[other] != other:
                 other = int(first[other])
-            one, other = pair = min(one, other), max(one, other)
-            if one != other and pair not in tried:
-                tried.add(pair)
+            if (merits[one], other) < (merits[other], one):
+                one, other = other, one
+            if one != other and (one, other) not in tried:
+                tried.add((one, other))
                 if alike(one, other, detail[one], detail[other]):
                     first[other] = one
-    return _roots(first, first) if len(pairs) else first
+    roots = _roots(first, first)
+    moved = np.flatnonzero(roots != np.arange(len(roots)))
+    first = np.arange(len(roots))
+    np.minimum.at(first, roots[moved], moved)
+    return first[roots]
 
 
 def _roots(first: np.ndarray, positions: np.ndarray) -> np.ndarray:

@@ -16,6 +16,7 @@ _WORDS = {
     "example left out": ("example left out", "examples left out"),
     "box left out": ("box left out", "boxes left out"),
     "leak": ("leak between splits", "leaks between splits"),
+    "near leak": ("near duplicate between splits", "near duplicates between splits"),
 }
 # The values of `validation_split` with which this process has opened each source.
 _shares_used: dict[str, set[float]] = {}
@@ -40,7 +41,7 @@ def _reminder(manifest: Manifest) -> str:
     """One line on what was left out or leaks, or "" if there is neither."""
     counts: Counter[str] = Counter()
     for number, kind, action in _COUNT.findall(manifest.problem_summary.partition("\n")[0]):
-        counts[kind if kind == "leak" else action] += int(number.replace(",", ""))
+        counts[kind if kind in _WORDS else action] += int(number.replace(",", ""))
     parts = [f"{n:,} {words[n > 1]}" for key, words in _WORDS.items() if (n := counts[key])]
     return f"{manifest.name} has problems: {', '.join(parts)}. {_LISTS}" if parts else ""
 

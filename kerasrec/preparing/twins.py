@@ -1,15 +1,54 @@
-"""Identical inputs that lie in two splits, or that have two labels."""
+"""The problems with duplicates: those that lie in two splits, and those that have two labels."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from kerasrec.core.problems import Problem
 from kerasrec.features.labels import Labels
+from kerasrec.features.likeness import firsts
+from kerasrec.preparing.duplicates import GROUPS_TABLE, label_keys
+from kerasrec.records import writing
 from kerasrec.records.columns import offsets_of
+from kerasrec.records.manifest import side_table_name
 
 _MOST_LISTED = 10_000
+
+
+class _Kind(NamedTuple):
+    name: str
+    plural: str
+    message: str
+
+
+_LEAK = _Kind(
+    "leak",
+    "leaks",
+    "this {split} example is identical to {twin} in {other_split}, a leak that flatters the "
+    "score. Remove one of them.",
+)
+_CONFLICT = _Kind(
+    "conflicting labels",
+    "conflicts",
+    "it is labelled {label}, but it is identical to {twin}, which is labelled {other_label}. "
+    "Remove or correct one; if both are right, the data is multi-label, and one example should "
+    "have all the labels.",
+)
+_NEAR_LEAK = _Kind(
+    "near leak",
+    "near leaks",
+    "this {split} example is a near duplicate of {twin} in {other_split}, a leak that flatters the "
+    'score. `drop_duplicates=True` keeps one of them, and `group_by="duplicates"` keeps them on '
+    "one side of `validation_split`.",
+)
+_NEAR_CONFLICT = _Kind(
+    "near conflict",
+    "near conflicts",
+    "it is labelled {label}, but it is a near duplicate of {twin}, which is labelled "
+    "{other_label}. Compare them in `kerasrec report`, and remove or correct one.",
+)
 
 
 class Twins:
@@ -19,7 +58,7 @@ class Twins:
         digests: The hash of each example's inputs.
         split_of: Each example's position in `splits`, or -1 if it is left out.
         labels: The class ids of each example, where they belong to the example as a whole.
-        groups: A number that the examples with nearly the same inputs share.
+        groups: For each example, the position of the first of its group of duplicates.
 
     Attributes:
         wanted: Marks the examples whose ids `problems` needs.
@@ -33,75 +72,68 @@ class Twins:
         labels: Labels | None,
         groups: np.ndarray | None = None,
     ) -> None:
+        groups = firsts(digests) if groups is None else groups
         self._split_of, self._splits, self._labels = split_of, list(splits), labels
-        ordered = np.sort(digests)
-        repeated = np.unique(ordered[1:][ordered[1:] == ordered[:-1]])
-        # All that follows works on the repeated examples alone, which are usually few.
-        nearest = np.append(repeated, np.uint64(0))[np.searchsorted(repeated, digests)]
-        some = np.flatnonzero((nearest == digests) & (split_of >= 0))
-        some = some[np.argsort(split_of[some], kind="stable")]
-        _, firsts, group_of = np.unique(digests[some], True, True)
-        pairs = np.column_stack([some, some[firsts[group_of]]])
-        self._leaks = pairs[split_of[pairs[:, 0]] != split_of[pairs[:, 1]]]
-        self._conflicts = pairs[:0]
-        if labels is not None and len(some):
-            self._starts = offsets_of(labels.lengths)
-            class_of = labels.ids if (labels.lengths == 1).all() else self._set_numbers(some)
-            pairs = pairs[class_of[pairs[:, 0]] != class_of[pairs[:, 1]]]
-            # One case for each further label of an input.
-            cases = np.column_stack([pairs[:, 1], class_of[pairs[:, 0]]])
-            self._conflicts = pairs[np.sort(np.unique(cases, True, axis=0)[1])]
+        # All that follows works on the repeated examples alone, in the order of their records.
+        some = np.flatnonzero((np.bincount(groups)[groups] > 1) & (split_of >= 0))
+        self._some = some = some[np.argsort(split_of[some], kind="stable")]
+        self._firsts = near, identical = firsts(groups[some]), firsts(digests[some])
+        split = split_of[some]
+        classes = label_keys(labels)[some] if labels and len(some) else np.zeros(len(some), int)
+
+        def conflicts(first: np.ndarray) -> np.ndarray:
+            """One case for each further label of an input."""
+            is_new = firsts(first << 32 | firsts(classes)) == np.arange(len(some))
+            return is_new & (classes != classes[first])
+
+        leaks = split != split[identical]
+        cases = {
+            _LEAK: (leaks, identical),
+            _CONFLICT: (conflicts(identical), identical),
+            _NEAR_LEAK: ((split != split[near]) & ~leaks, near),
+            _NEAR_CONFLICT: (conflicts(near) & ~conflicts(identical), near),
+        }
+        self._pairs = {
+            kind: np.column_stack([some[marks], some[first[marks]]])
+            for kind, (marks, first) in cases.items()
+        }
         self.wanted = np.zeros(len(digests), bool)
-        for found in (self._leaks, self._conflicts):
-            self.wanted[found[:_MOST_LISTED].ravel()] = True
+        for pairs in self._pairs.values():
+            self.wanted[pairs[:_MOST_LISTED].ravel()] = True
 
     def problems(self, wanted_ids: Iterable[list[str]], classes: Sequence[str]) -> list[Problem]:
         ids = itertools.chain.from_iterable(wanted_ids)
         id_of = dict(zip(np.flatnonzero(self.wanted).tolist(), ids, strict=True))
+        starts = offsets_of(self._labels.lengths if self._labels and id_of else [])
+
+        def spelt(example: int) -> str:
+            own = self._labels.ids[starts[example] : starts[example + 1]] if self._labels else ()
+            return " and ".join(repr(classes[number]) for number in own) or "with nothing"
+
         problems = []
-        for own, twin, split in self._cases(self._leaks):
-            message = (
-                f"this {split} example is identical to {id_of[twin]} in {self._split(twin)}, a "
-                "leak that flatters the score. Remove one of them."
-            )
-            problems.append(Problem(id_of[own], "leak", message, "kept", split))
-        problems += _the_rest(self._leaks, "leak", "leaks")
-        for own, twin, split in self._cases(self._conflicts):
-            label, other = ([classes[n] for n in self._ids_of(each)] for each in (own, twin))
-            message = (
-                f"it is labelled {_spelt(label)}, but it is identical to {id_of[twin]}, which is "
-                f"labelled {_spelt(other)}. Remove or correct one; if both are right, the data is "
-                "multi-label, and one example should have all the labels."
-            )
-            problems.append(Problem(id_of[own], "conflicting labels", message, "kept", split))
-        return problems + _the_rest(self._conflicts, "conflicting labels", "conflicts")
+        for kind, pairs in self._pairs.items():
+            for own, twin in pairs[:_MOST_LISTED].tolist():
+                split, other_split = (self._splits[self._split_of[n]] for n in (own, twin))
+                message = kind.message.format(
+                    twin=id_of[twin],
+                    split=split,
+                    other_split=other_split,
+                    label=spelt(own),
+                    other_label=spelt(twin),
+                )
+                problems.append(Problem(id_of[own], kind.name, message, "kept", split))
+            if len(pairs) > _MOST_LISTED:
+                message = f"{len(pairs) - _MOST_LISTED:,} more {kind.plural} are not listed."
+                problems.append(Problem("all splits", kind.name, message, "kept"))
+        return problems
 
     def side_tables(self) -> dict[str, bytes]:
-        """The files that keep the groups in the store, by name."""
-        return {}
-
-    def _ids_of(self, example: int) -> tuple[int, ...]:
-        assert self._labels is not None
-        return tuple(self._labels.ids[self._starts[example] : self._starts[example + 1]].tolist())
-
-    def _set_numbers(self, some: np.ndarray) -> np.ndarray:
-        """For these examples, a number that those with the same labels share."""
-        seen: dict[tuple[int, ...], int] = {}
-        numbers = np.zeros(len(self._split_of), np.int64)
-        numbers[some] = [seen.setdefault(self._ids_of(n), len(seen)) for n in some.tolist()]
-        return numbers
-
-    def _split(self, example: int) -> str:
-        return self._splits[self._split_of[example]]
-
-    def _cases(self, pairs: np.ndarray) -> Iterator[tuple[int, int, str]]:
-        return ((own, twin, self._split(own)) for own, twin in pairs[:_MOST_LISTED].tolist())
-
-
-def _spelt(names: list[str]) -> str:
-    return " and ".join(map(repr, names)) or "with nothing"
-
-
-def _the_rest(pairs: np.ndarray, kind: str, things: str) -> list[Problem]:
-    message = f"{len(pairs) - _MOST_LISTED:,} more {things} are not listed."
-    return [Problem("all splits", kind, message, "kept")] if len(pairs) > _MOST_LISTED else []
+        """The file that keeps the groups in the store, by its name."""
+        numbers, count = np.empty(len(self._split_of), np.uint32), 0
+        for position in range(len(self._splits)):
+            own = np.flatnonzero(self._split_of == position)
+            numbers[own] = np.arange(count, count := count + len(own))
+        repeated = numbers[self._some]
+        table = np.arange(count, dtype="<u4").repeat(2).reshape(-1, 2)
+        table[repeated] = repeated[np.column_stack(self._firsts)]
+        return {side_table_name(GROUPS_TABLE): writing.npy_bytes(table)}

@@ -1,0 +1,197 @@
+"""Finds the images that were resized, stretched, saved again or mirrored.
+
+A sketch holds the lowest frequencies of an image's brightness, which none of those changes move.
+Many unrelated images share them too, so a match is confirmed on the pixels.
+"""
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from kerasrec.features import roboflow_copies
+from kerasrec.features.image_checks import Preview, open_picture
+from kerasrec.features.image_comparing import LARGEST_SIDE, TINY, Detail, is_copy
+from kerasrec.features.image_storage import Link, Stored, Unscaled
+from kerasrec.features.likeness import Inputs, Likeness, firsts, joined, sorted_by
+
+_SIDE = 8
+# `source` stands for the photo that Roboflow made the image from, or is 0.
+SKETCH = np.dtype(
+    [("digest", "<u8"), ("source", "<u8"), ("size", "<u2", 2), ("spectrum", "i1", _SIDE * _SIDE)]
+)
+_ROWS, _COLUMNS = np.divmod(np.arange(_SIDE * _SIDE), _SIDE)
+# A photo's frequencies weaken as they rise, and this evens them out. The mean gets no weight.
+_WEIGHTS = np.hypot(_ROWS, _COLUMNS).astype(np.float32)
+# What the spectrum is multiplied by: as it is, mirrored left to right, and top to bottom.
+_MIRRORS = np.array([0 * _ROWS + 1, (-1) ** _COLUMNS, (-1) ** _ROWS], np.float32)
+_MIRRORED_AXES = (None, 1, 0)
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+# The median strength of a frequency, in a photo's spectrum of length 1.
+_USUAL_STRENGTH = 0.07
+
+# The index sorts the hashes in this many orders, and compares each with so many that follow it.
+_ORDERS, _NEIGHBOURS = 12, 3
+_MOST_BITS_APART = 8
+# The least cosine between the spectra of copies, and the same where one of them is tiny.
+_LEAST_COSINE, _LEAST_TINY_COSINE = 0.98, 0.998
+_MOST_PROPOSALS = 2
+_BYTES_AT_ONCE = 64 << 20
+
+
+class ImageLikeness(Likeness):
+    table = "sketches-1"
+
+    def sketch(self, content: Any, facts: Any, digests: np.ndarray) -> np.ndarray:
+        return facts.sketches
+
+    def sketch_stored(self, feature: Any, parsed: dict[str, np.ndarray]) -> np.ndarray:
+        previews, digests, shapes = [], [], []
+        for image in feature.stored(parsed):
+            data = image.data.read() if isinstance(image.data, Link) else image.data
+            picture = open_picture(bytes(data) if feature.is_encoded else image.pixels(None))
+            previews.append(picture.preview())
+            digests.append(picture.digest)
+            shapes.append((*image.shape, 0)[:2])
+        sources = [roboflow_copies.source_of(each.decode()) for each in parsed["id"]]
+        return sketches_of(previews, np.array(shapes), digests, sources)
+
+    def spooled(self, content: Any, positions: np.ndarray) -> Sequence[Stored]:
+        images = [content[position] for position in positions.tolist()]
+        return [each.stretched() if isinstance(each, Unscaled) else each for each in images]
+
+    def stored(self, feature: Any, parsed: dict[str, np.ndarray]) -> Sequence[Stored]:
+        return feature.stored(parsed)
+
+    def groups(self, inputs: Inputs) -> np.ndarray:
+        sketches = inputs.sketches
+        first = firsts(sketches["digest"])
+        pairs = proposals(sketches, np.flatnonzero(first == np.arange(len(first))))
+
+        def details(numbers: np.ndarray) -> Iterator[Detail]:
+            return map(Detail.of, inputs.fetch(numbers))
+
+        def alike(one: int, other: int, own: Detail, others: Detail) -> bool:
+            cosines = _MIRRORS @ _unit(sketches["spectrum"][[one, other]]).prod(axis=0)
+            # An arrow or a letter in a mirror is another one, if its label says so.
+            if inputs.labels[one] != inputs.labels[other] and own.is_drawing:
+                cosines = cosines[:1]
+            axes = (_MIRRORED_AXES[n] for n in np.flatnonzero(cosines >= _LEAST_COSINE))
+            return any(is_copy(own, others.mirrored(axis)) for axis in axes)
+
+        # A thumbnail could pass for any of several look-alikes, so the largest speaks for a group.
+        pixels = _pixel_counts(sketches)
+        largest = min(int(pixels[pairs].max(initial=TINY)), LARGEST_SIDE**2)
+        first = joined(first, pairs, details, alike, _BYTES_AT_ONCE // (2 * largest), pixels)
+        return roboflow_copies.join(first, inputs, details)
+
+
+def sketches_of(
+    previews: Sequence[Preview], sizes: np.ndarray, digests: Sequence[int], sources: Sequence[int]
+) -> np.ndarray:
+    """`sizes` are heights and widths."""
+    sketches = np.zeros(len(previews), SKETCH)
+    sketches["digest"], sketches["source"] = digests, sources
+    sketches["size"] = np.minimum(sizes, 0xFFFF).reshape(-1, 2)
+    by_form: dict[Any, list[int]] = {}
+    for position, (pixels, overhang) in enumerate(previews):
+        by_form.setdefault((pixels.shape, overhang), []).append(position)
+    spectra = np.zeros((len(previews), _SIDE, _SIDE), np.float32)
+    for (shape, overhang), positions in by_form.items():
+        if len(shape) == 1:
+            continue
+        down, across = _cosines(shape[0], overhang[0]), _cosines(shape[1], overhang[1])
+        for start in range(0, len(positions), 64):
+            some = positions[start : start + 64]
+            stack = np.array([previews[position][0] for position in some], np.float32)
+            grey = stack @ _LUMA if shape[2:] == (3,) else stack.reshape(len(some), *shape[:2])
+            # A plain image must come to exactly nothing.
+            grey -= grey[:, :1, :1].copy()
+            spectra[some] = down @ grey @ across.T
+    weighted = np.nan_to_num(spectra.reshape(-1, _SIDE * _SIDE) * _WEIGHTS, posinf=0, neginf=0)
+    largest = np.maximum(np.abs(weighted).max(axis=1, keepdims=True), 1e-30)
+    sketches["spectrum"] = np.rint(weighted / largest * 127)
+    return sketches
+
+
+@functools.lru_cache(maxsize=4096)
+def _cosines(count: int, overhang: float) -> np.ndarray:
+    """Each frequency's mean over each pixel. That share of the last pixel is not of the image."""
+    edges = np.minimum(np.arange(count + 1) / (count - overhang), 1)
+    angles = np.pi * np.arange(1, _SIDE)[:, None]
+    return np.diff(np.vstack([edges, np.sin(angles * edges) / angles])).astype(np.float32)
+
+
+def proposals(sketches: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """Pairs of these positions whose sketches are close: a few for each, however many crowd it."""
+    spectra = sketches["spectrum"]
+    hashes = _hashes(spectra, among)
+    among, hashes = among[hashes != 0], hashes[hashes != 0]
+    is_tiny = _pixel_counts(sketches) <= TINY
+    pairs, cosines = np.empty((0, 2), np.int64), np.empty(0, np.float32)
+    for found in _close_hashes(hashes):
+        new = among[found]
+        own = _cosines_between(spectra, new)
+        is_strict = is_tiny[new[:, 0]] | is_tiny[new[:, 1]]
+        kept = own >= np.where(is_strict, _LEAST_TINY_COSINE, _LEAST_COSINE)
+        pairs, cosines = _nearest(np.vstack([pairs, new[kept]]), np.append(cosines, own[kept]))
+    return pairs[np.lexsort(pairs.T[::-1])]
+
+
+def _pixel_counts(sketches: np.ndarray) -> np.ndarray:
+    return sketches["size"][:, 0].astype(np.uint32) * sketches["size"][:, 1]
+
+
+def _hashes(spectra: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """A bit for each frequency: whether it is stronger than usual in this dataset.
+
+    A mirror changes no strength, and what all the images share uses up no bit.
+    """
+    usual = np.median(np.abs(_unit(spectra[among[:: len(among) // 4096 + 1]])), axis=0)
+    # A few images, or many copies of one, would otherwise lie right at the median.
+    usual = 0.8 * usual + 0.2 * _USUAL_STRENGTH if len(among) > 64 else _USUAL_STRENGTH
+    hashes = np.empty(len(among), np.uint64)
+    for start in range(0, len(among), 2048):
+        strengths = np.abs(_unit(spectra[among[start : start + 2048]]))
+        hashes[start : start + 2048] = np.packbits(strengths > usual).view(np.uint64)
+    return hashes
+
+
+def _close_hashes(hashes: np.ndarray) -> Iterator[np.ndarray]:
+    """Hashes that differ in few bits share their leading bits in some order, and sort together."""
+    for turn in range(_ORDERS):
+        shift = np.uint64(turn * 64 // _ORDERS)
+        order, _ = sorted_by(hashes << shift | hashes >> (np.uint64(64) - shift))
+        ordered, found = hashes[order], []
+        for gap in range(1, _NEIGHBOURS + 1):
+            close = np.flatnonzero(
+                np.bitwise_count(ordered[gap:] ^ ordered[:-gap]) <= _MOST_BITS_APART
+            )
+            found.append(np.column_stack([order[close], order[close + gap]]))
+        yield np.vstack(found)
+
+
+def _cosines_between(spectra: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """For each pair, under the mirror that suits it best."""
+    cosines = np.empty(len(pairs), np.float32)
+    for start in range(0, len(pairs), 1024):
+        one, other = (_unit(spectra[side]) for side in pairs[start : start + 1024].T)
+        cosines[start : start + 1024] = np.maximum.reduce(_MIRRORS @ (one * other).T)
+    return cosines
+
+
+def _nearest(pairs: np.ndarray, cosines: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Keeps, for each image, its pairs with the few closest of the earlier images."""
+    pairs = np.column_stack([np.minimum(*pairs.T), np.maximum(*pairs.T)])
+    _, distinct = np.unique(pairs[:, 1] << 32 | pairs[:, 0], return_index=True)
+    order = distinct[np.lexsort([-cosines[distinct], pairs[distinct, 1]])]
+    later = pairs[order, 1]
+    order = order[np.arange(len(later)) - np.searchsorted(later, later) < _MOST_PROPOSALS]
+    return pairs[order], cosines[order]
+
+
+def _unit(spectra: np.ndarray) -> np.ndarray:
+    values = spectra.astype(np.float32)
+    values /= np.sqrt(np.maximum(np.einsum("ij,ij->i", values, values), 1))[:, None]
+    return values

@@ -1,0 +1,271 @@
+"""Finds the texts that differ only in case, spacing, punctuation or a few words of many.
+
+A sketch has one hash of all the letters and digits, and a few hashes of runs of four words, of
+which a small edit leaves some unchanged. Texts that share a hash are read again and compared.
+"""
+
+import itertools
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import xxhash
+
+from kerasrec.features import tokenizers
+from kerasrec.features.likeness import (
+    ODD,
+    Inputs,
+    Likeness,
+    distinct_pairs,
+    firsts,
+    joined,
+    pairs_in_runs,
+    sorted_by,
+    sums,
+)
+from kerasrec.features.tokenizers import Tokens
+from kerasrec.records.columns import bytes_and_offsets, offsets_of
+
+# Each orders the runs of words anew, and a sketch keeps the first in each order.
+_SHUFFLES = np.array([0x9E3779B1, 0x85EBCA6B, 0xC2B2AE35, 0x27D4EB2F], np.uint32)
+_RUN = 4
+# `mask` has one bit flipped for each word. `runs` are the text's first, its last, and those.
+SKETCH = np.dtype(
+    [
+        ("digest", "<u8"),
+        ("letters", "<u8"),
+        ("mask", "<u8"),
+        ("runs", "<u4", 2 + len(_SHUFFLES)),
+        ("words", "<u4"),
+    ]
+)
+_BYTE_HASHES = np.array([xxhash.xxh3_64_intdigest(bytes([n])) for n in range(256)], np.uint64)
+
+# Counts of words: from which signs may be missing, words may differ, and any of them may.
+_SENTENCE, _MANY, _LONG = 6, 16, 30
+# A run that more texts share is a stock phrase, and a text of mostly such runs is a filled-in form.
+_STOCK_FROM, _MOST_STOCK_RUNS = 32, 3
+# A word that this many others replace is a form's blank.
+_BLANK_FROM = 3
+_WORDS_AT_ONCE = 1 << 19
+_NEGATION = re.compile(
+    "no|not|never|none|nor|without|cannot|t|non|ne|pas|nicht|keine?|nunca|não|не|[不没沒无無非未]"
+)
+# Signs that are more than punctuation: in sums and numbers, in smileys, and symbols such as emoji.
+_SIGNS = re.compile(
+    r"(?<=\d)(?:[.,:/]| +)(?=\d)|(?<![^\W\d])[-*/](?= ?\d)|[:;]-?[()]|(?<=\w)#|[$%+<=>^]"
+    r"|[£¥×÷₠-⃏←-⯿\U0001f000-\U0001faff]"
+)
+
+
+class TextLikeness(Likeness):
+    """`side` says which text of a pair it compares."""
+
+    def __init__(self, side: int | None = None) -> None:
+        self.side = side
+
+    def sketch(self, content: Any, facts: Any, digests: np.ndarray) -> np.ndarray:
+        texts, tokens = content if self.side is None else content[self.side]
+        if texts is None:
+            rows = np.split(tokens.ids, np.cumsum(tokens.lengths)[:-1])
+            return _without_words(_digests(rows))
+        if self.side is not None:
+            digests = _digests(texts.view(pa.large_binary()).to_pylist())
+        # Words that the tokenizer has split off already are used again; characters are not.
+        if tokens is None or len(tokens.rows.ids) == pc.sum(pc.utf8_length(texts)).as_py():
+            tokens = tokenizers.split("word", texts)
+        return sketches_of(tokens, digests)
+
+    def sketch_stored(self, feature: Any, parsed: dict[str, np.ndarray]) -> np.ndarray:
+        values = self.stored(feature, parsed)
+        if feature.layout["tokenizer"] == "ids":
+            return _without_words(_digests(values))
+        return sketches_of(tokenizers.split("word", _strings(values)), _digests(values))
+
+    def spooled(self, content: Any, positions: np.ndarray) -> Sequence[bytes]:
+        texts, _ = content if self.side is None else content[self.side]
+        return texts.view(pa.large_binary()).take(positions).to_pylist()
+
+    def stored(self, feature: Any, parsed: dict[str, np.ndarray]) -> Sequence[bytes]:
+        (key,) = (feature if self.side is None else feature.sides[self.side]).spec()
+        return parsed[key].tolist()
+
+    def groups(self, inputs: Inputs) -> np.ndarray:
+        first = _join_same_letters(firsts(inputs.sketches["digest"]), inputs)
+        return _join_edited(first, inputs)
+
+
+def sketches_of(tokens: Tokens, digests: np.ndarray) -> np.ndarray:
+    """`tokens` are words and signs."""
+    sketches = _without_words(digests)
+    distinct, (ids, lengths) = tokens
+    data, bounds = bytes_and_offsets(distinct)
+    sizes = np.diff(bounds)
+    # Each byte's hash is rotated by its place, so a text's hash is the same wherever words end.
+    hashes = sums(_rotated(_BYTE_HASHES.take(data), np.arange(len(data)) & 63), bounds)
+    hashes = _rotated(hashes, -bounds[:-1] & 63)
+
+    at = np.flatnonzero(_are_words(distinct).take(ids))
+    ids, bounds = ids.take(at), np.searchsorted(at, offsets_of(lengths))
+    places = np.zeros(len(ids) + 1, np.uint8)
+    np.cumsum(sizes.astype(np.uint8).take(ids), dtype=np.uint8, out=places[1:])
+    letters = sums(_rotated(hashes.take(ids), places[:-1] & 63), bounds)
+    sketches["letters"] = _rotated(letters, -places[bounds[:-1]] & 63)
+    sketches["words"] = counts = np.diff(bounds)
+
+    long = np.flatnonzero(counts >= _MANY - 1)
+    if len(long):
+        mixed = hashes * ODD
+        sketches["mask"] = sums((np.uint64(1) << (mixed >> np.uint64(58))).take(ids), bounds)
+        runs = (mixed >> np.uint64(26)).astype(np.uint32).take(ids)
+        runs = runs[:-1] * _SHUFFLES[1] + runs[1:]
+        runs = np.append(runs[:-2] * _SHUFFLES[2] + runs[2:], np.uint32(0))
+        runs ^= runs >> np.uint32(15)
+        starts, stops = bounds[long], bounds[long + 1] - (_RUN - 1)
+        spans = np.column_stack([starts, stops]).ravel()
+        least = [np.minimum.reduceat(runs * each, spans)[::2] for each in _SHUFFLES]
+        sketches["runs"][long] = np.column_stack([runs[starts], runs[stops - 1], *least])
+    return sketches
+
+
+def _without_words(digests: np.ndarray) -> np.ndarray:
+    sketches = np.zeros(len(digests), SKETCH)
+    sketches["digest"] = digests
+    return sketches
+
+
+def _digests(values: Sequence[Any]) -> np.ndarray:
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, values), np.uint64, len(values))
+
+
+def _strings(texts: Sequence[bytes]) -> pa.Array:
+    return pa.array(texts, pa.large_binary()).view(pa.large_string())
+
+
+def _are_words(tokens: pa.Array) -> np.ndarray:
+    """A sign is always a token by itself."""
+    is_long = pc.greater(pc.utf8_length(tokens), 1)
+    return pc.or_(is_long, pc.utf8_is_alnum(tokens)).to_numpy(zero_copy_only=False)
+
+
+def _rotated(values: np.ndarray, bits: np.ndarray) -> np.ndarray:
+    bits = bits.astype(np.uint64)
+    rotated = values << bits
+    rotated |= values >> (np.uint64(64) - bits)
+    return rotated
+
+
+def _join_same_letters(first: np.ndarray, inputs: Inputs) -> np.ndarray:
+    counts = np.ascontiguousarray(inputs.sketches["words"])
+    among = np.flatnonzero((first == np.arange(len(first))) & (counts > 1))
+    letters = inputs.sketches["letters"][among]
+    runs = pairs_in_runs(*sorted_by(letters * ODD), reach=3)
+    pairs = among[distinct_pairs(each[np.equal(*letters[each.T])] for each in runs)]
+
+    def details(numbers: np.ndarray) -> Iterator[tuple[str, list[str]]]:
+        texts = list(inputs.fetch(numbers))
+        for text, words in zip(texts, _words_of(texts), strict=True):
+            signs = _SIGNS.findall(unicodedata.normalize("NFKC", text.decode()))
+            yield "".join(words), [sign.strip() for sign in signs]
+
+    def alike(one: int, other: int, own: Any, others: Any) -> bool:
+        if own[0] != others[0] or own[1] == others[1]:
+            return bool(own[0] == others[0])
+        # A sentence may lose such signs with its punctuation, but it may not get other ones.
+        fewer, more = sorted(
+            (Counter(filter(None, e[1])) for e in (own, others)), key=Counter.total
+        )
+        is_same_class = inputs.labels[one] == inputs.labels[other]
+        return bool(counts[one] >= (_SENTENCE if is_same_class else _MANY) and fewer <= more)
+
+    return joined(first, pairs, details, alike, _at_once(counts, pairs), counts)
+
+
+def _join_edited(first: np.ndarray, inputs: Inputs) -> np.ndarray:
+    counts = np.ascontiguousarray(inputs.sketches["words"])
+    among = np.flatnonzero((first == np.arange(len(first))) & (counts >= _MANY - 1))
+    pairs = among[proposals(inputs.sketches, among)]
+    replaced: dict[tuple[int, str], int] = defaultdict(int)
+
+    def details(numbers: np.ndarray) -> Iterator[list[str]]:
+        return _words_of(list(inputs.fetch(numbers)))
+
+    def alike(one: int, other: int, own: list[str], others: list[str]) -> bool:
+        count = max(len(own), len(others))
+        (lost, new), moves = _differences(own, others), _differences(*map(_steps, (own, others)))
+        edits = max(lost.total(), new.total(), *((each.total() + 1) // 2 for each in moves))
+        # Without a difference in words, the signs have decided already.
+        if not 0 < edits <= _most_edits(count):
+            return False
+        if count < _LONG and (
+            inputs.labels[one] != inputs.labels[other]
+            or not (lost or new)
+            or any(map(_matters, lost + new))
+        ):
+            return False
+        for word in lost if new else ():
+            replaced[one, word] += 1
+        return True
+
+    found = joined(first, pairs, details, alike, _at_once(counts, pairs), np.zeros(len(first)))
+    forms = [one for (one, _), count in replaced.items() if count >= _BLANK_FROM]
+    return np.where(np.isin(found, found[forms]), first, found) if forms else found
+
+
+def proposals(sketches: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """Pairs of positions in `among` whose texts share a run, and may differ in few words."""
+    masks, counts = sketches["mask"][among], sketches["words"][among].astype(np.int64)
+    runs = sketches["runs"][among]
+    stock_runs, found = np.zeros(len(among), np.uint8), []
+    for column in runs.T:
+        order, same = sorted_by(column.astype(np.uint64) << np.uint64(32))
+        sizes = np.diff(np.flatnonzero(np.concatenate([[True], ~same, [True]])))
+        is_stock = np.repeat(sizes > _STOCK_FROM, sizes)[: len(order)]
+        stock_runs[order[is_stock]] += 1
+        for pairs in pairs_in_runs(order, same & ~is_stock[1:], _STOCK_FROM):
+            one, other = pairs.T
+            apart = np.bitwise_count(masks[one] ^ masks[other])
+            allowed = _most_edits(np.maximum(counts[one], counts[other]))
+            near = (apart <= 2 * allowed) & (abs(counts[one] - counts[other]) <= allowed)
+            pairs, apart = pairs[near], apart[near]
+            # The masks of long texts say little, so those must share a second run.
+            shared = (runs[pairs[:, 0]] == runs[pairs[:, 1]]).sum(axis=1)
+            found.append(pairs[(apart <= 16) | (shared > 1)])
+    pairs = distinct_pairs(found)
+    return pairs[(stock_runs[pairs] <= _MOST_STOCK_RUNS).all(axis=1)]
+
+
+def _most_edits(count: Any) -> Any:
+    """One word in ten, and less of a long text."""
+    return np.minimum(count // 10, 3 + count // 20) * (count >= _MANY)
+
+
+def _matters(word: str) -> bool:
+    """A longer number is that of a telephone or an order."""
+    return bool(_NEGATION.fullmatch(word)) or (word.isdigit() and len(word) < 7)
+
+
+def _differences(one: list[Any], other: list[Any]) -> tuple[Counter[Any], Counter[Any]]:
+    own, others = Counter(one), Counter(other)
+    return own - others, others - own
+
+
+def _steps(words: list[str]) -> list[tuple[str, str]]:
+    return list(itertools.pairwise(words))
+
+
+def _words_of(texts: list[bytes]) -> Iterator[list[str]]:
+    distinct, (ids, lengths) = tokenizers.split("word", _strings(texts))
+    words, is_word = distinct.to_numpy(zero_copy_only=False), _are_words(distinct)
+    for start, stop in itertools.pairwise(offsets_of(lengths).tolist()):
+        own = ids[start:stop]
+        yield words[own[is_word[own]]].tolist()
+
+
+def _at_once(counts: np.ndarray, pairs: np.ndarray) -> int:
+    return int(_WORDS_AT_ONCE // counts[pairs].mean()) + 1 if len(pairs) else 1
