@@ -286,7 +286,7 @@ class Image(ImageOptions, Feature):
             image = image.image
         elif hasattr(image, "getexif"):
             # A Pillow image may be closed, or drawn on again, before it is checked.
-            example[self.name] = example[self.name].copy()
+            example[self.name], self.saw_pillow = example[self.name].copy(), True
         if isinstance(image, bytes):
             return len(image)
         return image.nbytes if isinstance(image, np.ndarray) else _USUAL_FILE_BYTES
