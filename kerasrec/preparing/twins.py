@@ -70,9 +70,8 @@ class Twins:
         split_of: np.ndarray,
         splits: Sequence[str],
         labels: Labels | None,
-        groups: np.ndarray | None = None,
+        groups: np.ndarray,
     ) -> None:
-        groups = firsts(digests) if groups is None else groups
         self._split_of, self._splits, self._labels = split_of, list(splits), labels
         # All that follows works on the repeated examples alone, in the order of their records.
         some = np.flatnonzero((np.bincount(groups)[groups] > 1) & (split_of >= 0))
