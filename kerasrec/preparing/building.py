@@ -20,7 +20,7 @@ from kerasrec.features.feature import Feature, Fitted, Layout, naming
 from kerasrec.features.labels import Label, LabelRule, fit_classes
 from kerasrec.features.reading import fitted_features
 from kerasrec.preparing import chunks as steps
-from kerasrec.preparing import plausibility, policy
+from kerasrec.preparing import like, plausibility, policy
 from kerasrec.preparing.assignment import Assignment
 from kerasrec.preparing.chunks import Chunk, ShardJob
 from kerasrec.preparing.class_choice import ClassChoice
@@ -95,7 +95,7 @@ class _Preparation:
             )
         class_names = source.class_names or source.plan.class_names
         self.grouping = Grouping.of(source)
-        self.checker = Checker(source.schema_to_store(), class_names, bool(self.grouping))
+        self.checker = Checker(like.schema_to_store(source), class_names, bool(self.grouping))
         excludes = traces or source.split_options.exclude
         self.exclusion = Exclusion(source, self.checker, traces) if excludes else None
         self.choice = ClassChoice.of(source, self.checker.leader)
@@ -266,7 +266,7 @@ class _Preparation:
             task=self.source.schema.task,
             class_names=class_names[self.checker.leader.name] if self.checker.leader else [],
             splits={},
-            features=[each.entry for each in self.checker.features],
+            features=[like.entry_to_store(each, self.choice) for each in self.checker.features],
             layout={},
             assets={},
         )
