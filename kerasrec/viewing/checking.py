@@ -5,13 +5,14 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from kerasrec.builders import Builder, state_of
+from kerasrec.builders import Builder, StoredBuilder, state_of
+from kerasrec.combining import entries_with_problems, parts_of
 from kerasrec.core.declared_options import options_model
 from kerasrec.core.errors import DataError, OptionError, StoreError
 from kerasrec.core.problems import Problem
 from kerasrec.loading import Source, builder_and_options
 from kerasrec.preparing import exclusion
-from kerasrec.preparing.building import entries_to_exclude, problems_before_stopping
+from kerasrec.preparing.building import problems_before_stopping
 from kerasrec.viewing.outputs import output_path, writing
 
 _MOST_READINGS = 10
@@ -51,8 +52,17 @@ def check(source: Source, options: Mapping[str, Any]) -> Findings:
         )
     except DataError as error:
         refusal = str(error)
-    problems = problems_before_stopping(state_of(builder_and_options(source, lenient)[0]).source)
-    return Findings(problems=problems, refusal=refusal)
+    return Findings(
+        problems=_found_so_far(builder_and_options(source, lenient)[0]), refusal=refusal
+    )
+
+
+def _found_so_far(builder: Builder) -> list[Problem]:
+    if parts := parts_of(builder):
+        return [problem for part in parts.values() for problem in _found_so_far(part)]
+    if isinstance(builder, StoredBuilder):
+        return builder.info.problems
+    return problems_before_stopping(state_of(builder).source)
 
 
 def _read_all(builder: Builder) -> Findings:
@@ -104,7 +114,7 @@ def write_exclusions(source: Source, options: Mapping[str, Any], output: str) ->
         if attempt == _MOST_READINGS or (attempt and not (new and given.validation_split)):
             break
         builder = builder_and_options(source, {**lenient, "exclude": path})[0]
-        new = entries_to_exclude(state_of(builder).source)
+        new = entries_with_problems(builder)
     return added
 
 
