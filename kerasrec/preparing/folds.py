@@ -10,9 +10,10 @@ import numpy as np
 from kerasrec.core import seeds
 from kerasrec.core.errors import OptionError, brief, listed
 from kerasrec.core.pipeline_options import Preset
+from kerasrec.core.source_options import SplitOptions
 from kerasrec.core.splits import TRAIN, VALIDATION, usual_split
 from kerasrec.features.feature import Feature
-from kerasrec.features.likeness import Likeness
+from kerasrec.features.likeness import firsts
 from kerasrec.features.reading import StoreReader, parse_example
 from kerasrec.features.schema import KINDS
 from kerasrec.interop.warning_place import warn
@@ -20,7 +21,7 @@ from kerasrec.pipeline.joined_store import JoinedStore, refitted
 from kerasrec.pipeline.sampler import Selection, select
 from kerasrec.pipeline.stored_labels import stored_labels
 from kerasrec.preparing import grouping
-from kerasrec.preparing.duplicates import Group, groups_of_stores
+from kerasrec.preparing.duplicates import groups_of_stores
 from kerasrec.preparing.source import Source
 from kerasrec.preparing.stratifying import Strata, divide
 from kerasrec.records.store import Store
@@ -33,6 +34,8 @@ def check_arguments(k: Any, options: Collection[str]) -> None:
         raise OptionError(
             f"`k` should be a number of folds from 2 to {_MOST_FOLDS:,}. Received: k={brief(k)}."
         )
+    for name in sorted(SplitOptions.model_fields.keys() & {*options}):
+        raise OptionError(f"`{name}` decides what is stored: pass it to `kerasrec.builder`.")
     for name in sorted({"split", "training"}.intersection(options)):
         raise OptionError(
             f"`folds` takes no `{name}`: it divides train, and serves the first dataset of each "
@@ -64,32 +67,29 @@ def fold_datasets(
 def folds_of(reader: StoreReader, numbers: np.ndarray, k: int) -> np.ndarray:
     """For each of these ascending record numbers, the fold in whose validation it lies."""
     keys, is_stable = _stored_keys(reader.store, numbers)
-    copies = _copies_among(reader, numbers)
+    identical, alike = (each[numbers] for each in _copies(reader))
     strata = _strata(reader, numbers)
     if is_stable:
+        own = keys
         fold_of = (grouping.stable_places(keys, "folds") * k).astype(np.int64)
     else:
-        keys = np.where(keys > 0, keys, seeds.spread(0, np.arange(len(numbers))))
-        keys = grouping.joined_by_inputs(keys, _identities(reader, numbers, copies))
+        own = np.where(keys > 0, keys, seeds.spread(0, np.arange(len(numbers))))
+        keys = grouping.joined_by_inputs(own, identical)
         if len(np.unique(keys)) >= k:
             strata.refuse_classes_as_groups(keys)
         fold_of = divide(keys, strata, [1 / k] * k)
-    sizes, groups = np.bincount(fold_of, minlength=k), np.unique(keys, return_counts=True)[1]
-    cause = f"train has {len(groups):,} groups, of up to {groups.max():,} examples"
-    cause += ", and `stable_split` lets the content of each decide" if is_stable else ""
+    sizes = np.bincount(fold_of, minlength=k)
+    cause = grouping.what_limits(own, keys, is_stable)
     if not sizes.all():
-        raise OptionError(
-            f"{k} folds would leave one empty: {cause}. Identical inputs count as one group. Ask "
-            "for fewer folds, or add data."
-        )
+        raise OptionError(f"{k} folds would leave one empty: {cause} Or ask for fewer folds.")
     if np.abs(sizes - sizes.mean()).max() > max(1, sizes.mean() / 4):
-        warn(f"The folds hold from {sizes.min():,} to {sizes.max():,} examples, as {cause}.")
+        warn(f"The folds hold from {sizes.min():,} to {sizes.max():,} examples: {cause}")
     if strata.are_classes:
         _warn_of_classes(reader.store.manifest.class_names, strata, fold_of, k)
-    if parted := sum(len(np.unique(fold_of[each.numbers])) > 1 for each in copies):
+    if parted := len(np.unique(alike[fold_of != fold_of[firsts(alike)]])):
         warn(
-            f"{parted:,} groups of duplicates lie in more than one fold, which flatters the "
-            'scores. Pass drop_duplicates=True or group_by="duplicates" to the builder.'
+            f"Duplicates lie in more than one fold ({parted:,} of their groups), which flatters "
+            'the scores. Pass drop_duplicates=True or group_by="duplicates" to the builder.'
         )
     return fold_of
 
@@ -111,29 +111,12 @@ def _stored_keys(store: Store, numbers: np.ndarray) -> tuple[np.ndarray, bool]:
     return keys, False
 
 
-def _copies_among(reader: StoreReader, numbers: np.ndarray) -> list[Group]:
-    """The groups of duplicates within these records, by their positions in `numbers`."""
-    position = np.full(reader.store.first_numbers[-1], -1)
-    position[numbers] = np.arange(len(numbers))
-    found = ((position[each.numbers], each.exact) for each in groups_of_stores([reader]))
-    return [Group(kept, exact) for own, exact in found if len(kept := own[own >= 0]) > 1]
-
-
-def _identities(reader: StoreReader, numbers: np.ndarray, copies: Sequence[Group]) -> np.ndarray:
-    """A number that only the records with identical inputs share."""
-    identities = np.arange(len(numbers), dtype=np.uint64)
-    for group in (each for each in copies if each.exact):
-        identities[group.numbers] = group.numbers[0]
-    # Among near duplicates, some may be identical.
-    some = np.concatenate([np.empty(0, int), *(each.numbers for each in copies if not each.exact)])
-    inputs, start = [each for each in reader.features if not each.entry.is_target], 0
-    for block in reader.store.blocks(numbers[some]):
-        parsed, digests = reader.whole(block), np.zeros(len(block), np.uint64)
-        for feature in inputs:
-            digests = seeds.spread(0, digests) ^ Likeness().sketch_stored(feature, parsed)["digest"]
-        identities[some[start : start + len(block)]] = digests
-        start += len(block)
-    return identities
+def _copies(reader: StoreReader) -> tuple[np.ndarray, np.ndarray]:
+    """For each record, the first that is identical to it, and the first that is nearly so."""
+    identical, alike = np.tile(np.arange(reader.store.first_numbers[-1]), (2, 1))
+    for group in groups_of_stores([reader]):
+        identical[group.numbers], alike[group.numbers] = group.originals, group.numbers[0]
+    return identical, alike
 
 
 def _strata(reader: StoreReader, numbers: np.ndarray) -> Strata:

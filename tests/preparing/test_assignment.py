@@ -192,7 +192,7 @@ def test_what_cannot_work_is_refused(tmp_path, options, said):
 
 
 def test_a_source_without_columns_says_what_its_ids_look_like(tmp_path):
-    with pytest.raises(OptionError, match="has no columns.*'cat/0.png'"):
+    with pytest.raises(OptionError, match=r"has no columns.*'cat/0.png'"):
         kerasrec.builder(photos(tmp_path), group_by="patient").prepare()
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from kerasrec.core import seeds
-from kerasrec.preparing.grouping import joined_by_inputs, stable_places
+from kerasrec.preparing.grouping import joined_by_inputs
 from kerasrec.preparing.stratifying import Strata, divide
 
 
