@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from kerasrec.evaluation.predicting import predict
     from kerasrec.info import DatasetInfo
     from kerasrec.loading import builder, combine, list_datasets, load
+    from kerasrec.pipeline.preprocessor import Preprocessor
     from kerasrec.tuning.autotuning import autotune
     from kerasrec.tuning.profiling import profile
     from kerasrec.viewing.pictures import show
@@ -43,6 +44,7 @@ __all__ = [
     "ImageRegressionBuilder",
     "KerasrecError",
     "OptionError",
+    "Preprocessor",
     "Problem",
     "SegmentationBuilder",
     "TextClassificationBuilder",
@@ -76,6 +78,7 @@ __getattr__, __dir__ = lazy_names(
         "ImageClassificationBuilder": "builders",
         "ImageMultiLabelBuilder": "builders",
         "ImageRegressionBuilder": "builders",
+        "Preprocessor": "pipeline.preprocessor",
         "SegmentationBuilder": "builders",
         "TextClassificationBuilder": "builders",
         "TextMultiLabelBuilder": "builders",

@@ -38,8 +38,10 @@ from kerasrec.info import DatasetInfo
 from kerasrec.interop.forks import refuse_if_forked
 from kerasrec.interop.tracebacks import public_entry
 from kerasrec.pipeline.sampler import select
+from kerasrec.preparing.class_choice import LIKE
 from kerasrec.preparing.data_folder import find_or_prepare
 from kerasrec.preparing.folds import check_arguments, fold_datasets, refuse_slices
+from kerasrec.preparing.like import Like, add_settings
 from kerasrec.preparing.opening import warn_on_opening
 from kerasrec.preparing.source import Source
 from kerasrec.records.claims import Claim, claim
@@ -114,7 +116,12 @@ class Builder(SourceOptions):
         model = options_model(type(self))
         for name in options.keys() & {*pipeline_names(model.model_fields), "split"}:
             raise OptionError(f"`{name}` decides how data is served: pass it to `as_dataset`.")
-        apart = {}
+        apart: dict[str, Any] = {}
+        given_like = None if "like" in model.model_fields else options.pop("like", None)
+        if like := None if given_like is None else Like(given_like):
+            held = self._kerasrec_source.tasks if self._kerasrec_source else [self._kerasrec_task]
+            options = like.source_options(options, model.model_fields, held)
+            apart[LIKE] = like.pins
         for key, group in ((CLASS_OPTIONS, ClassOptions), (SPLIT_OPTIONS, SplitOptions)):
             names = (group.model_fields.keys() - model.model_fields.keys()) & options.keys()
             checked: Any = validated(group, {name: options.pop(name) for name in sorted(names)})
@@ -126,8 +133,10 @@ class Builder(SourceOptions):
             allowed = (str, os.PathLike, list, tuple, Mapping)[: 5 if name == "path" else 2]
             if not isinstance(options[name], (*allowed, type(None))):
                 raise OptionError(f"`{name}` must be a path. Received: {brief(options[name])}.")
+        if like and self._kerasrec_source:
+            options |= like.columns_in(self._kerasrec_source(options | apart))
         vars(self).update(options)
-        self._kerasrec = State(self, list(options), apart)
+        self._kerasrec = State(self, list(options), apart, like)
         self._kerasrec.require(task)
 
     @functools.cached_property
@@ -186,15 +195,13 @@ class Builder(SourceOptions):
         from kerasrec.pipeline.datasets import datasets_for
 
         refuse_if_forked()
-        # A mistyped option should not have to wait for the store.
-        validated(PipelineOptions, options)
-        steps = {n: parse_steps(v, n) for n, v in options.items() if n in ("augment", "preprocess")}
         state = self._kerasrec
+        checked = state.checked(options)
         reader, keywords = state.reader, {**options, **({} if split is None else {"split": split})}
         with state.config_origin.under(keywords).naming():
             if isinstance(asked := split or state.config_preset.split, list | tuple):
                 refuse_slices(state.source, asked)
-            return datasets_for(reader, split, state.preset(), {**options, **steps})
+            return datasets_for(reader, split, state.preset(), checked)
 
     @lists_keywords(PipelineKeywords)
     @public_entry
@@ -219,12 +226,11 @@ class Builder(SourceOptions):
         """
         refuse_if_forked()
         check_arguments(k, options)
-        validated(PipelineOptions, options)
-        steps = {n: parse_steps(v, n) for n, v in options.items() if n in ("augment", "preprocess")}
         state = self._kerasrec
+        checked = state.checked(options)
         reader = state.reader
         with state.config_origin.under(options).naming():
-            return fold_datasets(reader, state.source, k, state.preset(), {**options, **steps})
+            return fold_datasets(reader, state.source, k, state.preset(), checked)
 
     @public_entry
     def examples(self, split: str | None = None) -> Iterator[dict[str, Any]]:
@@ -513,9 +519,12 @@ class State:
         config_preset: The pipeline options of the config `config_origin`, if one made the builder.
     """
 
-    def __init__(self, builder: Builder, option_names: list[str], apart: dict[str, Any]) -> None:
+    def __init__(
+        self, builder: Builder, option_names: list[str], apart: dict[str, Any], like: Like | None
+    ) -> None:
         """`apart` holds the options that are no attributes of the builder."""
         self._builder, self._option_names, self._apart = builder, option_names, apart
+        self.like = like
         self.config_preset, self.config_origin = Preset(), ConfigOrigin()
         self._source: Source | None = None
         self._reader: StoreReader | None = None
@@ -527,7 +536,7 @@ class State:
 
     def for_copy(self, builder: Builder) -> "State":
         """An unopened state for a copy of the builder, whose attributes may yet be changed."""
-        state = State(builder, self._option_names, self._apart)
+        state = State(builder, self._option_names, self._apart, self.like)
         state.config_preset, state.config_origin = self.config_preset, self.config_origin
         return state
 
@@ -591,12 +600,20 @@ class State:
                 # The user may mend the files, and call again.
                 self._source = source.look_again()
                 raise
+            if not is_stored:
+                add_settings(store.manifest, source)
             self._claim = claim(store.path)
             warn_on_opening(source, store, is_new)
             self._reader = StoreReader(store)
             has_side_tables = any(n.endswith(SIDE_TABLE_SUFFIX) for n in store.manifest.assets)
             if self._reader.has_image and not (has_side_tables or is_stored):
                 self._reader.source = source.look_again()
+
+    def checked(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """Pipeline options with their steps made. A mistake should not wait for the store."""
+        validated(PipelineOptions, options)
+        steps = {n: parse_steps(v, n) for n, v in options.items() if n in ("augment", "preprocess")}
+        return self.like.check_serving({**options, **steps}) if self.like else {**options, **steps}
 
     def preset(self) -> Preset:
         """The config's pipeline options, over those that the source sets."""
@@ -606,7 +623,8 @@ class State:
                 error = unknown("split", name, self.info.splits)
                 raise OptionError(f"{self.config_origin.path}: per_split: {error}")
         store = self._reader.store if self._reader else None
-        return self.config_preset.over(self.source.preset(store))
+        own = self.like.under(self.config_preset) if self.like else self.config_preset
+        return own.over(self.source.preset(store))
 
 
 def state_of(builder: Builder) -> State:

@@ -1,5 +1,6 @@
 """From whatever names a dataset to its builder."""
 
+import contextlib
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -19,6 +20,7 @@ from kerasrec.datasets import tasks
 from kerasrec.datasets.file_source import FileSource
 from kerasrec.datasets.recognition import recognise
 from kerasrec.interop.tracebacks import public_entry
+from kerasrec.pipeline.preprocessor import preprocessor_of
 from kerasrec.preparing.folds import refuse_idle_options
 from kerasrec.records.manifest import MANIFEST_NAME, is_store
 
@@ -225,7 +227,13 @@ def _from_path(path: paths.PathOption, options: dict[str, Any]) -> Builder:
     task = tasks.checked(options.get("task"))
     if options.get("masks") and not isinstance(options["masks"], Blank):
         return _construct(_registered("image_masks"), {"path": path, **options})
-    found_format = recognise(listing, path, task)
+    found_format = None
+    if task is None and not isinstance(options.get("like"), Blank | None):
+        options["like"] = preprocessor_of(options["like"])
+        # Where its task cannot be read from the data, the builder says so.
+        with contextlib.suppress(OptionError):
+            found_format = recognise(listing, path, options["like"].task)
+    found_format = found_format or recognise(listing, path, task)
     # An OD pipeline config is itself the source, and there `path` means its records.
     own_option = found_format.path_option(listing)
     if own_option in options:
@@ -291,6 +299,7 @@ def _construct(builder_class: type[Builder], options: dict[str, Any]) -> Builder
         *SplitOptions.model_fields,
         *_PIPELINE_NAMES,
         "task",
+        "like",
     ]
     # A builder with its own `__init__` may take further keywords.
     if builder_class.__init__.__module__.startswith("kerasrec."):

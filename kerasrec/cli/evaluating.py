@@ -23,9 +23,6 @@ _MOST_MISTAKES_SHOWN = 5
 def evaluate(
     model: Annotated[str, typer.Argument(help="A .keras file.")],
     source: Source,
-    like: Annotated[
-        str | None, typer.Option(metavar="FILE", help="The saved Preprocessor of its training.")
-    ] = None,
     threshold: Annotated[
         float, typer.Option(metavar="SCORE", help="Above it, a label or a box is chosen.")
     ] = 0.5,
@@ -43,7 +40,6 @@ def evaluate(
 
     page = output_path(report, ".html", ".htm") if report else None
     loaded = load_model(model, "kerasrec.evaluate(model, source)", compiled=False)
-    options = options | ({"like": like} if like else {})
     result = kerasrec.evaluate(loaded, _source(source), threshold=threshold, **options)
     if as_json:
         printing.as_json(_as_json(result))

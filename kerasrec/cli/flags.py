@@ -30,6 +30,7 @@ STORING: Flags = {
     "class_names": _flag(str, "NAMES", "A list such as '[cat, dog]', or a file of names."),
     "classes": _flag(str, "NAMES", "Keep only these, as in cat,dog, or a file of names."),
     "class_map": _flag(str, "MAP", "Rename, merge or drop, as in '{kitten: cat, misc: null}'."),
+    "like": _flag(str, "FILE", "A saved Preprocessor, whose ids and preprocessing to use."),
     "on_error": _flag(str, "warn|raise|skip", "What unusable examples lead to."),
     "tokenizer": _flag(str, "NAME", "word, char, hf:NAME or null."),
     "max_length": _flag(int, "N", "The most tokens of a text."),
@@ -46,7 +47,7 @@ SERVING: Flags = {
     "seed": _flag(int, "N", "Fixes the order and the augmentation."),
 }
 _SETTINGS = _flag(list[str], "KEY=VALUE", "Any option of load, as YAML. Repeatable.", "--set")
-_NEVER_YAML = ("path", "data_dir")
+_NEVER_YAML = ("path", "data_dir", "like")
 # Anything else is text as it stands, such as `,` or `*.csv` or `a #1`, which YAML would not keep.
 _YAML = re.compile(r"""[\[{"'].*|[-+.]?\w[\w.+-]*""", re.DOTALL)
 

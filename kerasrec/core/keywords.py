@@ -30,6 +30,8 @@ class SourceKeywords(TypedDict, total=False):
             In detection other boxes are, and their images stay.
         class_map: Renames, merges or drops classes before `classes` applies, as in
             `{"kitten": "cat", "misc": None}`.
+        like: A `Preprocessor`, its file, or a dataset from `load`. The data gets the same class
+            ids, vocabulary, size and preprocessing.
         validation_split: The share of train to hold out as `"validation"`.
         group_by: What `validation_split` and `folds` keep together: a column's name, a regular
             expression over `id` with one group, or `"duplicates"`.
@@ -53,6 +55,7 @@ class SourceKeywords(TypedDict, total=False):
     class_names: Sequence[str | int] | np.ndarray | OnePath | None
     classes: Sequence[str | int] | np.ndarray | OnePath | None
     class_map: Mapping[Any, str | int | None] | None
+    like: Any
     validation_split: float | None
     group_by: str | int | re.Pattern[str] | None
     stable_split: bool | None
