@@ -8,7 +8,7 @@ from typing import Any, Unpack, overload
 
 from kerasrec import config
 from kerasrec.builders import Builder, StoredBuilder, register_built_ins, state_of
-from kerasrec.combining import CombinedBuilder
+from kerasrec.combining import CombinedBuilder, configured_combination
 from kerasrec.core import files, paths, registry
 from kerasrec.core.declared_options import options_model
 from kerasrec.core.errors import OptionError, brief, suggestion, unknown
@@ -254,12 +254,7 @@ def _configured(read: config.Config, overrides: dict[str, Any], shared: dict[str
     origin = read.origin.under(overrides)
     with origin.naming():
         if read.parts:
-            weights = options.pop("weights", None)
-            given = {key: value for key, value in overrides.items() if key != "weights"}
-            parts = [_configured(part, given, options) for part in read.parts]
-            chosen: Builder = CombinedBuilder(
-                parts, None if isinstance(weights, Blank) else weights
-            )
+            chosen = configured_combination(read.parts, options, overrides, _configured)
         elif read.builder is None:
             source = options.pop("path")
             if isinstance(source, str) and config.is_config(source):
