@@ -40,6 +40,7 @@ from kerasrec.interop.tracebacks import public_entry
 from kerasrec.pipeline.sampler import select
 from kerasrec.preparing.class_choice import LIKE
 from kerasrec.preparing.data_folder import find_or_prepare
+from kerasrec.preparing.duplicates import DuplicateGroup, described_groups
 from kerasrec.preparing.folds import check_arguments, fold_datasets, refuse_slices
 from kerasrec.preparing.like import Like, add_settings
 from kerasrec.preparing.opening import warn_on_opening
@@ -249,6 +250,25 @@ class Builder(SourceOptions):
         """
         reader = self._kerasrec.reader
         return reader.examples(select(reader.store, split).numbers)
+
+    @public_entry
+    def duplicates(self) -> list[DuplicateGroup]:
+        """Finds the examples whose inputs are identical or nearly identical, in all splits.
+
+        Images may have been resized, stretched, saved again or mirrored. Texts may differ in
+        case, spacing, punctuation or a few words of many.
+
+        Returns:
+            The groups of two or more. Each has `ids`, `splits` and `labels`, with one entry for
+            each member, and `exact`. These are both keys and attributes.
+
+        Example:
+            ```python
+            groups = kerasrec.builder("topics").duplicates()
+            leaks = [group.ids for group in groups if len(set(group.splits)) > 1]
+            ```
+        """
+        return described_groups(self._kerasrec.reader)
 
     @public_entry
     def encode(
