@@ -77,6 +77,10 @@ def is_misread_by_running_model(key: str) -> bool:
     return False
 
 
+def is_fit_with_class_weights() -> bool:
+    return any(frame.f_locals.get("class_weight") for frame in _keras_calls("fit"))
+
+
 def input_of_fit(default: Any) -> Any:
     """The `x` of the `fit` that this thread is running."""
     for frame, _ in traceback.walk_stack(None):
