@@ -33,6 +33,7 @@ from kerasrec.features.feature import (
 from kerasrec.features.labels import Labels
 from kerasrec.features.sample import Histogram, SizeScatter
 from kerasrec.features.text_batches import DictBatcher, TextBatcher
+from kerasrec.features.text_likeness import TextLikeness
 from kerasrec.features.tokenizers import FittedTokenizer, PretrainedTokenizer, Ragged
 from kerasrec.records import writing
 
@@ -59,6 +60,7 @@ class TextFacts(NamedTuple):
 
 class FittedText(Fitted):
     is_text = True
+    likenesses: ClassVar[tuple[TextLikeness, ...]] = (TextLikeness(),)
     options = frozenset({"input_format", "length_buckets"})
     array_batcher: ClassVar[type[Batcher]] = TextBatcher
     dict_batcher: ClassVar[type[DictBatcher]] = DictBatcher
