@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_MOST_DOTS = 1000
+MOST_DOTS = 1000
 
 
 class Caption(NamedTuple):
@@ -26,6 +26,7 @@ class Sample:
         pictures: Each image as uint8 `[height, width, 3]`. `picture_names` names their features.
         boxes: Pixel `xyxy` on the first picture, or None if the dataset has no boxes.
         labels: The class id of each box, which `box_classes` names.
+        box_notes: Words to follow each box's name, or None for a box that is drawn faintly.
         masks: One for each box, if the batch has them.
         class_maps: For each semantic mask, the class id of each pixel or -1, and the class names.
         keypoints: For each box, `[K, 3]` of x, y and visibility, if the batch has them.
@@ -42,6 +43,7 @@ class Sample:
     boxes: np.ndarray | None = None
     labels: Sequence[int] = ()
     box_classes: Sequence[str] = ()
+    box_notes: Sequence[str | None] | None = None
     masks: np.ndarray | None = None
     keypoints: np.ndarray | None = None
     class_maps: list[tuple[np.ndarray, Sequence[str]]] = dataclasses.field(default_factory=list)
@@ -82,7 +84,7 @@ class SizeScatter(NamedTuple):
     @classmethod
     def of(cls, title: str, sides: np.ndarray) -> "SizeScatter":
         """From `[N, 2]` heights and widths, of which it keeps an even sample."""
-        some = np.rint(sides[:: len(sides) // _MOST_DOTS + 1]).astype(int).clip(1)
+        some = np.rint(sides[:: len(sides) // MOST_DOTS + 1]).astype(int).clip(1)
         return cls(title, np.column_stack(np.unique(some, axis=0, return_counts=True)).tolist())
 
 

@@ -12,13 +12,15 @@ from kerasrec.core.errors import listed, printable
 from kerasrec.features.sample import Caption, Sample
 from kerasrec.interop.warning_place import warn
 from kerasrec.viewing.fonts import Font, font_for, plain_font
+from kerasrec.viewing.wording import one_line
 
 _SMALLEST_SIDE, _SMALLEST_WITH_BOXES, _LARGEST_SIDE = 160, 288, 448
 _GAP, _LINE = 8, 18
 _LONGEST_NAME = 40
 _MASK_OPACITY = 115
 _MOST_TAGS = 12
-_INK = (30, 30, 30)
+_MOST_ID_LINES = 4
+_INK, _GREY = (30, 30, 30), (105, 105, 105)
 _LUMA = (0.299, 0.587, 0.114)
 
 
@@ -70,11 +72,13 @@ def tile(sample: Sample, lettering: Lettering) -> Image.Image:
 
     pen = ImageDraw.Draw(image)
     boxes = [] if sample.boxes is None else np.rint(sample.boxes * scale).astype(int).tolist()
-    for (left, top, right, bottom), label in zip(boxes, sample.labels, strict=True):
+    notes = sample.box_notes or [""] * len(boxes)
+    for (left, top, right, bottom), label, note in zip(boxes, sample.labels, notes, strict=True):
         corners = left, top, max(right - 1, left), max(bottom - 1, top)
-        pen.rectangle(corners, outline=colour(label), width=2)
-    for (left, top, _, _), label in zip(boxes, sample.labels, strict=True):
-        _tag(image, (left, top - _LINE + 3), label, sample.box_classes, lettering)
+        pen.rectangle(corners, outline=colour(label), width=1 if note is None else 3 if note else 2)
+    for (left, top, _, _), label, note in zip(boxes, sample.labels, notes, strict=True):
+        if note is not None:
+            _tag(image, (left, top - _LINE + 3), label, sample.box_classes, lettering, note)
     for points in () if sample.keypoints is None else sample.keypoints.tolist():
         for index, (x, y, visibility) in enumerate(points):
             # A dot in the colour of its index, or a ring if it is labelled but hidden.
@@ -110,9 +114,15 @@ def _tinted(
 
 
 def _tag(
-    image: Image.Image, at: tuple[int, int], label: int, names: Sequence[str], lettering: Lettering
+    image: Image.Image,
+    at: tuple[int, int],
+    label: int,
+    names: Sequence[str],
+    lettering: Lettering,
+    note: str = "",
 ) -> None:
     pen, name = ImageDraw.Draw(image), lettering.line(Caption("", names[label], f"class {label}"))
+    name = f"{name} {note}" if note else name
     font = _font(name)
     length = math.ceil(font.getlength(name)) + 4
     x, y = max(min(at[0], image.width - length), 0), max(at[1], 0)
@@ -126,8 +136,9 @@ def grid(samples: Sequence[Sample], title: str) -> Image.Image:
     tiles = [tile(sample, lettering) for sample in samples]
     captions = [[*map(lettering.line, sample.captions)] for sample in samples]
     lettering.warn_of_lacking_fonts()
-    lines = max(map(len, captions))
     width, height = max(tiles[0].width, _SMALLEST_SIDE), tiles[0].height
+    ids = [_wrapped(sample.id, width) for sample in samples]
+    lines = max(len(own) + len(more) for own, more in zip(captions, ids, strict=True))
     across, down = width + _GAP, height + lines * _LINE + _GAP
     columns = math.ceil(math.sqrt(len(tiles)))
     size = (
@@ -137,13 +148,19 @@ def grid(samples: Sequence[Sample], title: str) -> Image.Image:
     sheet = Image.new("RGB", size, "white")
     pen = ImageDraw.Draw(sheet)
     pen.text((_GAP, _GAP), title, _INK, plain_font())
-    for position, (image, text) in enumerate(zip(tiles, captions, strict=True)):
+    for position, (image, text, name) in enumerate(zip(tiles, captions, ids, strict=True)):
         row, column = divmod(position, columns)
         x, y = _GAP + column * across, _LINE + 2 * _GAP + row * down
         sheet.paste(image, (x, y))
-        for number, line in enumerate(text, 1):
+        for number, line in enumerate(text + name, 1):
             place = x, y + height + number * _LINE - 4
-            pen.text(place, _fitted(line, width), _INK, _font(line), "ls")
+            pen.text(
+                place,
+                _fitted(line, width),
+                _INK if number <= len(text) else _GREY,
+                _font(line),
+                "ls",
+            )
     return sheet
 
 
@@ -156,3 +173,18 @@ def _fitted(text: str, width: int) -> str:
     while font.getlength(text) > width:
         text = f"{text[:-4]}..."
     return text
+
+
+def _wrapped(name: str, width: int) -> list[str]:
+    """An id on a few lines. A longer one loses its middle, as ids differ at the ends."""
+    name = one_line(name if len(name) < 1000 else name[:500] + name[-500:])
+    if font_for(name) is None:
+        name = name.encode("ascii", "backslashreplace").decode()
+    font, lines = _font(name), [""]
+    for letter in name:
+        if font.getlength(lines[-1] + letter) > width:
+            lines.append("")
+        lines[-1] += letter
+    if len(lines) > _MOST_ID_LINES:
+        lines[1 : 2 - _MOST_ID_LINES] = [f"{lines[1][:-3]}..."]
+    return lines

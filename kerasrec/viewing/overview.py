@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any, NamedTuple
 
 from kerasrec.builders import Builder, state_of
+from kerasrec.features.reading import StoreReader
 from kerasrec.viewing.wording import counted
 
 
@@ -50,13 +51,17 @@ class Overview:
 
     @property
     def headline(self) -> str:
+        return f"{self.info.name}: {self.subject}"
+
+    @property
+    def subject(self) -> str:
         parts = [self.reader.title]
         if any(each.entry.leads for each in self.reader.features):
             parts.append(counted(self.info.num_classes, "class", "es"))
         for each in self.reader.features:
             if size := self.info.features[each.name].vocabulary_size:
                 parts.append(f"{each.lead}{size:,} token ids ({each.layout['tokenizer']})")
-        return f"{self.info.name}: {', '.join(parts)}"
+        return ", ".join(parts)
 
     def split_table(self) -> list[list[str]]:
         """A heading row, then a row for each figure with a column for each split."""
@@ -85,6 +90,10 @@ class Overview:
 
     @property
     def revealing_options(self) -> dict[str, Any]:
-        """The pipeline options under which samples show all that is stored."""
-        options = [each.revealing_options for each in self.reader.features]
-        return {name: value for each in options for name, value in each.items()}
+        return revealing_options(self.reader)
+
+
+def revealing_options(reader: StoreReader) -> dict[str, Any]:
+    """The pipeline options under which samples show all that is stored."""
+    options = [each.revealing_options for each in reader.features]
+    return {name: value for each in options for name, value in each.items()}

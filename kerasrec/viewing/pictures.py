@@ -31,7 +31,8 @@ def show(
     """Returns the first examples as the model gets them, in a form that a notebook displays.
 
     Images come as one Pillow image, after augmentation, with class names, boxes, and masks if
-    `extra_fields` asks for them. Texts come with their tokens, and `print` shows them too.
+    `extra_fields` asks for them. Texts come with their tokens, and `print` shows them too. Each
+    example is named by its id.
 
     Args:
         source: Whatever `load` takes, or a dataset that it returned. Like any pass over that
@@ -63,10 +64,10 @@ def show(
     is_text = not pipeline.reader.has_image
     suffixes = (".txt", ".html") if is_text else (".png", ".jpg", ".jpeg", ".webp")
     path = None if output is None else output_path(output, *suffixes)
-    rows = first_rows(dataset, pipeline, count)
+    rows, numbers = first_rows(pipeline, count)
     if not rows:
         raise OptionError("This dataset has no batch. Lower `batch_size`, or keep the remainder.")
-    samples = samples_of(pipeline, rows)
+    samples = samples_of(pipeline.loader, rows, numbers)
     shown = Texts(samples) if is_text else drawing.grid(samples, _title(pipeline, rows, samples))
     if path:
         with writing(path):

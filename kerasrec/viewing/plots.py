@@ -5,9 +5,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from kerasrec.features.sample import MOST_DOTS, Bars, Histogram, Plot
+
 _WIDTH, _HEIGHT = 330, 200
 _LEFT, _RIGHT, _TOP, _BOTTOM = 58, 312, 18, 160
 _MOST_BARS = 40
+_ENDS_AND_MIDDLE = (0, "start"), (0.5, "middle"), (1, "end")
+
+
+def drawn(plot: Plot) -> str | None:
+    """None if it would show one point or one bar, which the table of splits says better."""
+    if isinstance(plot, Histogram):
+        return histogram(*plot[1:]) if np.ptp(plot.values) else None
+    if isinstance(plot, Bars):
+        return bars(*plot[1:]) if plot.least < plot.most else None
+    return size_scatter(plot.sizes) if len(plot.sizes) > 1 else None
 
 
 def histogram(values: np.ndarray, unit: str, limit: int | None = None) -> str:
@@ -48,7 +60,7 @@ def bars(counts: Sequence[int], least: float, most: float) -> str:
             f'height="{_BOTTOM - top:.1f}"><title>{edges[position]:.6g} to '
             f"{edges[position + 1]:.6g}: {count:,}</title></rect>"
         )
-    for share, anchor in ((0, "start"), (0.5, "middle"), (1, "end")):
+    for share, anchor in _ENDS_AND_MIDDLE:
         words = f"{least + share * (most - least):,.6g}"
         marks.append(_text(_x(share, 1), _BOTTOM + 15, words, anchor))
     return _plot(marks, None, "value", y_end, "examples")
@@ -60,36 +72,82 @@ def size_scatter(image_sizes: Sequence[Sequence[int]]) -> str:
     x_end, y_end = 1.1 * widths.max(), 1.1 * heights.max()
     marks = [
         f'<circle cx="{_x(width, x_end):.1f}" cy="{_y(height, y_end):.1f}" '
-        f'r="{2 + 6 * math.sqrt(count / counts.max()):.1f}">'
+        f'r="{2 + 6 * math.sqrt((count - 1) / max(counts.max(), 20)):.1f}">'
         f"<title>{height:d} x {width:d}: {count:,}</title></circle>"
         for height, width, count in image_sizes
     ]
     return _plot(marks, x_end, "width", y_end, "height")
 
 
+def curve(recalls: np.ndarray, precisions: np.ndarray) -> str:
+    """Precision against recall, small enough that every class can have one."""
+    left, top, side = 28, 6, 112
+    xs, ys = (
+        left + side * np.append(0, recalls),
+        top + side * (1 - np.append(precisions[0], precisions)),
+    )
+    # Each precision holds for the recalls up to its own.
+    steps = "".join(dict.fromkeys(f"V{y:.0f}H{x:.0f}" for x, y in zip(xs, ys, strict=True)))
+    parts = [
+        f'<path class="rule" fill="none" d="M{left} {top}h{side}v{side}h-{side}z"/>',
+        f'<path class="curve" d="M{left} {ys[0]:.0f}{steps}"/>',
+        _text(left - 4, top + 8, "1", "end"),
+        _text(left - 4, top + side + 12, "0", "end"),
+        _text(left + side, top + side + 12, "1", "end"),
+        _text(left + side / 2, top + side + 13, "recall"),
+        f'<g transform="rotate(-90)">{_text(-top - side / 2, left - 7, "precision")}</g>',
+    ]
+    return _svg(parts, "precision by recall", left + side + 4, top + side + 18)
+
+
+def guesses_by_truth(truths: np.ndarray, guesses: np.ndarray) -> str:
+    """A dot for each of an even sample of examples, and the line on which right guesses lie."""
+    least = float(min(truths.min(), guesses.min()))
+    span = float(max(truths.max(), guesses.max())) - least or 1
+    some = slice(None, None, len(truths) // MOST_DOTS + 1)
+    marks = [
+        f'<circle cx="{_x(x - least, span):.0f}" cy="{_y(y - least, span):.1f}" r="2"/>'
+        for x, y in zip(truths[some].tolist(), guesses[some].tolist(), strict=True)
+    ]
+    for share, anchor in _ENDS_AND_MIDDLE:
+        words, y = f"{least + share * span:,.4g}", _y(share, 1)
+        marks.append(f'<path class="rule" d="M{_LEFT} {y:.1f}H{_RIGHT}"/>')
+        marks += (
+            _text(_x(share, 1), _BOTTOM + 15, words, anchor),
+            _text(_LEFT - 5, y + 4, words, "end"),
+        )
+    marks.append(f'<path class="limit" d="M{_LEFT} {_BOTTOM}L{_RIGHT} {_TOP}"/>')
+    return _plot(marks, None, "truth", None, "guess")
+
+
 def _plot(
     marks: list[str],
     x_end: float | None,
     x_title: str,
-    y_end: float,
+    y_end: float | None,
     y_title: str,
     shift: float = 0,
 ) -> str:
-    """With no `x_end`, the marks hold their own ticks."""
+    """For an axis with no end, the marks hold their own ticks."""
     x_ticks = (
         {n: _x(n + shift, x_end) for n in _ticks(x_end) if n + shift <= x_end} if x_end else {}
     )
+    y_ticks = {n: _y(n, y_end) for n in _ticks(y_end)} if y_end else {}
     parts = [
-        *(f'<path class="grid" d="M{_LEFT} {_y(n, y_end):.1f}H{_RIGHT}"/>' for n in _ticks(y_end)),
-        *(_text(_LEFT - 5, _y(n, y_end) + 4, f"{n:,}", "end") for n in _ticks(y_end)),
+        *(f'<path class="rule" d="M{_LEFT} {y:.1f}H{_RIGHT}"/>' for y in y_ticks.values()),
+        *(_text(_LEFT - 5, y + 4, f"{n:,}", "end") for n, y in y_ticks.items()),
         *(_text(x, _BOTTOM + 15, f"{n:,}") for n, x in x_ticks.items()),
         _text((_LEFT + _RIGHT) / 2, _HEIGHT - 6, x_title),
         f'<g transform="rotate(-90)">{_text(-(_TOP + _BOTTOM) / 2, 10, y_title)}</g>',
         *marks,
     ]
+    return _svg(parts, f"{y_title} by {x_title}", _WIDTH, _HEIGHT)
+
+
+def _svg(parts: list[str], title: str, width: int, height: int) -> str:
     return (
-        f'<svg role="img" aria-label="{y_title} by {x_title}" viewBox="0 0 {_WIDTH} {_HEIGHT}" '
-        f'width="{_WIDTH}">{"".join(parts)}</svg>'
+        f'<svg role="img" aria-label="{title}" viewBox="0 0 {width} {height}" '
+        f'width="{width}">{"".join(parts)}</svg>'
     )
 
 

@@ -1,58 +1,48 @@
 """One self-contained HTML page about a dataset."""
 
-import base64
-import io
+import functools
 import os
-from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePosixPath
 from typing import Any
 
-import jinja2
+import numpy as np
 
-from kerasrec.builders import Builder, state_of
+from kerasrec.builders import Builder, StoredBuilder, state_of
+from kerasrec.core.errors import listed
 from kerasrec.core.problems import Problem
-from kerasrec.features.sample import Bars, Histogram, Sample, SizeScatter
+from kerasrec.core.splits import split_of
+from kerasrec.features.reading import StoreReader
 from kerasrec.interop.tracebacks import public_entry
 from kerasrec.loading import Source, builder_and_options
-from kerasrec.viewing import drawing, plots
-from kerasrec.viewing.outputs import output_path, writing
-from kerasrec.viewing.overview import Overview
-from kerasrec.viewing.samples import first_rows, samples_of
-from kerasrec.viewing.texts import Texts
-from kerasrec.viewing.wording import one_line
+from kerasrec.viewing import drawing, page, plots, samples
+from kerasrec.viewing.duplicates import Duplicates
+from kerasrec.viewing.outputs import output_path
+from kerasrec.viewing.overview import ClassTable, Overview, revealing_options
+from kerasrec.viewing.wording import counted, share
 
-_SAMPLES_A_SPLIT = 12
-# Unaugmented, from all over a split, and in small batches, since masks are large.
+_FEWEST_SAMPLES, _MOST_SAMPLES_A_SPLIT = 12, 100
+# The most that a page adds to those, for classes that no split has shown yet.
+_MOST_FURTHER_SAMPLES = 1000
+_SAMPLE_SIDE = 176
 _PLAIN_SAMPLES: dict[str, Any] = {
     "training": False,
-    "shuffle": True,
     "seed": 0,
-    "batch_size": 4,
     "cache": False,
     "drop_remainder": False,
 }
-_MOST_ROWS = 1000
-_PLOTTERS: dict[type, Callable[..., str]] = {
-    Bars: plots.bars,
-    Histogram: plots.histogram,
-    SizeScatter: plots.size_scatter,
-}
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("kerasrec.viewing", ""),
-    autoescape=True,
-    # Control characters are spelt out, as they are in a terminal.
-    finalize=lambda value: value if hasattr(value, "__html__") else one_line(value),
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-)
+_MOST_MEASURED_RECORDS = 1000
+_MOST_PROBLEMS_A_KIND = 200
+_LEAKS, _CONFLICTS = ("leak", "near leak"), ("conflicting labels", "near conflict")
 
 
 @public_entry
 def report(
     source: Source, output: str | os.PathLike[str] = "kerasrec-report.html", **options: Any
 ) -> Path:
-    """Writes one self-contained HTML page of a dataset's samples, plots, leaks and problems.
+    """Writes one self-contained page of a dataset's samples, plots, duplicates and problems.
 
     Args:
         source: Anything that `load` takes.
@@ -73,72 +63,150 @@ def report(
 def write_report(
     source: Source, options: Mapping[str, Any], output: str | os.PathLike[str]
 ) -> Path:
-    path = output_path(output, ".html", ".htm")
-    page = _page(*builder_and_options(source, options))
-    with writing(path):
-        path.write_text(page, "utf-8")
-    return path
-
-
-def _page(builder: Builder, options: dict[str, Any]) -> str:
-    overview, info = Overview(builder), builder.info
-    chosen = options.pop("split", None) or list(info.splits)
-    sampled = chosen if isinstance(chosen, list) else [chosen]
-    options = _PLAIN_SAMPLES | overview.revealing_options | options
-    places = [path for group in state_of(builder).source.paths_by_split.values() for path in group]
-    return _TEMPLATES.get_template("report.html").render(
-        title=overview.headline,
-        places=places or [info.path],
-        splits=overview.split_table(),
-        class_tables=overview.class_tables(),
-        plots=_plots(overview),
-        problems=info.problems,
-        count_kinds=_count_kinds,
-        samples=[(split, _samples(builder.as_dataset(split, **options))) for split in sampled],
-        most_rows=_MOST_ROWS,
-        zip=zip,
+    path = output_path(output, *page.SUFFIXES)
+    builder, serving = builder_and_options(source, options)
+    overview, lettering = Overview(builder), drawing.Lettering()
+    cards, unshown = _samples(builder, serving, lettering)
+    duplicates = Duplicates(overview.reader, lettering)
+    lettering.warn_of_lacking_fonts()
+    places = [each for group in state_of(builder).source.paths_by_split.values() for each in group]
+    problems: dict[str, list[Problem]] = defaultdict(list)
+    for problem in builder.info.problems:
+        problems[problem.kind].append(problem)
+    leaks, conflicts = (
+        [each for kind in kinds for each in problems.pop(kind, ())] if found.count else []
+        for kinds, found in ((_LEAKS, duplicates.leaks), (_CONFLICTS, duplicates.conflicts))
+    )
+    repeats = {"identical repeats": duplicates.identical, "near repeats": duplicates.near}
+    return page.write_page(
+        path,
+        "viewing/report.html",
+        title=_title(() if isinstance(builder, StoredBuilder) else places) or builder.info.name,
+        subject=overview.headline,
+        places=places or [builder.info.path],
+        findings=_findings(duplicates, sum(map(len, problems.values()))),
+        splits=overview.split_table()
+        + [[title, *map("{:,}".format, counts)] for title, counts in repeats.items()],
+        class_tables=_with_totals(overview),
+        share=share,
+        plots=_plots(overview.reader),
+        duplicates=duplicates,
+        leak_problems=leaks,
+        conflict_problems=conflicts,
+        problems=problems,
+        most_problems=_MOST_PROBLEMS_A_KIND,
+        samples=cards,
+        unshown=unshown,
     )
 
 
-def _plots(overview: Overview) -> dict[str, dict[str, str]]:
+def _title(places: Sequence[str]) -> str:
+    """The names of the files or folders. A split's name or a pattern yields to its folder's."""
+    names = []
+    for place in places:
+        steps = PurePosixPath(place.replace(os.sep, "/")).parts[::-1]
+        telling = (s for s in steps if not re.search(r"[*?{]", s) and not _is_split(s))
+        names.append(next(telling, place))
+    first, *others = dict.fromkeys(names) or [""]
+    return f"{first} and {len(others):,} more" if others[2:] else ", ".join([first, *others])
+
+
+def _is_split(name: str) -> bool:
+    return bool(split_of(name.partition(".")[0], whole=True))
+
+
+def _findings(duplicates: Duplicates, problems: int) -> dict[str, str]:
+    """A sentence for each section that has something to act on, by its anchor."""
+    found = {}
+    if count := duplicates.leaks.count:
+        found["leaks"] = f"{_groups(count)} {'leaks' if count == 1 else 'leak'} between splits."
+    if count := duplicates.conflicts.count:
+        found["conflicts"] = f"The labels conflict in {_groups(count)}."
+    repeats = {"identical repeat": duplicates.identical.sum(), "near repeat": duplicates.near.sum()}
+    if told := [counted(count, thing) for thing, count in repeats.items() if count]:
+        found["repeats"] = f"The splits hold {' and '.join(told)} of their own examples."
+    if problems:
+        found["problems"] = f"Reading the data found {counted(problems, 'problem')}."
+    return found
+
+
+def _groups(count: int) -> str:
+    return f"{counted(count, 'group')} of duplicates"
+
+
+def _with_totals(overview: Overview) -> list[tuple[ClassTable, list[int]]]:
+    """Each table of classes, and for each split what a class has its share of."""
+    features = [each for each in overview.reader.features if each.class_names]
+    # An example may have several labels, or none.
+    examples = [split.num_examples for split in overview.info.splits.values()]
+    return [
+        (table, examples if feature.counted == "examples" else np.sum(table.counts, 0).tolist())
+        for feature, table in zip(features, overview.class_tables(), strict=True)
+    ]
+
+
+def _plots(reader: StoreReader) -> dict[str, dict[str, str]]:
     """The SVG of each plot, by subject and split."""
     drawn: dict[str, dict[str, str]] = defaultdict(dict)
-    reader = overview.reader
     for feature in reader.features:
         for split, statistics in feature.statistics.items():
-            numbers = reader.store.numbers(split)
-            sizes = reader.store.index["size"][numbers.start : numbers.stop]
-            for plot in feature.plots(statistics, sizes if feature.name == reader.sized else None):
-                drawn[feature.lead + plot.title][split] = _PLOTTERS[type(plot)](*plot[1:])
+            own = reader.store.numbers(split)
+            sizes = reader.store.index["size"][own.start : own.stop]
+            some = np.array(own[:: len(own) // _MOST_MEASURED_RECORDS + 1])
+            for plot in (
+                *feature.plots(statistics, sizes if feature.name == reader.sized else None),
+                *feature.plots_of_records(functools.partial(samples.parsed_blocks, reader, some)),
+            ):
+                if svg := plots.drawn(plot):
+                    drawn[feature.lead + plot.title][split] = svg
     return drawn
 
 
-def _count_kinds(problems: Sequence[Problem]) -> str:
-    kinds = Counter(problem.kind for problem in problems).most_common()
-    return "; ".join(f"{count:,} x {kind}" for kind, count in kinds)
-
-
-def _samples(dataset: Any) -> dict[str, Any]:
+def _samples(
+    builder: Builder, options: dict[str, Any], lettering: drawing.Lettering
+) -> tuple[dict[str, list[page.Card]], str]:
+    """The cards of each split, and the classes for which the page has no room."""
     from kerasrec.pipeline.datasets import pipeline_of
 
-    pipeline = pipeline_of(dataset)
-    assert pipeline is not None
-    samples = samples_of(pipeline, first_rows(dataset, pipeline, _SAMPLES_A_SPLIT))
-    if not pipeline.reader.has_image:
-        return {"texts": Texts(samples)._repr_html_()}
-    lettering = drawing.Lettering()
-    photos = [_photo(sample, lettering) for sample in samples]
-    lettering.warn_of_lacking_fonts()
-    return {"photos": photos}
+    reader, splits = state_of(builder).reader, options.pop("split", None) or [*builder.info.splits]
+    options = _PLAIN_SAMPLES | revealing_options(reader) | options
+    shown: dict[Any, set[int]] = {each: set() for each in reader.features if each.class_names}
+    cards, room, unshown = {}, _MOST_FURTHER_SAMPLES, {}
+    for split in splits if isinstance(splits, list | tuple) else [splits]:
+        dataset = builder.as_dataset(split, **options)
+        pipeline = pipeline_of(dataset)
+        assert pipeline is not None
+        present = {each: _present(each, reader, pipeline.numbers) for each in shown}
+        wanted = {
+            each: set(ids) if len(ids) <= _MOST_SAMPLES_A_SPLIT else ids - shown[each]
+            for each, ids in present.items()
+        }
+        positions = samples.covering(
+            pipeline, wanted, _FEWEST_SAMPLES, _MOST_SAMPLES_A_SPLIT + room
+        )
+        room -= max(len(positions) - _MOST_SAMPLES_A_SPLIT, 0)
+        for each in shown:
+            shown[each] |= present[each] - wanted[each]
+        if not room:
+            unshown |= {each: unshown.get(each, set()) | wanted[each] for each in shown}
+        cards[split] = sorted(
+            (
+                page.card_of(sample, lettering, _SAMPLE_SIDE, with_tokens=True)
+                for sample in samples.samples_at(pipeline, positions)
+            ),
+            key=lambda card: card.label,
+        )
+    names = [
+        each.class_names[n] for each, ids in unshown.items() for n in sorted(ids - shown[each])
+    ]
+    return cards, listed(names, 5) if names else ""
 
 
-def _photo(sample: Sample, lettering: drawing.Lettering) -> dict[str, Any]:
-    jpeg = io.BytesIO()
-    drawing.tile(sample, lettering).save(jpeg, "JPEG", quality=85)
-    boxes = ", ".join(f"{n} {sample.box_classes[i]}" for i, n in Counter(sample.labels).items())
-    has_boxes = sample.boxes is not None
-    return {
-        "caption": "; ".join(filter(None, [sample.label, boxes or "no boxes" * has_boxes])),
-        "jpeg": base64.b64encode(jpeg.getvalue()).decode(),
-        "is_wide": sample.has_tags or len(sample.pictures) > 1,
-    }
+def _present(feature: Any, reader: StoreReader, numbers: np.ndarray) -> set[int]:
+    """The classes of the splits that these records come from."""
+    found: set[int] = set()
+    for split, statistics in feature.statistics.items():
+        own = reader.store.numbers(split)
+        if ((own.start <= numbers) & (numbers < own.stop)).any():
+            found.update(np.flatnonzero(statistics["class_counts"]).tolist())
+    return found

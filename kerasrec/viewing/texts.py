@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Iterator
 
 from kerasrec.features.sample import Sample
-from kerasrec.viewing.wording import as_html, one_line
+from kerasrec.viewing.wording import as_html, cut, one_line
 
-_MOST_LETTERS, _MOST_TOKENS = 2000, 512
+_MOST_TOKENS = 512
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -18,15 +18,15 @@ class Texts:
     def __repr__(self) -> str:
         lines = []
         for sample in self.samples:
-            lines.append(one_line(sample.label))
+            lines.append(one_line(f"[{sample.id}] {sample.label}".rstrip()))
             lines += _lines("text", sample)
             lines += _lines("pair", sample.pair) if sample.pair else []
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
         rows = "".join(
-            f"<tr><th>{as_html(sample.label)}</th>"
-            f'<td style="text-align:left">{_cell(sample)}</td></tr>'
+            f"<tr><th>{as_html(sample.label)}<br><small>{as_html(sample.id)}</small></th>"
+            f'<td style="text-align:left">{as_markup(sample)}</td></tr>'
             for sample in self.samples
         )
         return f'<table class="tex2jax_ignore mathjax_ignore">{rows}</table>'
@@ -36,23 +36,18 @@ def _lines(title: str, sample: Sample) -> Iterator[str]:
     for name, value in ((title, sample.text), ("tokens", sample.tokens), ("ids", sample.ids)):
         if value is not None:
             between = " | " if name == "tokens" else " "
-            shown = _cut(value) if isinstance(value, str) else between.join(_first(value))
+            shown = cut(value) if isinstance(value, str) else between.join(_first(value))
             yield f"  {name:<7}{one_line(shown)}"
 
 
-def _cell(sample: Sample) -> str:
-    parts = [] if sample.text is None else [as_html(_cut(sample.text))]
-    if sample.ids is not None:
+def as_markup(sample: Sample, with_tokens: bool = True) -> str:
+    """A sample's texts as HTML. Tokens stand in for a text that was given as ids."""
+    parts = [] if sample.text is None else [as_html(cut(sample.text))]
+    if sample.ids is not None and (with_tokens or not parts):
         pairs = zip(_first(sample.tokens or sample.ids), _first(sample.ids), strict=True)
-        parts.append(
-            " ".join(f'<code title="id {n}">{as_html(token)}</code>' for token, n in pairs)
-        )
-    parts += [_cell(sample.pair)] if sample.pair else []
+        parts.append(" ".join(f'<code title="id {n}">{as_html(cut(t))}</code>' for t, n in pairs))
+    parts += [as_markup(sample.pair, with_tokens)] if sample.pair else []
     return "<br>".join(parts)
-
-
-def _cut(text: str) -> str:
-    return text if len(text) <= _MOST_LETTERS else f"{text[:_MOST_LETTERS]}..."
 
 
 def _first(values: list[str] | list[int]) -> list[str]:

@@ -4,6 +4,8 @@ import html
 
 from kerasrec.core.errors import printable
 
+_MOST_LETTERS = 2000
+
 
 def one_line(text: object) -> str:
     """The text with every control character spelt out, line breaks too."""
@@ -16,3 +18,13 @@ def as_html(text: object) -> str:
 
 def counted(count: int, thing: str, ending: str = "s") -> str:
     return f"{count:,} {thing}{'' if count == 1 else ending}"
+
+
+def cut(text: str) -> str:
+    return text if len(text) <= _MOST_LETTERS else f"{text[:_MOST_LETTERS]}..."
+
+
+def share(count: float, total: float) -> str:
+    """A percentage that is 0 only for none."""
+    text = f"{count / (total or 1):.1%}"
+    return "<0.1%" if count and text == "0.0%" else text

@@ -5,6 +5,7 @@ from PIL import Image
 import kerasrec
 from kerasrec.augment import MixUp, Normalize, RandomFlip
 from kerasrec.core.boxes import BOX_FORMATS
+from kerasrec.features.sample import Sample
 from kerasrec.pipeline.datasets import pipeline_of
 from kerasrec.viewing import drawing, fonts
 from kerasrec.viewing.samples import first_rows, samples_of
@@ -40,7 +41,7 @@ class Notes(kerasrec.TextClassificationBuilder):
 def samples(source, **options):
     dataset = kerasrec.load(source, shuffle=False, **options)
     pipeline = pipeline_of(dataset)
-    return samples_of(pipeline, first_rows(dataset, pipeline, 2))
+    return samples_of(pipeline.loader, *first_rows(pipeline, 2))
 
 
 @pytest.mark.parametrize(
@@ -121,6 +122,27 @@ def test_without_a_font_the_ids_are_drawn(monkeypatch):
         drawn = kerasrec.show(Pair, names=names, class_names=names, shuffle=False)
     expected = kerasrec.show(Pair, names=numbered, class_names=numbered, shuffle=False)
     assert np.array_equal(drawn, expected)
+
+
+def test_a_picture_gives_each_id_however_long():
+    def sheet(name):
+        sample = Sample({"id": name}, [PIXELS])
+        return np.asarray(drawing.grid([sample], ""))
+
+    for before, after in (("", ""), ("猫/", ""), ("folder/" * 900, ".jpg"), ("", "/image" * 900)):
+        one, other = (sheet(f"{before}{number}{after}") for number in (1, 2))
+        assert not np.array_equal(one, other) and len(one) < 300
+
+
+@pytest.mark.parametrize("options", [{"repeat": 2}, {"streaming": True}, {"shard": (1, 2)}])
+def test_the_ids_are_those_of_the_examples_that_the_model_gets(options):
+    dataset, twin = (kerasrec.load(Notes, seed=1, batch_size=7, **options) for _ in range(2))
+    for _ in range(2):
+        shown = kerasrec.show(dataset, count=60)
+        texts = kerasrec.builder(Notes).decode(np.concatenate([x for x, _ in twin])[:60])
+        assert [each.id for each in shown.samples] == [f"train/{t.split()[1]}" for t in texts]
+    assert str(shown).startswith(f"[{shown.samples[0].id}] <b>")
+    assert shown.samples[0].id in shown._repr_html_()
 
 
 def test_texts_are_the_stored_ones_on_every_pass():
