@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from kerasrec.viewing import page
-from kerasrec.viewing.wording import share
+from kerasrec.viewing.wording import share, short
 
 _MOST_PAIRS = 15
 _LARGEST_MAP = 600
@@ -52,7 +52,7 @@ def confusion_of(counts: np.ndarray, names: Sequence[str], most_classes: int) ->
         count, total = int(counts[row, column]), int(totals[row])
         red, green, blue = _RIGHT if row == column else _WRONG
         shade = f"rgb({red} {green} {blue} / {0.7 * _depth(count / (total or 1)):.2f})"
-        return Cell(_short(count), shade, f"{count:,}, {share(count, total)} of the row")
+        return Cell(short(count, 2), shade, f"{count:,}, {share(count, total)} of the row")
 
     return Confusion(
         [names[n] for n in shown],
@@ -69,13 +69,6 @@ def confusion_of(counts: np.ndarray, names: Sequence[str], most_classes: int) ->
 def _depth(part: float | np.ndarray) -> np.ndarray:
     """How deep a colour a share gets. A few mistakes must show beside many right answers."""
     return np.where(part > 0, 0.12 + 0.88 * np.sqrt(part), 0)
-
-
-def _short(count: int) -> str:
-    for size, letter in ((10**9, "G"), (10**6, "M"), (10**3, "k")):
-        if count >= max(size, 10_000):
-            return f"{count / size:.{int(count < 10 * size)}f}{letter}"
-    return str(count)
 
 
 def _heat_map(counts: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from kerasrec.features.sample import MOST_DOTS, Bars, Histogram, Plot
+from kerasrec.viewing.wording import short
 
 _WIDTH, _HEIGHT = 330, 200
 _LEFT, _RIGHT, _TOP, _BOTTOM = 58, 312, 18, 160
@@ -110,7 +111,7 @@ def guesses_by_truth(truths: np.ndarray, guesses: np.ndarray) -> str:
         for x, y in zip(truths[some].tolist(), guesses[some].tolist(), strict=True)
     ]
     for share, anchor in _ENDS_AND_MIDDLE:
-        words, y = f"{least + share * span:,.4g}", _y(share, 1)
+        words, y = short(least + share * span, 4), _y(share, 1)
         marks.append(f'<path class="rule" d="M{_LEFT} {y:.1f}H{_RIGHT}"/>')
         marks += (
             _text(_x(share, 1), _BOTTOM + 15, words, anchor),

@@ -4,13 +4,14 @@ import functools
 import os
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from pathlib import Path, PurePosixPath
+from collections.abc import Mapping
+from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
 
 from kerasrec.builders import Builder, StoredBuilder, state_of
+from kerasrec.combining import parts_of
 from kerasrec.core.errors import listed
 from kerasrec.core.problems import Problem
 from kerasrec.core.splits import split_of
@@ -69,7 +70,6 @@ def write_report(
     cards, unshown = _samples(builder, serving, lettering)
     duplicates = Duplicates(overview.reader, lettering)
     lettering.warn_of_lacking_fonts()
-    places = [each for group in state_of(builder).source.paths_by_split.values() for each in group]
     problems: dict[str, list[Problem]] = defaultdict(list)
     for problem in builder.info.problems:
         problems[problem.kind].append(problem)
@@ -81,9 +81,10 @@ def write_report(
     return page.write_page(
         path,
         "viewing/report.html",
-        title=_title(() if isinstance(builder, StoredBuilder) else places) or builder.info.name,
+        title=_title(builder),
         subject=overview.headline,
-        places=places or [builder.info.path],
+        places=_places(builder),
+        is_combined=bool(parts_of(builder)),
         findings=_findings(duplicates, sum(map(len, problems.values()))),
         splits=overview.split_table()
         + [[title, *map("{:,}".format, counts)] for title, counts in repeats.items()],
@@ -100,19 +101,29 @@ def write_report(
     )
 
 
-def _title(places: Sequence[str]) -> str:
-    """The names of the files or folders. A split's name or a pattern yields to its folder's."""
-    names = []
-    for place in places:
-        steps = PurePosixPath(place.replace(os.sep, "/")).parts[::-1]
-        telling = (s for s in steps if not re.search(r"[*?{]", s) and not _is_split(s))
-        names.append(next(telling, place))
-    first, *others = dict.fromkeys(names) or [""]
+def _paths(builder: Builder) -> list[str]:
+    return [path for group in state_of(builder).source.paths_by_split.values() for path in group]
+
+
+def _places(builder: Builder) -> list[str]:
+    of_parts = [place for part in parts_of(builder) for place in _places(part)]
+    return of_parts or _paths(builder) or [builder.info.path]
+
+
+def _title(builder: Builder) -> str:
+    """The names of the dataset's files or folders, or else that of its builder."""
+    parts, paths = parts_of(builder), [] if isinstance(builder, StoredBuilder) else _paths(builder)
+    names = [*map(_title, parts)] or [*map(_name, paths)] or [builder.info.name]
+    first, *others = dict.fromkeys(names)
     return f"{first} and {len(others):,} more" if others[2:] else ", ".join([first, *others])
 
 
-def _is_split(name: str) -> bool:
-    return bool(split_of(name.partition(".")[0], whole=True))
+def _name(path: str) -> str:
+    """The last step of a path that is neither a pattern nor only a split's name."""
+    for step in reversed(PurePath(path).parts):
+        if not re.search(r"[*?{]", step) and not split_of(step.partition(".")[0], whole=True):
+            return step
+    return path
 
 
 def _findings(duplicates: Duplicates, problems: int) -> dict[str, str]:

@@ -24,6 +24,15 @@ def cut(text: str) -> str:
     return text if len(text) <= _MOST_LETTERS else f"{text[:_MOST_LETTERS]}..."
 
 
+def short(number: float, digits: int) -> str:
+    """A number in few letters, such as 31.9k. One below 10,000 keeps four digits."""
+    rounded = float(f"{number:.{digits}g}")
+    for size, letter in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if abs(number) >= 1e4 and size <= abs(rounded) < 1e12:
+            return f"{rounded / size:g}{letter}"
+    return f"{number:.4g}"
+
+
 def share(count: float, total: float) -> str:
     """A percentage that is 0 only for none."""
     text = f"{count / (total or 1):.1%}"

@@ -141,3 +141,16 @@ def test_a_resized_copy_is_drawn_beside_its_twin(tmp_path):
 def test_the_sms_set_has_403_repeats(real_data, tmp_path):
     page = Page(kerasrec.report(real_data / "text_sms_spam", tmp_path / "r.html"))
     assert ["identical repeats", "403"] in page.rows and ["spam", "747 13.4%"] in page.rows
+
+
+def test_a_combination_shows_the_leaks_between_its_parts(tmp_path):
+    old = {"train": table(tmp_path / "old.csv", [("one two", "a"), ("shared text", "b")])}
+    new = {
+        "train": table(tmp_path / "new.csv", [("three", "c"), ("four five", "b")]),
+        "test": table(tmp_path / "held.csv", [("shared text", "b"), ("six", "c")]),
+    }
+    page = Page(kerasrec.report(kerasrec.combine([old, new]), tmp_path / "r.html"))
+    assert page.text.split()[:3] == ["old.csv,", "new.csv,", "held.csv"]
+    leaks = page.between("Leaks between splits", "The cases")
+    assert re.findall(r"\w+.csv:\d+", leaks) == ["old.csv:3", "held.csv:2"]
+    assert ["b", "2 50.0%", "1 50.0%"] in page.rows
