@@ -64,14 +64,15 @@ def _section(
     worst = scores.mistakes[: room.mistakes // 3 if target.lies_on_image else room.mistakes]
     doubts = [each for each in scores.mistakes if each.is_confident]
     curves = [name for name in names if name in scores.curves]
-    has_matrix = counts is not None and counts.ndim == 2
+    confusion = None
+    if counts is not None and counts.ndim == 2:
+        confusion = confusion_of(counts, scores.confusion_names, room.confused_classes)
     return {
         "name": target.name if len(target.declared) > 1 else "",
         "metrics": {name: _figure(value) for name, value in scores.metrics.items()},
         "counted": target.feature.counted,
-        "confusion": has_matrix
-        and confusion_of(counts, scores.confusion_names, room.confused_classes),
-        "outcomes": [] if has_matrix or counts is None else _outcomes(scores, names),
+        "confusion": confusion,
+        "outcomes": [] if confusion or counts is None else _outcomes(scores, names),
         "row_kind": "class" if target.class_names else "value",
         "figure_names": list(scores.per_class[names[0]]),
         "figures": [[name, *map(_figure, scores.per_class[name].values())] for name in names],

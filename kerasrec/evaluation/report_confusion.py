@@ -15,9 +15,9 @@ _RIGHT, _WRONG = (59, 125, 216), (216, 72, 59)
 
 
 class Cell(NamedTuple):
-    """`shade` is a CSS colour, and `title` says in full what `count` shortens."""
+    """`shade` is a CSS colour, and `title` says in full the count that `text` shortens."""
 
-    count: str
+    text: str
     shade: str
     title: str
 

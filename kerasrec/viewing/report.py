@@ -15,6 +15,7 @@ from kerasrec.combining import parts_of
 from kerasrec.core.errors import listed
 from kerasrec.core.problems import Problem
 from kerasrec.core.splits import split_of
+from kerasrec.features.feature import Fitted
 from kerasrec.features.reading import StoreReader
 from kerasrec.interop.tracebacks import public_entry
 from kerasrec.loading import Source, builder_and_options
@@ -181,8 +182,9 @@ def _samples(
 
     reader, splits = state_of(builder).reader, options.pop("split", None) or [*builder.info.splits]
     options = _PLAIN_SAMPLES | revealing_options(reader) | options
-    shown: dict[Any, set[int]] = {each: set() for each in reader.features if each.class_names}
-    cards, room, unshown = {}, _MOST_FURTHER_SAMPLES, {}
+    shown: dict[Fitted, set[int]] = {each: set() for each in reader.features if each.class_names}
+    unshown: dict[Fitted, set[int]] = {}
+    cards, room = {}, _MOST_FURTHER_SAMPLES
     for split in splits if isinstance(splits, list | tuple) else [splits]:
         dataset = builder.as_dataset(split, **options)
         pipeline = pipeline_of(dataset)
@@ -213,7 +215,7 @@ def _samples(
     return cards, listed(names, 5) if names else ""
 
 
-def _present(feature: Any, reader: StoreReader, numbers: np.ndarray) -> set[int]:
+def _present(feature: Fitted, reader: StoreReader, numbers: np.ndarray) -> set[int]:
     """The classes of the splits that these records come from."""
     found: set[int] = set()
     for split, statistics in feature.statistics.items():

@@ -130,8 +130,7 @@ def class_ids(
     reader: StoreReader, features: list[Fitted], numbers: np.ndarray
 ) -> Iterator[list[list[int]]]:
     """For each of these records, the ids of the classes that it has in each feature."""
-    spec = strings("id") | {key: v for each in reader.features for key, v in each.spec().items()}
-    for parsed in parsed_blocks(reader, numbers, spec):
+    for parsed in map(reader.whole, reader.store.blocks(numbers)):
         # Objects have their labels beside them. Any other value with classes is made of ids.
         by_key = [(each.name, each.getters(parsed)) for each in features]
         getters = [own.get("labels", own[name]) for name, own in by_key]

@@ -129,6 +129,6 @@ def test_of_many_classes_the_confused_ones_are_tabled(count):
     counts[170, 3], counts[8, 199] = 150_000, 7
     found = confusion_of(counts, [f"c{n}" for n in range(count)], 5)
     assert found.names == ["c0", "c3", "c8", "c170", "c199"] and found.hidden == count - 5
-    assert [cell.count for cell in found.rows[3]] == ["0", "150k", "0", "50", "0"]
+    assert [cell.text for cell in found.rows[3]] == ["0", "150k", "0", "50", "0"]
     assert found.pairs == [["c170 → c3", "150,000", "100.0%"], ["c8 → c199", "7", "12.3%"]]
     assert 0 < len(found.picture) < 20_000
