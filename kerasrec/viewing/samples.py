@@ -13,8 +13,7 @@ from kerasrec.pipeline.batching import Pipeline
 from kerasrec.pipeline.loader import Loader
 from kerasrec.viewing.overview import revealing_options
 
-# Few, since the masks of one image may take many megabytes.
-_MADE_AT_ONCE, _SHOWN_AT_ONCE = 4, 12
+_BYTES_AT_ONCE = 16 << 20
 _LARGEST_SIDE = 448
 
 Row = dict[str, Any]
@@ -30,7 +29,7 @@ def first_rows(pipeline: Pipeline, count: int) -> tuple[list[Row], np.ndarray]:
     numbers: list[int] = []
     for epoch in range(first, first + (pipeline.options.repeat or count)):
         positions = sampler.batches(epoch, step, sampler.steps)[: count - len(rows)]
-        rows += _rows_at(pipeline, positions, epoch)
+        rows += (row for _, some in _rows_at(pipeline, positions, epoch) for row in some)
         numbers += pipeline.numbers[positions].tolist()
         step = 0
     return rows, np.array(numbers, np.int64)
@@ -38,18 +37,19 @@ def first_rows(pipeline: Pipeline, count: int) -> tuple[list[Row], np.ndarray]:
 
 def samples_at(pipeline: Pipeline, positions: np.ndarray) -> Iterator[Sample]:
     """These positions of a pipeline in its first epoch, with few of them in memory at once."""
-    for start in range(0, len(positions), _SHOWN_AT_ONCE):
-        some = positions[start : start + _SHOWN_AT_ONCE]
-        rows = list(_rows_at(pipeline, some, pipeline.options.initial_epoch))
-        yield from samples_of(pipeline.loader, rows, pipeline.numbers[some])
+    for numbers, rows in _rows_at(pipeline, positions, pipeline.options.initial_epoch):
+        yield from samples_of(pipeline.loader, rows, numbers)
 
 
-def _rows_at(pipeline: Pipeline, positions: np.ndarray, epoch: int) -> Iterator[Row]:
-    """What the model gets for these positions of a pipeline, as NumPy values by feature."""
-    for start in range(0, len(positions), _MADE_AT_ONCE):
-        some = positions[start : start + _MADE_AT_ONCE]
-        seeds = pipeline.seeds(epoch, pipeline.numbers[some])
-        yield from _rows(pipeline.loader, pipeline.loader.load(some, seeds))
+def _rows_at(
+    pipeline: Pipeline, positions: np.ndarray, epoch: int
+) -> Iterator[tuple[np.ndarray, list[Row]]]:
+    """A few at a time: their records' numbers, and what the model gets, by feature."""
+    count = max(_BYTES_AT_ONCE // pipeline.example_bytes, 1)
+    for start in range(0, len(positions), count):
+        some = positions[start : start + count]
+        numbers, loader = pipeline.numbers[some], pipeline.loader
+        yield numbers, _rows(loader, loader.load(some, pipeline.seeds(epoch, numbers)))
 
 
 def _rows(loader: Loader, arrays: Arrays) -> list[Row]:
