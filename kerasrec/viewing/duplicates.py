@@ -51,7 +51,14 @@ class Duplicates:
         leaks, conflicts, others = [], [], []
         for group in groups:
             splits = self._split_of(group.numbers).tolist()
-            distinct = [split for split, _ in {*zip(splits, group.originals.tolist(), strict=True)}]
+            distinct = [
+                split
+                for split, _ in {
+                    *zip(
+                        splits, getattr(group, "originals", 0 * group.numbers).tolist(), strict=True
+                    )
+                }
+            ]
             for split in set(splits):
                 self.identical[split] += splits.count(split) - distinct.count(split)
                 self.near[split] += distinct.count(split) - 1
@@ -89,7 +96,12 @@ class Duplicates:
         numbers = group.numbers.tolist()
         splits = [self._splits[n] for n in self._split_of(group.numbers)]
         chosen = [0]
-        for values in (splits, [*map(self._labels.get, numbers)], group.originals, numbers):
+        for values in (
+            splits,
+            [*map(self._labels.get, numbers)],
+            getattr(group, "originals", 0 * group.numbers),
+            numbers,
+        ):
             if len({values[at] for at in chosen}) == 1:
                 chosen += [at for at, value in enumerate(values) if value != values[0]][:1]
         members = []
