@@ -9,6 +9,7 @@ import numpy as np
 from kerasrec.features.reading import StoreReader
 from kerasrec.preparing.duplicates import Group, groups_of_stores
 from kerasrec.viewing.drawing import Lettering
+from kerasrec.viewing.overview import labels_whole_examples
 from kerasrec.viewing.page import Card, card_of
 from kerasrec.viewing.samples import class_ids, stored_sample
 
@@ -80,7 +81,7 @@ class Duplicates:
         features = [
             each
             for each in self._reader.features
-            if each.entry.is_target and each.class_names and each.counted == "examples"
+            if each.entry.is_target and labels_whole_examples(each)
         ]
         if not (features and groups):
             return {}

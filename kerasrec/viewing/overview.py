@@ -4,7 +4,9 @@ import dataclasses
 from typing import Any, NamedTuple
 
 from kerasrec.builders import Builder, state_of
+from kerasrec.features.feature import Fitted
 from kerasrec.features.reading import StoreReader
+from kerasrec.features.schema import KINDS
 from kerasrec.viewing.wording import counted
 
 
@@ -91,6 +93,11 @@ class Overview:
     @property
     def revealing_options(self) -> dict[str, Any]:
         return revealing_options(self.reader)
+
+
+def labels_whole_examples(feature: Fitted) -> bool:
+    """Whether it has classes that belong to an example, and not to its boxes or pixels."""
+    return bool(feature.class_names) and not KINDS[feature.entry.kind].lies_on_image
 
 
 def revealing_options(reader: StoreReader) -> dict[str, Any]:

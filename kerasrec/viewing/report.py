@@ -22,7 +22,7 @@ from kerasrec.loading import Source, builder_and_options
 from kerasrec.viewing import drawing, page, plots, samples
 from kerasrec.viewing.duplicates import Duplicates
 from kerasrec.viewing.outputs import output_path
-from kerasrec.viewing.overview import ClassTable, Overview, revealing_options
+from kerasrec.viewing.overview import ClassTable, Overview, labels_whole_examples, revealing_options
 from kerasrec.viewing.wording import counted, share
 
 _FEWEST_SAMPLES, _MOST_SAMPLES_A_SPLIT = 12, 100
@@ -152,7 +152,7 @@ def _with_totals(overview: Overview) -> list[tuple[ClassTable, list[int]]]:
     # An example may have several labels, or none.
     examples = [split.num_examples for split in overview.info.splits.values()]
     return [
-        (table, examples if feature.counted == "examples" else np.sum(table.counts, 0).tolist())
+        (table, examples if labels_whole_examples(feature) else np.sum(table.counts, 0).tolist())
         for feature, table in zip(features, overview.class_tables(), strict=True)
     ]
 

@@ -134,7 +134,7 @@ def test_a_picture_gives_each_id_however_long():
         assert not np.array_equal(one, other) and len(one) < 300
 
 
-@pytest.mark.parametrize("options", [{"repeat": 2}, {"streaming": True}, {"shard": (1, 2)}])
+@pytest.mark.parametrize("options", [{"repeat": 2, "shard": (1, 2)}, {"streaming": True}])
 def test_the_ids_are_those_of_the_examples_that_the_model_gets(options):
     dataset, twin = (kerasrec.load(Notes, seed=1, batch_size=7, **options) for _ in range(2))
     for _ in range(2):

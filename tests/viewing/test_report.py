@@ -56,7 +56,7 @@ def test_a_histogram_counts_every_value_once(values):
 
 def test_control_characters_are_spelt_out_and_long_tables_are_cut(tmp_path):
     rows = [("one text", "a\x1b[31m"), *((f"text {n}", f"{{{{ {n} }}}}") for n in range(1002))]
-    source, options = table(tmp_path / "a.csv", rows), {"task": "classification"}
+    source, options = table(tmp_path / "a.csv", rows), {"task": "classification", "tokenizer": None}
     page = Page(write_report(source, options, tmp_path / "r.html"))
     assert "\x1b" not in page.text and "a\\x1b[31m" in page.text and "{{ 7 }}" in page.text
     assert "3 more are in kerasrec info --json" in page.text
@@ -154,3 +154,13 @@ def test_a_combination_shows_the_leaks_between_its_parts(tmp_path):
     leaks = page.between("Leaks between splits", "The cases")
     assert re.findall(r"\w+.csv:\d+", leaks) == ["old.csv:3", "held.csv:2"]
     assert ["b", "2 50.0%", "1 50.0%"] in page.rows
+
+
+def test_sets_of_labels_conflict_too(tmp_path):
+    class Posts(kerasrec.TextMultiLabelBuilder):
+        def generate(self, split):
+            for text, labels in (("rain", "ab"), ("rain", "a"), ("sun", "ab"), ("sun", "ba")):
+                yield {"text": text, "labels": list(labels)}
+
+    page = Page(kerasrec.report(Posts, tmp_path / "r.html"))
+    assert re.findall("rain|sun", page.between("Conflicting labels", "Repeats")) == ["rain"] * 2
