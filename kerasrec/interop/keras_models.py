@@ -77,8 +77,7 @@ def wanted_inputs(model: keras.Model, inputs: Any) -> Any:
 def copies_of_outputs(model: keras.Model) -> int:
     """Under `tf.distribute`, each replica answers the whole of a batch that is no dataset's."""
     strategy = getattr(model, "distribute_strategy", None)
-    has_replicas = strategy and strategy.num_replicas_in_sync > 1
-    return len(strategy.extended.worker_devices) if has_replicas else 1
+    return int(strategy.num_replicas_in_sync) if strategy else 1
 
 
 def cause_of(error: Exception) -> str:
