@@ -185,5 +185,8 @@ def test_a_flat_vector_is_left_alone_beside_a_real_image(tmp_path):
     builder = builder_of({"flat": features.Image(), "real": features.Image()}, {}, rows)
     x = joined(builder.as_dataset(image_size=4, channels=3, augment="RandomFlip"))
     assert (x["flat"].tolist(), x["real"].shape) == ([list(range(9))], (1, 4, 4, 3))
+    # Images of one size get no plot.
+    rows = [*rows, (np.ones(9, np.uint8), np.zeros((6, 8, 1), np.uint8))]
+    builder = builder_of({"flat": features.Image(), "real": features.Image()}, {}, rows)
     page = kerasrec.report(builder, tmp_path / "page.html").read_text()
     assert "real: Image sizes" in page and "flat: Image sizes" not in page
