@@ -30,6 +30,7 @@ from kerasrec.features.feature import (
 from kerasrec.features.labels import Labels
 from kerasrec.features.text import FittedText, Text, TextFacts, as_strings, checked_text
 from kerasrec.features.text_batches import JoinedBatcher, PairBatcher
+from kerasrec.features.text_likeness import TextLikeness
 from kerasrec.features.tokenizers import Joined, PretrainedTokenizer
 from kerasrec.records import writing
 
@@ -51,6 +52,7 @@ class FittedTextPair(FittedText):
     """
 
     array_batcher, dict_batcher = PairBatcher, JoinedBatcher
+    likenesses = (TextLikeness(side=0), TextLikeness(side=1))
 
     @property
     def joined_keys(self) -> tuple[str, str]:
