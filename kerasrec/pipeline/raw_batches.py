@@ -8,6 +8,7 @@ import numpy as np
 
 from kerasrec.augment.chain import StepError, run_without_image
 from kerasrec.augment.scene import Dense, Example, Objects
+from kerasrec.core.errors import OptionError, listed
 from kerasrec.core.problems import Problem, Unusable
 from kerasrec.features.feature import Arrays, Batcher
 from kerasrec.features.given import GivenInputs, Sizes
@@ -51,6 +52,13 @@ class RawBatcher:
         if hasattr(inputs, "columns") and hasattr(inputs, "to_dict"):
             return list(inputs.to_dict("records"))
         first = self._inputs[0]
+        if isinstance(inputs, Mapping) and _is_column(inputs.get(first.name), first):
+            columns = {key: inputs[key] for key in self.keys if key in inputs}
+            if len({len(each) if np.iterable(each) else -1 for each in columns.values()}) > 1:
+                raise OptionError(f"The lists of {listed(columns)} must have one length.")
+            return [
+                dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
+            ]
         if hasattr(inputs, "__array__"):
             inputs = np.asarray(inputs)
             is_one = not inputs.ndim or (isinstance(first, ImageBatcher) and _is_one(inputs, first))
@@ -114,6 +122,18 @@ class RawBatcher:
         if maker.steps and not maker.chains:
             example = run_without_image(maker.steps, maker.features, example, SEED)
         return example, sizes
+
+
+def _is_column(value: Any, batcher: Batcher) -> bool:
+    """Whether a dict's value holds this feature for many inputs, as Keras's dicts do."""
+    if not (isinstance(value, list | tuple) or len(getattr(value, "shape", ()))):
+        return False
+    if isinstance(batcher, ImageBatcher):
+        return isinstance(value, list | tuple) or not _is_one(np.asarray(value), batcher)
+    if batcher.feature.is_text:
+        return any(np.iterable(each) for each in value)
+    field = batcher.fields.get(batcher.name)
+    return bool(field and np.ndim(value) > len(field.shape))
 
 
 def _is_one(array: np.ndarray, image: ImageBatcher) -> bool:

@@ -130,15 +130,17 @@ class ClassChoice:
 
         "labels" has the class, or None, of each name and id that the options did not leave alone.
         """
-        declared, labels = self._naming.declared or [], {}
+        declared, by_id, by_name = self._naming.declared or [], {}, {}
         written = {str(number): name for number, name in enumerate(declared)} | self._seen
-        for label, name in [*written.items(), *((name, name) for name in written.values())]:
+        for label, name in written.items():
             target = self._target(name, label)
             if target is not None and self._classes.declared:
                 number = self._classes.find(target)
                 target = None if number is None else self._classes.declared[number]
-            labels[label if _INTEGER.fullmatch(folded(label)) else name] = target
-        labels = self._map | {key: target for key, target in labels.items() if key != target}
+            by_name[name] = target
+            by_id |= {label: target} if _INTEGER.fullmatch(label) else {}
+        found = self._map | by_id | by_name
+        labels = {key: target for key, target in found.items() if key != target}
         return {"names": declared, "labels": labels} if self._chooses else {}
 
     def _counted_class(self, raw: Any) -> Any:
