@@ -1,5 +1,6 @@
 """Decides the split of each checked example: drops duplicates, holds out, and says what it did."""
 
+import functools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -16,7 +17,7 @@ from kerasrec.features.likeness import firsts
 from kerasrec.pipeline.stored_labels import CLASS_IDS, CLASS_LENGTHS
 from kerasrec.preparing import grouping, holdout
 from kerasrec.preparing.chunks import Chunk
-from kerasrec.preparing.duplicates import groups_of_chunks
+from kerasrec.preparing.duplicates import groups_of_chunks, label_keys
 from kerasrec.preparing.source import Source
 from kerasrec.preparing.stratifying import Strata, divide
 from kerasrec.preparing.twins import Twins
@@ -101,7 +102,7 @@ class Assignment:
     def suspects(self) -> list[tuple[str, str]]:
         """The id and the source's split of each example that must go to end leaks and conflicts."""
         kept = self._keepers()
-        sets = self._label_sets(np.flatnonzero(kept >= 0))
+        sets = self._label_sets
         goes = (kept >= 0) & ((self._split_of != self._split_of[kept]) | (sets != sets[kept]))
         found = np.flatnonzero(goes | (self._crossings() >= 0))
         chunks = np.searchsorted(self._starts, found, side="right") - 1
@@ -115,7 +116,7 @@ class Assignment:
         sizes = np.bincount(self._copies[is_usable], minlength=len(is_usable))
         some = np.flatnonzero(is_usable & (sizes[self._copies] > 1))
         group = self._copies[some]
-        cases = group * len(is_usable) + self._label_sets(some)[some]
+        cases = group * len(is_usable) + self._label_sets[some]
         _, case_of, votes = np.unique(cases, return_inverse=True, return_counts=True)
         # Under `stable_split`, the order of the data must not choose.
         ties = [some]
@@ -127,15 +128,11 @@ class Assignment:
         keepers[some] = best[starts][np.searchsorted(groups, group)]
         return keepers
 
-    def _label_sets(self, some: np.ndarray) -> np.ndarray:
-        """For these examples, a number below their count that those with equal labels share."""
-        numbers = np.zeros(len(self._split_of), np.int64)
-        if labels := self._own_labels:
-            starts = offsets_of(labels.lengths)
-            seen: dict[bytes, int] = {}
-            sets = (labels.ids[starts[n] : starts[n + 1]].tobytes() for n in some.tolist())
-            numbers[some] = [seen.setdefault(each, len(seen)) for each in sets]
-        return numbers
+    @functools.cached_property
+    def _label_sets(self) -> np.ndarray:
+        """For each example, the position of the first that has the same labels."""
+        labels = self._own_labels
+        return firsts(label_keys(labels)) if labels else np.zeros(len(self._digests), np.int64)
 
     def _drop_duplicates(self) -> None:
         kept = self._keepers()
@@ -154,7 +151,7 @@ class Assignment:
                 self._ids(shown), splits, self._ids(kept[shown]), strict=False
             )
         ]
-        sets = self._label_sets(np.flatnonzero(kept >= 0))
+        sets = self._label_sets
         if len(doubted := np.unique(kept[dropped[sets[dropped] != sets[kept[dropped]]]])):
             message = (
                 f"{len(doubted):,} of the examples that were kept had duplicates with other "

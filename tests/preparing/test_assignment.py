@@ -6,9 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from PIL import Image
 
 import kerasrec
 from kerasrec import OptionError, features
+from kerasrec.viewing.checking import write_exclusions
 from tests.builders import Texts
 from tests.datasets.formats.tables.support import write, written
 from tests.records.plain_tensorflow import noise, write_records
@@ -258,6 +260,13 @@ def test_dropping_keeps_the_commonest_label_and_names_what_vanishes():
     ]
 
 
+def test_two_loads_that_hold_out_in_other_ways_are_warned_of():
+    options = {"rows": by_author(31, 6), "validation_split": 0.3}
+    Texts(**options, group_by="author").prepare()
+    with pytest.warns(kerasrec.DataWarning, match="opened before with another `group_by`"):
+        Texts(**options).prepare()
+
+
 def test_a_builders_own_options_of_these_names_stay_its_own():
     class Own(Texts):
         exclude: str = ""
@@ -274,3 +283,51 @@ def test_options_that_are_off_leave_the_stores_key_alone():
     rows = by_author(10, 2)
     off = {"group_by": None, "stable_split": False, "exclude": [], "drop_duplicates": False}
     assert Texts(rows=rows, **off).info.path == Texts(rows=rows).info.path
+
+
+def test_a_feature_of_a_tfds_dataset_is_a_column(tmp_path):
+    import tensorflow_datasets as tfds
+
+    from tests.datasets.formats.test_tfds import prepared
+
+    rows = by_author(30, 6)
+    described = {"text": tfds.features.Text(), "author": tfds.features.Text()}
+    described["label"] = tfds.features.ClassLabel(names=["bad", "good"])
+    folder = prepared(tmp_path, described, {"train": [{k: r[k] for k in described} for r in rows]})
+    builder = kerasrec.builder(folder, group_by="author", validation_split=0.3)
+    held_authors(builder, rows, lambda name: int(name.rpartition(":")[2]))
+
+
+@pytest.fixture(scope="module")
+def with_copies(tmp_path_factory):
+    """Twenty photos, each beside a smaller copy."""
+    folder = tmp_path_factory.mktemp("copies")
+    for n in range(20):
+        (home := folder / "ab"[n % 2]).mkdir(exist_ok=True)
+        photo = Image.fromarray(noise(n, (9, 12, 3))).resize((160, 120), Image.BICUBIC)
+        photo.save(home / f"{n}_large.jpg", quality=92)
+        photo.resize((120, 90)).save(home / f"{n}_small.jpg", quality=92)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("options", "count"),
+    [
+        ({"group_by": "duplicates"}, 40),
+        ({"group_by": "duplicates", "stable_split": True}, 40),
+        ({"drop_duplicates": True}, 20),
+    ],
+)
+def test_near_duplicates_stay_on_one_side(with_copies, options, count):
+    builder = kerasrec.builder(with_copies, validation_split=0.3, **options)
+    sides = sides_of(builder)
+    assert len(sides) == count
+    assert len({(name.partition("_")[0], split) for name, split in sides.items()}) == 20
+
+
+def test_the_written_ids_end_the_leaks_although_the_hold_out_shifts(with_copies, tmp_path):
+    assert "near leak" in kinds(kerasrec.builder(with_copies, validation_split=0.3))
+    write_exclusions(with_copies, {"validation_split": 0.3}, tmp_path / "out.txt")
+    builder = kerasrec.builder(with_copies, validation_split=0.3, exclude=tmp_path / "out.txt")
+    assert not builder.info.problems
+    assert len({name.partition("_")[0] for name in sides_of(builder)}) == 20
