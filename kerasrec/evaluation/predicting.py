@@ -28,6 +28,7 @@ from kerasrec.features.text_pair import FittedTextPair
 from kerasrec.info import DatasetInfo
 from kerasrec.interop.tracebacks import public_entry
 from kerasrec.interop.warning_place import warn
+from kerasrec.pipeline.buffers import Buffers
 from kerasrec.pipeline.preprocessor import Preprocessor, preprocessor_of, raw_batcher
 from kerasrec.preparing.freshness import read_receipt
 
@@ -230,6 +231,7 @@ class _RawBatches:
         # Texts hold the GIL, so one thread is all that can work beside the model.
         most = int(_MOST_BYTES_AHEAD // batch_bytes) if batch_bytes else 1
         self._threads = max(min(usable_cores(), most), 1)
+        self._buffers = Buffers(most_idle=2)
         self._own_ids: list[Any] = []
         self.unusable: dict[int, tuple[str, Problem]] = {}
 
@@ -247,9 +249,8 @@ class _RawBatches:
     def _batch(self, group: list[Input]) -> tuple[list[Input], Batch | None, dict[int, Problem]]:
         problems = {at: e.value for at, e in enumerate(group) if isinstance(e.value, Problem)}
         tried = [at for at in range(len(group)) if at not in problems]
-        made = self._batcher.batch(
-            [group[at].value for at in tried], [group[at].id for at in tried]
-        )
+        values, ids = [group[at].value for at in tried], [group[at].id for at in tried]
+        made = self._batcher.batch(values, ids, empty=self._buffers.empty)
         for row, problem in made.problems.items():
             where = group[tried[row]].where or problem.where
             problems[tried[row]] = dataclasses.replace(problem, where=where)

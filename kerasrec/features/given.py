@@ -22,7 +22,7 @@ from kerasrec.features.image import ImageBatcher
 from kerasrec.features.image_checks import Picture
 from kerasrec.features.image_levels import USUAL_BITS
 from kerasrec.features.image_storage import Stored, Unscaled
-from kerasrec.features.lazy_jpeg import LazyJpeg, is_lossless
+from kerasrec.features.lazy_jpeg import LazyJpeg, is_lossless, tags_of
 from kerasrec.features.pinning import as_trained, pinned, require_alike
 from kerasrec.features.pins import Pin
 
@@ -185,7 +185,7 @@ def _unchecked_jpeg(data: bytes) -> Picture | None:
     if colours not in _CHANNELS or height * width > image_checks.MOST_PIXELS:
         return None
     picture = Picture(data, (height, width, _CHANNELS[colours]), was_jpeg=True)
-    if b"Exif\0" in data:
+    if b"Exif\0" in tags_of(data):
         with (
             contextlib.suppress(OSError),
             PIL.Image.open(io.BytesIO(data), formats=["JPEG"]) as image,

@@ -61,6 +61,11 @@ def is_lossless(data: bytes) -> bool:
     return _frame_header(data)[0] in _LOSSLESS_FRAMES
 
 
+def tags_of(data: bytes) -> bytes:
+    """The segments that come before the pixels."""
+    return data[: data.find(b"\xff\xda", _frame_header(data)[1])]
+
+
 def _frame_header(data: bytes) -> tuple[int | None, int]:
     """The frame's kind, and where its height lies.
 

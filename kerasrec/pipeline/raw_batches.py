@@ -1,7 +1,7 @@
 """Makes a model's inputs from raw values, with neither a store nor TensorFlow."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,13 +70,15 @@ class RawBatcher:
         return list(inputs)
 
     def batch(
-        self, inputs: Sequence[Any], ids: Sequence[str] | None = None, rows: int = 0
+        self,
+        inputs: Sequence[Any],
+        ids: Sequence[str] | None = None,
+        rows: int = 0,
+        empty: Callable[..., np.ndarray] = np.empty,
     ) -> RawBatch:
         """Pads the batch to `rows`. A problem's place is the input's id, or else its path."""
         fields, rows = self._maker.fields, max(rows, len(inputs))
-        images = {
-            n: np.empty((rows, *fields[n].shape), fields[n].dtype) for n in self._maker.chains
-        }
+        images = {n: empty((rows, *fields[n].shape), fields[n].dtype) for n in self._maker.chains}
         examples: dict[int, Example] = {}
         sizes: list[Sizes | None] = [None] * len(inputs)
         problems: dict[int, Problem] = {}
