@@ -95,7 +95,7 @@ LOOK_ALIKES = {"documents": document, "screenshots": screenshot, "plain grounds"
 
 def _units(text: str) -> tuple[list[str], str]:
     """The words of a text and what joins them. Chinese goes by its characters."""
-    return (text.split(), " ") if text[: len(text) // 2 + 1].isascii() else (list(text), "")
+    return (list(text), "") if re.search("[\u4e00-\u9fff]", text) else (text.split(), " ")
 
 
 def _respaced(text: str, rng: Rng, others: list[str]) -> str:

@@ -136,7 +136,7 @@ def index_times() -> Iterator[str]:
     for count, crowded in itertools.product((100_000, 1_000_000), (0, 0.5)):
         sketches, made = sketches_with_copies(count, crowded), count // 100
         start = time.perf_counter()
-        pairs = image_likeness.proposals(sketches, np.arange(count))
+        pairs = np.vstack(image_likeness.proposals(sketches, np.arange(count)))
         seconds = time.perf_counter() - start
         found = np.sum(pairs[:, 1] - pairs[:, 0] == count - made) / made
         yield f"| {count:,} | {crowded:.0%} | {seconds:.2f} | {found:.1%} |"

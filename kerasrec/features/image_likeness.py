@@ -6,7 +6,7 @@ Many unrelated images share them too, so a match is confirmed on the pixels.
 
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,7 +36,11 @@ _ORDERS, _NEIGHBOURS = 12, 3
 _MOST_BITS_APART = 8
 # The least cosine between the spectra of copies, and the same where one of them is tiny.
 _LEAST_COSINE, _LEAST_TINY_COSINE = 0.98, 0.998
-_MOST_PROPOSALS = 2
+# What whole numbers alone take off a cosine.
+_ROUNDING = 1e-4
+# An image with this many close ones is in a crowd. Crowds are compared so many pairs at a time,
+# until fewer than that share of those prove to be copies.
+_CROWD, _CROWDED_AT_ONCE, _LEAST_YIELD = 4, 1024, 0.01
 _BYTES_AT_ONCE = 64 << 20
 
 
@@ -67,7 +71,7 @@ class ImageLikeness(Likeness):
     def groups(self, inputs: Inputs) -> np.ndarray:
         sketches = inputs.sketches
         first = firsts(sketches["digest"])
-        pairs = proposals(sketches, np.flatnonzero(first == np.arange(len(first))))
+        plain, crowded = proposals(sketches, np.flatnonzero(first == np.arange(len(first))))
 
         def details(numbers: np.ndarray) -> Iterator[Detail]:
             return map(Detail.of, inputs.fetch(numbers))
@@ -82,8 +86,14 @@ class ImageLikeness(Likeness):
 
         # A thumbnail could pass for any of several look-alikes, so the largest speaks for a group.
         pixels = _pixel_counts(sketches)
-        largest = min(int(pixels[pairs].max(initial=TINY)), LARGEST_SIDE**2)
-        first = joined(first, pairs, details, alike, _BYTES_AT_ONCE // (2 * largest), pixels)
+        largest = min(int(pixels.max(initial=TINY)), LARGEST_SIDE**2)
+        at_once = _BYTES_AT_ONCE // (2 * largest)
+        first = joined(first, plain, details, alike, at_once, pixels)
+        for start in range(0, len(crowded), _CROWDED_AT_ONCE):
+            pairs = crowded[start : start + _CROWDED_AT_ONCE]
+            first = joined(first, pairs, details, alike, at_once, pixels)
+            if np.equal(*first[pairs.T]).mean() < _LEAST_YIELD:
+                break
         return roboflow_copies.join(first, inputs, details)
 
 
@@ -123,20 +133,45 @@ def _cosines(count: int, overhang: float) -> np.ndarray:
     return np.diff(np.vstack([edges, np.sin(angles * edges) / angles])).astype(np.float32)
 
 
-def proposals(sketches: np.ndarray, among: np.ndarray) -> np.ndarray:
-    """Pairs of these positions whose sketches are close: a few for each, however many crowd it."""
+class Proposals(NamedTuple):
+    """Pairs of images whose sketches are close.
+
+    Attributes:
+        crowded: Those of images that resemble many. The pairs that stand out most come first.
+    """
+
+    plain: np.ndarray
+    crowded: np.ndarray
+
+
+def proposals(sketches: np.ndarray, among: np.ndarray) -> Proposals:
+    """Pairs each of these positions with its closest earlier ones, however many crowd it."""
     spectra = sketches["spectrum"]
     hashes = _hashes(spectra, among)
     among, hashes = among[hashes != 0], hashes[hashes != 0]
-    is_tiny = _pixel_counts(sketches) <= TINY
-    pairs, cosines = np.empty((0, 2), np.int64), np.empty(0, np.float32)
+    limits = np.where(_pixel_counts(sketches) <= TINY, _LEAST_TINY_COSINE, _LEAST_COSINE)
+    # For each image, the closest so far, and their cosines.
+    closest = np.full((len(sketches), _CROWD), -1, np.int32)
+    cosines = np.zeros(closest.shape, np.float32)
     for found in _close_hashes(hashes):
-        new = among[found]
-        own = _cosines_between(spectra, new)
-        is_strict = is_tiny[new[:, 0]] | is_tiny[new[:, 1]]
-        kept = own >= np.where(is_strict, _LEAST_TINY_COSINE, _LEAST_COSINE)
-        pairs, cosines = _nearest(np.vstack([pairs, new[kept]]), np.append(cosines, own[kept]))
-    return pairs[np.lexsort(pairs.T[::-1])]
+        earlier, later = among[found]
+        is_new = (closest.take(later, axis=0) != earlier[:, None]).all(axis=1)
+        earlier, later = earlier[is_new], later[is_new]
+        own = _cosines_between(spectra, earlier, later)
+        worst = cosines.take(later, axis=0).argmin(axis=1)
+        least = np.maximum(cosines[later, worst], np.maximum(limits[earlier], limits[later]))
+        places = later[own > least], worst[own > least]
+        closest[places], cosines[places] = earlier[own > least], own[own > least]
+    later = np.flatnonzero(closest[:, 0] >= 0)
+    order = np.argsort(-cosines[later], axis=1)
+    closest, cosines = (np.take_along_axis(each[later], order, 1) for each in (closest, cosines))
+    pairs = np.column_stack([closest[:, :-1].ravel(), later.repeat(_CROWD - 1)])
+    is_crowded = (closest[:, -1] >= 0).repeat(_CROWD - 1)
+    distances = 1 + _ROUNDING - cosines
+    standing = (distances[:, :-1] / distances[:, -1:]).ravel()[is_crowded]
+    return Proposals(
+        pairs[~is_crowded & (pairs[:, 0] >= 0)], pairs[is_crowded][np.argsort(standing, stable=True)]
+    )
 
 
 def _pixel_counts(sketches: np.ndarray) -> np.ndarray:
@@ -159,36 +194,31 @@ def _hashes(spectra: np.ndarray, among: np.ndarray) -> np.ndarray:
 
 
 def _close_hashes(hashes: np.ndarray) -> Iterator[np.ndarray]:
-    """Hashes that differ in few bits share their leading bits in some order, and sort together."""
+    """Hashes that differ in few bits share their leading bits in some order, and sort together.
+
+    Each result is a row of earlier positions and a row of later ones, none of them twice.
+    """
     for turn in range(_ORDERS):
         shift = np.uint64(turn * 64 // _ORDERS)
         order, _ = sorted_by(hashes << shift | hashes >> (np.uint64(64) - shift))
-        ordered, found = hashes[order], []
+        ordered = hashes.take(order)
         for gap in range(1, _NEIGHBOURS + 1):
-            close = np.flatnonzero(
-                np.bitwise_count(ordered[gap:] ^ ordered[:-gap]) <= _MOST_BITS_APART
-            )
-            found.append(np.column_stack([order[close], order[close + gap]]))
-        yield np.vstack(found)
+            apart = np.bitwise_count(ordered[gap:] ^ ordered[:-gap])
+            close = np.flatnonzero(apart <= _MOST_BITS_APART)
+            pairs = np.array([order[close], order[close + gap]])
+            is_rising = pairs[0] < pairs[1]
+            yield from filter(np.size, (pairs[:, is_rising], pairs[::-1, ~is_rising]))
 
 
-def _cosines_between(spectra: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+def _cosines_between(spectra: np.ndarray, ones: np.ndarray, others: np.ndarray) -> np.ndarray:
     """For each pair, under the mirror that suits it best."""
-    cosines = np.empty(len(pairs), np.float32)
-    for start in range(0, len(pairs), 1024):
-        one, other = (_unit(spectra[side]) for side in pairs[start : start + 1024].T)
-        cosines[start : start + 1024] = np.maximum.reduce(_MIRRORS @ (one * other).T)
+    cosines = np.empty(len(ones), np.float32)
+    for start in range(0, len(ones), 512):
+        some = slice(start, start + 512)
+        one, other = (spectra[each[some]].astype(np.float32) for each in (ones, others))
+        lengths = np.sqrt(np.vecdot(one, one) * np.vecdot(other, other))
+        cosines[some] = np.maximum.reduce(_MIRRORS @ (one * other).T) / lengths
     return cosines
-
-
-def _nearest(pairs: np.ndarray, cosines: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Keeps, for each image, its pairs with the few closest of the earlier images."""
-    pairs = np.column_stack([np.minimum(*pairs.T), np.maximum(*pairs.T)])
-    _, distinct = np.unique(pairs[:, 1] << 32 | pairs[:, 0], return_index=True)
-    order = distinct[np.lexsort([-cosines[distinct], pairs[distinct, 1]])]
-    later = pairs[order, 1]
-    order = order[np.arange(len(later)) - np.searchsorted(later, later) < _MOST_PROPOSALS]
-    return pairs[order], cosines[order]
 
 
 def _unit(spectra: np.ndarray) -> np.ndarray:

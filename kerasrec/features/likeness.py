@@ -138,7 +138,9 @@ def joined(
         at_once: How many pairs may have their details in memory together.
         merits: The member with the highest stands for its group, or else the earliest.
     """
-    first = first.copy()
+    if not len(pairs):
+        return first
+    first = _led_by_best(first, merits)
     for start in range(0, len(pairs), at_once):
         some = _roots(first, pairs[start : start + at_once])
         some = some[some[:, 0] != some[:, 1]]
@@ -161,6 +163,14 @@ def joined(
     first = np.arange(len(roots))
     np.minimum.at(first, roots[moved], moved)
     return first[roots]
+
+
+def _led_by_best(first: np.ndarray, merits: np.ndarray) -> np.ndarray:
+    best = np.arange(len(first))
+    better = np.flatnonzero(merits > merits[first])
+    better = better[np.argsort(merits[better], stable=True)]
+    best[first[better]] = better
+    return best[first]
 
 
 def _roots(first: np.ndarray, positions: np.ndarray) -> np.ndarray:
