@@ -45,6 +45,13 @@ nav:
       - options.md
       - checks.md
       - classes.md
+      - duplicates.md
+      - splits.md
+      - sampling.md
+      - evaluation.md
+      - preprocessor.md
+      - prediction.md
+      - report.md
       - segmentation.md
       - multilabel.md
       - regression.md
