@@ -15,6 +15,7 @@ from benchmarks import (
     harness,
     instance_masks,
     photos,
+    predicting,
     preparing,
     quick,
     readers_row,
@@ -59,6 +60,7 @@ def main() -> None:
         "targets-photos": partial(targets.photos_row, places),
         "prepare-photos": partial(preparing.photos_row, places),
         "prepare-text": partial(preparing.texts_row, places),
+        "predict": partial(predicting.row, places),
         "readers": readers_row.row,
     }
     if given.rows == ["quick"]:
