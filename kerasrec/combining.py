@@ -24,11 +24,12 @@ from kerasrec.core.yaml_options import Blank
 from kerasrec.features.joining import Part
 from kerasrec.features.reading import StoreReader
 from kerasrec.interop.warning_place import once_for, warn
-from kerasrec.pipeline.joined_store import SEPARATOR, JoinedStore, text_settings, train_numbers
+from kerasrec.pipeline.joined_store import SEPARATOR, JoinedStore
 from kerasrec.preparing import policy
 from kerasrec.preparing.building import entries_to_exclude
 from kerasrec.preparing.duplicates import groups_of_stores
 from kerasrec.preparing.exclusion import entries_of
+from kerasrec.preparing.refitting import text_settings, train_numbers
 from kerasrec.records.manifest import PROBLEMS_NAME
 
 _MOST_LISTED = 10_000
@@ -121,7 +122,10 @@ class _CombinedState(State):
         weights: list[float] | None,
         apart: dict[str, Any],
     ) -> None:
-        super().__init__(builder, ["validation_split"], apart)
+        likes = [like for part in parts if (like := state_of(part).like)]
+        for other in likes[1:]:
+            likes[0].check_serving(other.preset.shared)
+        super().__init__(builder, ["validation_split"], apart, likes[0] if likes else None)
         self.parts, self._weights = parts, weights
         inner = [state for state in map(state_of, parts) if isinstance(state, _CombinedState)]
         self.depth: int = 1 + max((each.depth for each in inner), default=0)
@@ -177,9 +181,8 @@ class _CombinedState(State):
                     "epoch. Give it the weight 0, or leave out `weights`."
                 )
             preset = state_of(builder).preset()
-            if unused := {
-                name for each in (preset.shared, *preset.per_split.values()) for name in each
-            }:
+            given = {name for each in (preset.shared, *preset.per_split.values()) for name in each}
+            if unused := given - {*(self.like.preset.shared if self.like else ())}:
                 message = (
                     f"its own pipeline options, {listed(sorted(unused))}, do not apply to a "
                     "combination. Give the combination those that it needs."
@@ -264,17 +267,15 @@ def _crossings(reader: StoreReader, from_train: bool = False) -> list[_Crossing]
         split_of[store.numbers(split).start : store.numbers(split).stop] = position
     part_of, found = store.origins(np.arange(len(split_of)))[0], []
     for group in groups_of_stores([reader]):
-        firsts: dict[tuple[int, int], int] = {}
-        columns = split_of[group.numbers], part_of[group.numbers], group.numbers
-        for own_split, part, own in sorted(np.column_stack(columns).tolist()):
-            for (other_split, other_part), twin in firsts.items():
-                if other_split != own_split and other_part != part:
-                    is_exact = group.exact
-                    found.append(
-                        _Crossing(own, splits[own_split], twin, splits[other_split], is_exact)
-                    )
+        firsts: dict[tuple[int, int], tuple[int, int]] = {}
+        columns = split_of[group.numbers], part_of[group.numbers], group.numbers, group.originals
+        for split_number, part, own, original in sorted(np.column_stack(columns).tolist()):
+            for (other_split, other_part), (twin, its_original) in firsts.items():
+                if other_split != split_number and other_part != part:
+                    sides = own, splits[split_number], twin, splits[other_split]
+                    found.append(_Crossing(*sides, exact=original == its_original))
                     break
-            firsts.setdefault((own_split, part), own)
+            firsts.setdefault((split_number, part), (own, original))
     return found
 
 

@@ -19,11 +19,15 @@ from kerasrec.features import keypoints
 from kerasrec.features.feature import Arrays, Layout, Statistics
 from kerasrec.features.image_storage import Link
 from kerasrec.features.labels import Labels
+from kerasrec.features.pins import Pin
 from kerasrec.features.reading import StoreReader
 from kerasrec.features.schema import KINDS
 from kerasrec.features.text import Text
 
 Columns = dict[str, pa.Array]
+
+# The counts of this many blocks of texts are added up, so that they stay small.
+_MOST_TALLIES = 256
 
 
 class Part(NamedTuple):
@@ -31,7 +35,8 @@ class Part(NamedTuple):
 
     Attributes:
         fitted_on: The numbers of the records on which a vocabulary is fitted.
-        texts: The settings of each of its text features, by name.
+        texts: The settings of each of its text features, by name. One that has none was made
+            `like` other data, and must keep its ids.
     """
 
     name: str
@@ -47,15 +52,18 @@ class Join:
         class_names: Those of the first store, and then each new one of the others.
         layout: Where the joined feature differs from that of the first store.
         notices: What a user should know of the result.
+        text_settings: What `Part.texts` has for it, should it be joined again.
     """
+
+    text_settings: Text | None = None
 
     def __init__(self, parts: Sequence[Part], name: str) -> None:
         self.parts = parts
         self.features: list[Any] = [
             next(each for each in part.reader.features if each.name == name) for part in parts
         ]
-        self.entry = self.features[0].entry
         self.class_names = [*dict.fromkeys(n for each in self.features for n in each.class_names)]
+        self.entry = self.features[0].entry.model_copy(update={"settings": self._settings()})
         ids = {name: number for number, name in enumerate(self.class_names)}
         self.new_ids = [np.array([ids[n] for n in f.class_names], np.int64) for f in self.features]
         self.notices = [*self._class_notices()]
@@ -80,6 +88,25 @@ class Join:
         if self.class_names:
             parsed = parsed | {feature.class_key: self.new_ids[part][parsed[feature.class_key]]}
         return {key: column_of(parsed, key) for key in feature.spec()}
+
+    def _settings(self) -> dict[str, Any]:
+        """What new data must know: the widest of each limit, and what no two stores dispute."""
+        own = [each.entry.settings for each in self.features]
+        settings = _undisputed(own)
+        for key in settings.keys() & {"names", "ignored"} if own[1:] else ():
+            if not all(key in each for each in own):
+                del settings[key]
+        for key in {key for each in own for key in each} & {"max_side", "max_tokens"}:
+            limits = [each.get(key) for each in own]
+            settings[key] = None if None in limits else max(limits)
+        if "max_tokens" in settings and not settings["max_tokens"]:
+            del settings["max_tokens"]
+        if any(each.class_names != self.class_names for each in self.features):
+            # One store may have dropped what another kept, and each has its own numbers.
+            labels = _undisputed([each.get("labels", {}) for each in own]).items()
+            known = {*self.class_names}
+            settings["labels"] = {k: v for k, v in labels if not (k in known or k.isdigit())}
+        return settings
 
     def _of_split(self, split: str) -> list[Statistics]:
         return [each.statistics[split] for each in self.features if split in each.statistics]
@@ -114,6 +141,11 @@ class Join:
             yield self._notice("doubtful classes", message)
 
 
+def _undisputed(mappings: Sequence[Mapping[Any, Any]]) -> dict[Any, Any]:
+    joined = {key: value for each in mappings for key, value in each.items()}
+    return {k: v for k, v in joined.items() if all(each.get(k, v) == v for each in mappings)}
+
+
 def column_of(parsed: Arrays, key: str) -> pa.Array:
     """Parsed values, ready to be serialised again."""
     values = parsed[key]
@@ -134,7 +166,7 @@ def _mean(statistics: Sequence[Statistics], values: Sequence[float]) -> float:
 class _MultiLabelJoin(Join):
     def statistics(self, split: str) -> Statistics:
         own = [each["examples_by_label_count"] for each in self._of_split(split)]
-        counts = sum(np.pad(each, (0, max(map(len, own)) - len(each))) for each in own)
+        counts = np.sum([np.pad(each, (0, max(map(len, own)) - len(each))) for each in own], axis=0)
         return super().statistics(split) | {
             "labels_per_example": float(np.average(range(len(counts)), weights=counts)),
             "examples_by_label_count": counts.tolist(),
@@ -157,14 +189,23 @@ class _TextJoin(Join):
         first = self.features[0]
         if any(each.definition != first.definition for each in self.features):
             raise OptionError(f"The tokenizers {listed(kinds)} differ. {remedy}.")
-        asked = [part.texts[self.entry.name] for part in self.parts]
-        self.settings = KINDS[self.entry.kind](
+        asked = [part.texts.get(self.entry.name) for part in self.parts]
+        pinned = [each for each, own in zip(self.features, asked, strict=True) if not own]
+        if any(
+            (f.vocabulary, f.max_length) != (pinned[0].vocabulary, pinned[0].max_length)
+            for f in pinned
+        ):
+            raise OptionError(
+                "The parts are `like` data with other vocabularies. Give all one `like`."
+            )
+        limits = [each for each in asked if each] or [Text()]
+        self._text: Any = KINDS[self.entry.kind](
             tokenizer=first.layout["tokenizer"] if first.tokenizer else None,
-            max_tokens=max(each.max_tokens for each in asked),
-            max_length=max(each.max_length or 0 for each in asked) or None,
-        )
-        self._text: Any = self.settings.named(self.entry)
+            max_tokens=max(each.max_tokens for each in limits),
+            max_length=max(each.max_length or 0 for each in limits) or None,
+        ).named(self.entry)
         self._text._definition = first.definition
+        self.text_settings = None if pinned else self._text
         self._blocks: dict[str, list[tuple[Any, np.ndarray]]] = {}
         tallies, train_sizes = [], [np.empty(0, np.uint32)]
         for number, (_, reader, fitted_on, _) in enumerate(self.parts):
@@ -178,6 +219,10 @@ class _TextJoin(Join):
                     train_sizes.append(column.sizes[is_chosen[block]])
                     if first.tokenizer and not first.definition:
                         tallies.append(self._text.tally(column.content, is_chosen[block]))
+                        tallies = tallies if len(tallies) < _MOST_TALLIES else [_summed(tallies)]
+        if pinned:
+            keys = ("tokenizer", "max_length", "vocabulary_size", "pad_id")
+            return Layout({key: pinned[0].layout[key] for key in keys}, Pin.of(pinned[0]).assets)
         facts = [each for blocks in self._blocks.values() for each, _ in blocks]
         layout: Layout = self._text.fit(facts, np.concatenate(train_sizes), tallies)
         return layout
@@ -195,6 +240,11 @@ class _TextJoin(Join):
         feature = self.features[part]
         sides = [side.checked_values(parsed) for side in getattr(feature, "sides", [feature])]
         return self._text.collect(sides[0] if len(sides) == 1 else [*zip(*sides, strict=True)])
+
+
+def _summed(tallies: list[pa.Table]) -> pa.Table:
+    sums = pa.concat_tables(tallies).group_by("token").aggregate([("count", "sum")])
+    return pa.table({"token": sums["token"], "count": sums["count_sum"]})
 
 
 class _ImageJoin(Join):
@@ -295,7 +345,12 @@ class _MaskJoin(Join):
         if any(each.ignore_id != ignore_id for each in self.features):
             message = f"the ignored pixels of every part have the id {ignore_id}. Tell the loss."
             self.notices.append(self._notice("other ignore_id", message))
-        return Layout({"ignore_id": ignore_id, "values": []})
+        meanings = [
+            {(kind, value): int(new_ids[number]) for kind, value, number in each.layout["values"]}
+            for each, new_ids in zip(self.features, self.new_ids, strict=True)
+        ]
+        values = [[*key, number] for key, number in _undisputed(meanings).items()]
+        return Layout({"ignore_id": ignore_id, "values": values})
 
     def statistics(self, split: str) -> Statistics:
         counts = super().statistics(split)["class_counts"]

@@ -17,9 +17,9 @@ from kerasrec.core.splits import TRAIN
 from kerasrec.core.validation import validated
 from kerasrec.features.reading import StoreReader
 from kerasrec.features.schema import KINDS
-from kerasrec.interop.keras_fit import is_misread_by_running_model
+from kerasrec.interop.keras_fit import is_fit_with_class_weights, is_misread_by_running_model
 from kerasrec.interop.tf_options import leave_gpus_to_keras, without_tuning_thread
-from kerasrec.interop.warning_place import once_for
+from kerasrec.interop.warning_place import once_for, warn
 from kerasrec.pipeline import devices
 from kerasrec.pipeline.batching import Pipeline
 from kerasrec.pipeline.indexed import as_written, indexed_batches
@@ -96,6 +96,12 @@ def pipeline_for(
 
 def _follow_running_model(sampler: Sampler, options: PipelineOptions) -> None:
     devices.follow_running_model(sampler, options)
+    if options.balance and options.training and is_fit_with_class_weights():
+        with once_for(f"balance {sampler.seed}"):
+            warn(
+                "`fit` has a `class_weight`, and its dataset has balance=True, which already draws "
+                "the classes equally often. `info.class_weights` would favour the rare ones twice."
+            )
     if options.input_format == "dict" and is_misread_by_running_model("segment_ids"):
         raise OptionError(
             f"This model takes no `segment_ids`, and Keras {keras.__version__} would feed them to "

@@ -4,7 +4,6 @@ import functools
 import itertools
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import google_crc32c
 import numpy as np
@@ -12,12 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kerasrec.core.errors import OptionError, StoreError
-from kerasrec.core.splits import TRAIN
 from kerasrec.features.feature import naming
 from kerasrec.features.joining import JOINS, Join, Part
 from kerasrec.features.reading import StoreReader, fitted_features
-from kerasrec.features.text import FittedText, Text, usual_length
-from kerasrec.features.tokenizers import UNKNOWN_ID
 from kerasrec.records.claims import claim
 from kerasrec.records.columns import offsets_of, serialise
 from kerasrec.records.manifest import PROBLEMS_NAME, Asset, Manifest, Split
@@ -71,8 +67,12 @@ class JoinedStore(Store):
         own = [store.manifest for store in self._stores]
         manifest = own[0].model_copy(deep=True, update={"splits": {}, "origin": {}})
         manifest.name = "+".join(dict.fromkeys(each.name for each in own))
-        # A format's own ids and categories mean nothing beside those of another source.
-        manifest.details = {} if own[1:] else manifest.details
+        # A format's own ids mean nothing beside those of another source.
+        manifest.details = {
+            key: value
+            for key, value in own[0].details.items()
+            if not own[1:] or (key == "columns" and all(m.details.get(key) == value for m in own))
+        }
         manifest.features = [join.entry for join in self.joins]
         manifest.linked_files = {k: v for each in own for k, v in each.linked_files.items()}
         # These and the layout are what a checkpoint knows its data by.
@@ -138,7 +138,7 @@ class JoinedStore(Store):
         return list(records)
 
     def views(self, numbers: np.ndarray) -> list[memoryview]:
-        return [*map(memoryview, self.read(numbers))]
+        return [memoryview(record) for record in self.read(numbers)]
 
     def asset(self, name: str) -> bytes:
         return self.files[name] if name in self.files else self._stores[0].asset(name)
@@ -189,57 +189,3 @@ def _require_one_schema(parts: Sequence[Part]) -> None:
             f"{one.name} and {other.name} cannot be combined: one holds {first}, and the other "
             f"{second}. Give parts of one task, with the same inputs and targets."
         )
-
-
-def train_numbers(store: Store) -> np.ndarray:
-    whole = store.numbers(TRAIN) if TRAIN in store.manifest.splits else range(0)
-    return np.arange(whole.start, whole.stop)
-
-
-def refitted(reader: StoreReader, numbers: np.ndarray, source: Any) -> StoreReader:
-    """The same records under the same numbers, with each text fitted on `numbers` alone.
-
-    Args:
-        source: The `Source` that made the store, whose options limit a vocabulary and a length.
-    """
-    texts = text_settings(reader, source)
-    if not any(each.max_length for each in reader.features if isinstance(each, FittedText)):
-        return reader
-    return StoreReader(JoinedStore([Part("", reader, numbers, texts)]))
-
-
-def text_settings(reader: StoreReader, source: Any) -> dict[str, Text]:
-    """The `max_tokens` and `max_length` that were asked for each text, by its name."""
-    if isinstance(reader.store, JoinedStore):
-        return {
-            j.entry.name: vars(j)["settings"] for j in reader.store.joins if "settings" in vars(j)
-        }
-    settings = {}
-    for feature in (each for each in reader.features if isinstance(each, FittedText)):
-        if feature.prefix and hasattr(source.users_builder, "inputs"):
-            settings[feature.name] = source.schema.features[feature.name]
-        elif "max_tokens" in source.options:
-            asked = {key: source.options[key] for key in ("max_tokens", "max_length")}
-            settings[feature.name] = Text(**asked)
-        else:
-            settings[feature.name] = _settings_shown(reader, feature)
-    return settings
-
-
-def _settings_shown(reader: StoreReader, feature: FittedText) -> Text:
-    """A store does not say what was asked, but a limit shows wherever it made a difference."""
-    train, text = train_numbers(reader.store), Text()
-    is_sized = len(train) and reader.sized == feature.name
-    if not is_sized or feature.max_length != usual_length(reader.store.index["size"][train]):
-        text.max_length = feature.max_length
-    if feature.tokenizer and not feature.definition:
-        sides, blocks = getattr(feature, "sides", [feature]), reader.store.blocks(train)
-        ids = (
-            side.tokenize([each.decode() for each in parsed[side.name]], None).ids
-            for parsed in map(reader.whole, blocks)
-            for side in sides
-        )
-        size = feature.layout["vocabulary_size"]
-        if size >= text.max_tokens or any(UNKNOWN_ID in each for each in ids):
-            text.max_tokens = size
-    return text

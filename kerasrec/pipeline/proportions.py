@@ -132,9 +132,9 @@ def _by_class(labels: StoredLabels) -> tuple[np.ndarray, np.ndarray]:
     """
     ids, lengths, amounts = labels
     count, totals = len(lengths), np.bincount(ids, amounts)
-    classes, is_bare = np.count_nonzero(totals), lengths == 0
+    classes, is_bare = int(np.count_nonzero(totals)), lengths == 0
     # Examples with no class keep their share, up to that of a class.
-    bare_draws = min(is_bare.sum(), count / (classes + 1))
+    bare_draws = min(float(is_bare.sum()), count / (classes + 1))
     if lengths.max() <= 1:
         kinds = np.zeros(count, np.int64)
         kinds[~is_bare] = ids + 1
@@ -145,7 +145,7 @@ def _by_class(labels: StoredLabels) -> tuple[np.ndarray, np.ndarray]:
         kinds = 1 + (np.log2(rates / _LEAST_RATE) * _STRATA_PER_DOUBLING).astype(np.int64)
         kinds[is_bare] = 0
         rates *= (count - bare_draws) / rates[~is_bare].sum()
-    rates[is_bare] = bare_draws / max(is_bare.sum(), 1)
+    rates[is_bare] = bare_draws / max(int(is_bare.sum()), 1)
     return kinds, rates
 
 

@@ -17,11 +17,12 @@ from kerasrec.features.likeness import firsts
 from kerasrec.features.reading import StoreReader, parse_example
 from kerasrec.features.schema import KINDS
 from kerasrec.interop.warning_place import warn
-from kerasrec.pipeline.joined_store import JoinedStore, refitted
+from kerasrec.pipeline.joined_store import JoinedStore
 from kerasrec.pipeline.sampler import Selection, select
 from kerasrec.pipeline.stored_labels import stored_labels
 from kerasrec.preparing import grouping
 from kerasrec.preparing.duplicates import groups_of_stores
+from kerasrec.preparing.refitting import refitted
 from kerasrec.preparing.source import Source
 from kerasrec.preparing.stratifying import Strata, divide
 from kerasrec.records.store import Store

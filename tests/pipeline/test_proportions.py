@@ -176,6 +176,12 @@ def test_an_interrupted_run_resumes_exactly(loaded, tmp_path):
         fit(small_model("sgd"), other, Resume(other, tmp_path / "whole"))
 
 
+def test_class_weights_on_top_of_balance_give_a_warning():
+    builder, model = Skewed(), small_model("sgd", run_eagerly=True)
+    with pytest.warns(kerasrec.DataWarning, match="favour the rare ones twice"):
+        fit(model, builder.as_dataset(balance=True), class_weight=builder.info.class_weights)
+
+
 class Tagged(kerasrec.TextMultiLabelBuilder):
     def generate(self, split):
         for number in range(100):
