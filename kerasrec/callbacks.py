@@ -16,7 +16,6 @@ from kerasrec.augment.keras_bridge import KerasStep
 from kerasrec.core.checkpoints import Checkpoint
 from kerasrec.core.errors import OptionError, brief
 from kerasrec.core.files import is_remote
-from kerasrec.evaluation.batches import loaded_pipeline
 from kerasrec.evaluation.evaluating import Evaluator
 from kerasrec.evaluation.models import Model
 from kerasrec.evaluation.targets.target import NotFinite
@@ -48,7 +47,7 @@ class Evaluate(keras.callbacks.Callback):
     `val_price_mae`. A name that Keras logs itself keeps Keras's value.
 
     Args:
-        ds: A dataset as `kerasrec.load` returned it. It is evaluated in its plain form.
+        ds: A dataset from `kerasrec.load`. It is evaluated in its plain form, with its `map`s.
         threshold: The score above which one of several labels is chosen.
         prefix: What the names begin with. Give each of several datasets its own.
 
@@ -67,9 +66,7 @@ class Evaluate(keras.callbacks.Callback):
         super().__init__()
         if not isinstance(prefix, str):
             raise OptionError(f'`prefix` is a str such as "val_". Received: {brief(prefix)}.')
-        # The dataset gives up its cache and its store once nothing holds it.
-        self._dataset, self._prefix = ds, prefix
-        self._evaluator = Evaluator(loaded_pipeline(ds), threshold, is_read_again=True)
+        self._prefix, self._evaluator = prefix, Evaluator(ds, threshold, is_read_again=True)
         self._modes = {
             prefix + target.logged_name(name): "min" if name in target.lower_is_better else "max"
             for target in self._evaluator.targets

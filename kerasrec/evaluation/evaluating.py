@@ -4,12 +4,12 @@ import dataclasses
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from kerasrec.core.errors import OptionError, listed
 from kerasrec.core.splits import TEST, TRAIN, VALIDATION
 from kerasrec.evaluation.answers import Answers
-from kerasrec.evaluation.batches import PlainBatches, loaded_pipeline
+from kerasrec.evaluation.batches import PlainBatches, loaded_pipeline, unmapped
 from kerasrec.evaluation.findings import Findings
 from kerasrec.evaluation.models import Guessed, Model
 from kerasrec.evaluation.originals import splits_of
@@ -17,9 +17,6 @@ from kerasrec.evaluation.targets import targets_of
 from kerasrec.evaluation.targets.scores import Mistakes, Scores
 from kerasrec.interop.tracebacks import public_entry
 from kerasrec.loading import builder_and_options
-
-if TYPE_CHECKING:
-    from kerasrec.pipeline.batching import Pipeline
 
 
 class Evaluation:
@@ -69,13 +66,18 @@ class Evaluation:
 class Evaluator:
     """Scores models on the plain form of one dataset."""
 
-    def __init__(self, pipeline: "Pipeline", threshold: float, is_read_again: bool = False) -> None:
-        self._pipeline, self._threshold = pipeline, threshold
+    def __init__(
+        self, dataset: Any, threshold: float, like: Any = None, is_read_again: bool = False
+    ) -> None:
+        # A dataset gives up its cache and its store once nothing holds it.
+        self._dataset, maps = unmapped(dataset)
+        self._pipeline = pipeline = loaded_pipeline(self._dataset, like)
+        self._threshold = threshold
         self.targets = targets_of(pipeline.reader.features, pipeline.options, threshold)
         for target in self.targets:
             target.suit_store(pipeline.store)
         self._batches = PlainBatches(
-            pipeline, self.targets, with_truths=True, is_read_again=is_read_again
+            pipeline, self.targets, maps, with_truths=True, is_read_again=is_read_again
         )
 
     def model(self, model: Any) -> Model:
@@ -116,7 +118,7 @@ def evaluate(
             scores `[B, C]` as logits or probabilities (or `[B, 1]` for two classes), values,
             `[B, H, W, C]` for masks, or a dict of "boxes", "labels" and "confidence". For several
             targets they are a dict by name, or a list in the order of the targets.
-        data: A dataset as `load` returned it, or anything that `load` takes.
+        data: A dataset from `load`, which may have been mapped, or anything that `load` takes.
         split: The split of a source. By default it is "validation", or else "test", or else
             "train".
         threshold: The score above which one of several labels is chosen, or a box counts in
@@ -137,8 +139,7 @@ def evaluate(
         ```
     """
     like = options.pop("like", None) if hasattr(data, "element_spec") else None
-    dataset = _dataset(data, split, options)
-    evaluator = Evaluator(loaded_pipeline(dataset, like), threshold)
+    evaluator = Evaluator(_dataset(data, split, options), threshold, like)
     return Evaluation(evaluator.findings(evaluator.model(model)))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from kerasrec.core.errors import OptionError, brief, listed
 from kerasrec.evaluation.answers import Answer
-from kerasrec.evaluation.batches import Batch, mapped
+from kerasrec.evaluation.batches import Batch, filled, mapped
 from kerasrec.evaluation.targets import Target
 from kerasrec.evaluation.targets.target import NotProbabilities
 from kerasrec.interop.tracebacks import CodeError
@@ -120,10 +120,8 @@ class Model:
     def _outputs(self, batch: Batch, is_first: bool) -> list[Any]:
         """Each target's outputs, as arrays with a row for each example."""
         count = len(batch.ids)
-        size, inputs = max(self._size, count), batch.inputs
-        if count < size:
-            inputs = mapped(lambda rows: rows[np.arange(size) % count], inputs)
-        outputs = self._call(inputs)
+        size = max(self._size, count)
+        outputs = self._call(filled(batch.inputs, count, size))
         keys = self._keys(outputs, size)
         if is_first and self._keras is not None:
             from kerasrec.interop.keras_models import gives_logits

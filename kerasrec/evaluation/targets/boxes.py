@@ -120,6 +120,14 @@ class BoxesTarget(Target):
         own = self.feature.getters(parsed, self.crowd_fields).items()
         return {self.name: lambda position: {key: get(position) for key, get in own}}
 
+    def truths_in(self, served: Any, unmapped: Any) -> tuple[()]:
+        def parts(value: Any) -> list[Any]:
+            return [value.get(key) for key in self.keys[:2]] if isinstance(value, dict) else [value]
+
+        if not all(map(np.array_equal, parts(served), parts(unmapped))):
+            raise self.lost_in_map()
+        return ()
+
     def scorer(self, mistakes: Mistakes) -> Scorer:
         return _BoxScorer(self, mistakes)
 

@@ -37,6 +37,14 @@ class ClassLabelTarget(Target):
         best = guesses[position].argmax()
         return {"label": self.class_names[best], "score": float(guesses[position, best])}
 
+    def truths_in(self, served: Any, unmapped: Any) -> list[int]:
+        count, shape = len(self.class_names), np.shape(served)
+        if shape[1:] == (count,) and count > 1:
+            return list(served.argmax(axis=1).tolist())
+        if not shape or shape[1:] not in ((), (1,)) or not np.isin(served, range(count)).all():
+            raise self.lost_in_map()
+        return list(served.ravel().astype(int).tolist())
+
     def scorer(self, mistakes: Mistakes) -> Scorer:
         return _ClassScorer(self, mistakes)
 

@@ -42,7 +42,7 @@ class MaskTarget(Target):
             )
         elif scores.shape[1:] == size and outputs.dtype.kind in "iu":
             ids = outputs
-            if ids.min() < 0 or ids.max() >= count:
+            if (((ids < 0) | (ids >= count)) & (ids != self.feature.ignore_id)).any():
                 raise self.misfit(f"class ids from {ids.min()} to {ids.max()}", wanted)
         elif count == 2 and scores.shape[1:] in (size, (*size, 1)):
             self.settle_reading(scores, batch, add_up=False)
@@ -59,6 +59,21 @@ class MaskTarget(Target):
         """A true mask stays a PNG until it is scored, since a batch of them may take gigabytes."""
         decode = self.feature.getters(parsed)[self.name]
         return {self.name: lambda position: lambda: decode(position)}
+
+    def truths_in(self, served: Any, unmapped: Any) -> tuple[()]:
+        if served is not unmapped:
+            before, after = self._ids_in(unmapped), self._ids_in(served)
+            counts = before != self.feature.ignore_id
+            if after.shape != before.shape or (after != before)[counts].any():
+                raise self.lost_in_map()
+        return ()
+
+    def _ids_in(self, masks: Any) -> np.ndarray:
+        """From the masks of a batch, in any `label_mode`."""
+        axis = 1 if self.options.data_format == "channels_first" else -1
+        if np.ndim(masks) != 4:
+            return np.asarray(masks)
+        return np.asarray(masks.squeeze(axis) if masks.shape[axis] == 1 else masks.argmax(axis))
 
     def scorer(self, mistakes: Mistakes) -> Scorer:
         return _MaskScorer(self, mistakes)

@@ -40,6 +40,11 @@ class MultiLabelTarget(Target):
         chosen = chosen[np.argsort(-own[chosen], kind="stable")]
         return {"labels": [self.class_names[n] for n in chosen], "scores": own[chosen].tolist()}
 
+    def truths_in(self, served: Any, unmapped: Any) -> list[np.ndarray]:
+        if np.shape(served) != unmapped.shape:
+            raise self.lost_in_map()
+        return [*map(np.flatnonzero, served > 0.5)]
+
     def scorer(self, mistakes: Mistakes) -> Scorer:
         return _MultiLabelScorer(self, mistakes)
 

@@ -1,7 +1,7 @@
 """What every kind of target does with a model's outputs."""
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -70,6 +70,31 @@ class Target(abc.ABC):
     def getters(self, parsed: Arrays) -> Getters:
         """Its part of a batch's `truths`."""
         return dict(self.feature.getters(parsed))
+
+    @abc.abstractmethod
+    def truths_in(self, served: Any, unmapped: Any) -> Sequence[Any]:
+        """The truths in a batch's target that the user's code made, or none to keep the stored.
+
+        `unmapped` is the target as it was before any `map`.
+        """
+
+    def part_of(self, targets: Any) -> Any:
+        """Its own in the targets of a batch, which a `map` may have packed in another way."""
+        if isinstance(targets, tuple) and len(targets) == len(self.declared):
+            return targets[self.declared.index(self.name)]
+        if len(self.declared) == 1:
+            is_wrapped = isinstance(targets, Mapping) and len(targets) == 1
+            return next(iter(targets.values())) if is_wrapped else targets
+        if isinstance(targets, Mapping) and self.name in targets:
+            return targets[self.name]
+        raise self.lost_in_map()
+
+    def lost_in_map(self) -> OptionError:
+        return OptionError(
+            f"After `map` or `preprocess`, the dataset's `{self.name}` no longer tells what was "
+            "stored, so it cannot be scored. Give the dataset without that function. `label_mode`, "
+            "`class_map`, `image_size` and `bounding_box_format` make the usual changes."
+        )
 
     def suit_store(self, store: Store) -> None:  # noqa: B027
         """Meets the store on which it will be scored."""

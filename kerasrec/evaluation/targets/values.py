@@ -30,6 +30,11 @@ class ValuesTarget(Target):
     def answer(self, guesses: np.ndarray, position: int) -> dict[str, Any]:
         return {"value": _plain(guesses[position])}
 
+    def truths_in(self, served: Any, unmapped: Any) -> list[np.ndarray]:
+        if not isinstance(served, np.ndarray) or served.size != unmapped.size:
+            raise self.lost_in_map()
+        return [*served.reshape(unmapped.shape)]
+
     def scorer(self, mistakes: Mistakes) -> Scorer:
         return _ValuesScorer(self, mistakes)
 
