@@ -59,7 +59,8 @@ class Model:
 
         def call(inputs: Any) -> Any:
             try:
-                return predict(keras_models.wanted_inputs(model, inputs))
+                lent = mapped(keras_models.without_copy, inputs)
+                return predict(keras_models.wanted_inputs(model, lent))
             except Exception as error:
                 given = mapped(lambda rows: f"{rows.dtype} {[*rows.shape]}", inputs)
                 raise ModelError(

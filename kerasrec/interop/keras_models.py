@@ -74,6 +74,17 @@ def wanted_inputs(model: keras.Model, inputs: Any) -> Any:
     return inputs
 
 
+def without_copy(rows: Any) -> Any:
+    """A large array as a tensor in the same memory. TensorFlow would copy it twice."""
+    is_whole = rows.flags.c_contiguous and rows.flags.writeable and not rows.ctypes.data % 64
+    is_worth_it = rows.nbytes > 1 << 20 and rows.dtype.name in ("float32", "uint8")
+    if not (is_whole and is_worth_it and keras.backend.backend() == "tensorflow"):
+        return rows
+    import tensorflow as tf
+
+    return tf.experimental.dlpack.from_dlpack(rows.__dlpack__())
+
+
 def copies_of_outputs(model: keras.Model) -> int:
     """Under `tf.distribute`, each replica answers the whole of a batch that is no dataset's."""
     strategy = getattr(model, "distribute_strategy", None)
