@@ -298,22 +298,36 @@ class _BoxesJoin(Join):
             self._require_same(f"the field {key.partition('_')[2]!r} holds", kinds, "Rename one")
             # The name of the floats sorts before that of the ints.
             fields[key] = min(filter(None, dtypes))
-        if "keypoints" not in fields:
-            return Layout({"fields": fields})
-        names = [each.layout.get("keypoint_names") for each in self.features]
-        remedy = "Give both the same keypoints"
-        self._require_same("the number of keypoints is", [n and len(n) for n in names], remedy)
-        real = [None if not n or n == keypoints.placeholders(len(n)) else n for n in names]
-        self._require_same("the keypoints are", real, f"{remedy}, in the same order")
-        flips = [each.layout.get("flip_idx") for each in self.features]
-        self._require_same("`flip_idx` is", flips, remedy)
-        return Layout(
-            {
-                "fields": fields,
-                "keypoint_names": next(filter(None, [*real, *names])),
-                "flip_idx": next(filter(None, flips), None),
-            }
-        )
+        return Layout({"fields": fields} | (self._keypoints() if "keypoints" in fields else {}))
+
+    def _keypoints(self) -> dict[str, Any]:
+        """They are joined by name, as classes are, unless some have only numbers."""
+        own = [each.layout.get("keypoint_names") for each in self.features]
+        named = [None if not n or n == keypoints.placeholders(len(n)) else n for n in own]
+        if named != own:
+            remedy = "Give every part `keypoint_names`"
+            self._require_same("the number of keypoints is", [n and len(n) for n in own], remedy)
+            self._require_same("the keypoints are", named, remedy)
+            own = [n and next(filter(None, named), n) for n in own]
+        names = [*dict.fromkeys(name for each in own for name in each or ())]
+        self._places = [[*map(names.index, each or ())] for each in own]
+        if unshared := [n for n in names if any(each and n not in each for each in own)]:
+            message = (
+                f"the keypoints {listed(unshared)} are unlabelled in the parts that lack them. "
+                "Keypoints are joined by name, so give any that are the same one name."
+            )
+            self.notices.append(self._notice("unshared keypoints", message))
+        partners = [
+            {places[point]: places[other] for point, other in enumerate(flips or ())}
+            for places, flips in zip(
+                self._places, (each.layout.get("flip_idx") for each in self.features), strict=True
+            )
+        ]
+        for point, name in enumerate(names):
+            found = [names[each[point]] if point in each else None for each in partners]
+            self._require_same(f"a mirror turns {name!r} into", found, "Correct a `flip_idx`")
+        flip_idx = [*map(_undisputed(partners).get, range(len(names)))]
+        return {"keypoint_names": names, "flip_idx": None if None in flip_idx else flip_idx}
 
     def statistics(self, split: str) -> Statistics:
         own = self._of_split(split)
@@ -328,6 +342,12 @@ class _BoxesJoin(Join):
         for key in (key for key in own if own[key] != wanted[key]):
             key = joined.prefix + key
             columns[key] = column_of(parsed | {key: parsed[key].astype(np.float32)}, key)
+        if "keypoints" in own:
+            key, places = f"{joined.prefix}keypoints", self._places[part]
+            points = np.zeros((len(parsed[joined.class_key]), *joined.point_shape), np.float32)
+            points[:, places] = parsed[key].reshape(-1, len(places), 3)
+            bounds = parsed[f"{joined.class_key}/splits"] * math.prod(joined.point_shape)
+            columns[key] = _rows(bounds, points.ravel())
         if own.keys() == wanted.keys():
             return columns
         bounds = parsed[f"{joined.class_key}/splits"]

@@ -33,6 +33,8 @@ class Pipeline:
         self.for_split: Callable[[str], Pipeline] | None = None
         self._claim = claim(reader.store.path)
         self.loader = Loader(reader, numbers, options)
+        if proportions:
+            self.loader.any_position = proportions.any_position
         self.clock = Clock(options.initial_epoch, options.repeat or 1)
         self.sampler = Sampler(
             len(numbers),

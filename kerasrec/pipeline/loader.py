@@ -36,6 +36,7 @@ class Loader:
 
     Attributes:
         calls: How many blocks of batches are made at once.
+        any_position: Chooses an example for a step to mix with another.
         working_bytes: The part of the cache's budget that is kept for the examples in hand.
     """
 
@@ -45,6 +46,9 @@ class Loader:
         self.parse, self.element = preprocessor.parse, preprocessor.element
         self.fields, self.is_heavy = preprocessor.fields, preprocessor.is_heavy
         self.is_random = preprocessor.is_random
+        self.any_position: Callable[[np.random.Generator], int] = lambda rng: int(
+            rng.integers(len(numbers))
+        )
         self.buffers = Buffers(most_idle=usable_cores() + 4)
         # Only the big arrays borrow memory, so that the buffers are of one size.
         self._borrowers = {each.name for each in preprocessor.images} or {next(iter(self.fields))}
@@ -188,7 +192,7 @@ class Loader:
             return self.reader.fetch(self.numbers[positions], self.traced_parse)
 
         def partner(rng: np.random.Generator) -> Example:
-            return next(self._examples([int(rng.integers(len(self.numbers)))]))
+            return next(self._examples([self.any_position(rng)]))
 
         return self.assemble(self._examples(positions.tolist()), len(positions), seeds, partner)
 

@@ -4,6 +4,8 @@ Examples that are to be drawn alike form a stratum, which has a quota of draws i
 its examples in one endless round, and each epoch goes on where the last one stopped.
 """
 
+import functools
+
 import numpy as np
 
 from kerasrec.core import seeds
@@ -55,6 +57,14 @@ class Proportions:
         start, quota = repeats * size, quotas[strata]
         chance = np.random.default_rng(seeds.derive(seed, epoch, "draws")).random(count)
         return draws[np.argsort((start + chance * np.minimum(size, quota - start)) / quota)]
+
+    def any_position(self, rng: np.random.Generator) -> int:
+        """One more draw, for a step that mixes an example with others."""
+        return int(np.searchsorted(self._chances, rng.random() * self._chances[-1], "right"))
+
+    @functools.cached_property
+    def _chances(self) -> np.ndarray:
+        return np.cumsum((np.diff(self._bounds) / self._sizes)[self._strata])
 
     def _quotas(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
         """Each stratum's draws in this epoch, and where in its round the earlier ones ended."""
