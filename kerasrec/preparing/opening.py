@@ -2,7 +2,9 @@
 
 import re
 from collections import Counter
+from typing import Any
 
+from kerasrec.core.source_options import SPLIT_OPTIONS
 from kerasrec.interop.warning_place import once_for, warn
 from kerasrec.preparing import fingerprint
 from kerasrec.preparing.source import Source
@@ -20,6 +22,8 @@ _WORDS = {
 }
 # The values of `validation_split` with which this process has opened each source.
 _shares_used: dict[str, set[float]] = {}
+# The other options with which it first held out part of each source.
+_ways_used: dict[str, dict[str, Any]] = {}
 
 
 def warn_on_opening(source: Source, store: Store, is_new: bool) -> None:
@@ -48,6 +52,7 @@ def _reminder(manifest: Manifest) -> str:
 
 def _warn_of_other_shares(source: Source) -> None:
     others = {**source.options, "validation_split": None, "data_dir": None, "on_error": None}
+    way = others.pop(SPLIT_OPTIONS, {})
     identity = fingerprint.digest(source.kind, source.paths_by_split or others)
     shares = _shares_used.setdefault(identity, set())
     share = source.validation_split or 0
@@ -56,5 +61,11 @@ def _warn_of_other_shares(source: Source) -> None:
             f"{source!r} was opened with validation_split={earlier[0] or None} and now with "
             f"{share or None}. Held-out examples of one leak into the train split of the other: "
             'use one value, as in load(..., split=["train", "validation"], validation_split=0.2).'
+        )
+    elif share and (first := _ways_used.setdefault(identity, way)) != way:
+        names = ", ".join(f"`{n}`" for n in {**first, **way} if first.get(n) != way.get(n))
+        warn(
+            f"{source!r} was opened before with another {names}, so other examples were held out. "
+            "Those of one may be in the train split of the other: take both splits from one load."
         )
     shares.add(share)
