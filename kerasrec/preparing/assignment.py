@@ -19,7 +19,7 @@ from kerasrec.preparing import grouping, holdout
 from kerasrec.preparing.chunks import Chunk
 from kerasrec.preparing.duplicates import groups_of_chunks, label_keys
 from kerasrec.preparing.source import Source
-from kerasrec.preparing.stratifying import Strata, divide
+from kerasrec.preparing.stratifying import Strata, divide_groups
 from kerasrec.preparing.twins import Twins
 from kerasrec.records import writing
 from kerasrec.records.columns import offsets_of
@@ -258,13 +258,14 @@ class Assignment:
 
     def _held_by_keys(self, train: np.ndarray, strata: Strata, share: float) -> np.ndarray:
         own = keys = self._keys()[train]
+        inputs = self._digests[train]
         if is_stable := bool(self._options.stable_split):
             # Groups are not joined here, since one would then pull another across.
             is_held = grouping.stable_places(keys, "validation") < share
         else:
-            keys = grouping.joined_by_inputs(own, self._digests[train])
-            strata.refuse_classes_as_groups(keys)
-            is_held = divide(keys, strata, [1 - share, share], first_trains=True) == 1
+            strata.refuse_classes_as_groups(own)
+            keys, sides = divide_groups(own, inputs, strata, [1 - share, share], first_trains=True)
+            is_held = sides == 1
         cause = grouping.what_limits(own, keys, is_stable)
         count, given = int(is_held.sum()), f"validation_split={share}"
         if count in (0, len(keys)):
@@ -278,6 +279,12 @@ class Assignment:
             self.how_read.append(f"Validation has {reached}, in {groups}.")
         if abs(count - share * len(keys)) > max(1, min(share, 1 - share) * len(keys) / 4):
             self._note(given, "uneven split", f"it holds out {reached}: {cause}")
+        if parted := int((is_held & np.isin(inputs, inputs[~is_held])).sum()):
+            message = (
+                f"{parted:,} validation examples are identical to one of another group in train. "
+                "The groups were kept whole. Pass drop_duplicates=True to end these leaks."
+            )
+            self._note(given, "groups share inputs", message)
         if strata.are_classes:
             self.problems += self._one_sided_classes(keys, strata, is_held, cause)
         return is_held

@@ -13,6 +13,7 @@ import numpy as np
 from kerasrec.core import seeds
 from kerasrec.core.errors import OptionError
 from kerasrec.features.labels import Labels
+from kerasrec.preparing.grouping import joined_by_inputs
 from kerasrec.preparing.holdout import quantile_bins
 
 # The cost of a division is the squared error of each side's share of the examples, and these:
@@ -20,6 +21,8 @@ _CLASS_WEIGHT = 0.1  # times the same error, averaged over the classes
 _CLASS_MISSING = 0.08  # times the share of the classes that a side lacks
 _CLASS_UNTRAINED = 5.0  # in its place, for the train side of a hold-out
 _SIDE_EMPTY = 20.0
+# What it is worth to keep identical inputs together: a share that is off by ten points.
+_INPUTS_PARTED = 0.02
 # Every swap among this many groups is weighed at once.
 _AT_ONCE = 256
 _MOST_ROUNDS, _MOST_STEPS = 16, 150
@@ -67,6 +70,27 @@ class Strata(NamedTuple):
         return np.bincount(pairs % count, minlength=count)
 
 
+def divide_groups(
+    keys: np.ndarray,
+    inputs: np.ndarray,
+    strata: Strata,
+    shares: Sequence[float],
+    first_trains: bool = False,
+) -> tuple[np.ndarray, np.ndarray]:
+    """As `divide`, but groups with equal `inputs` stay together where that does little harm.
+
+    A few stock phrases can chain every author to every other, and then the groups alone count.
+    Returns the keys that were divided, and the sides.
+    """
+    joined = joined_by_inputs(keys, inputs)
+    cost, sides = _best_division(joined, strata, shares, first_trains)
+    if cost > _INPUTS_PARTED and joined is not keys:
+        other_cost, others = _best_division(keys, strata, shares, first_trains)
+        if other_cost + _INPUTS_PARTED < cost:
+            return keys, others
+    return joined, sides
+
+
 def divide(
     keys: np.ndarray, strata: Strata, shares: Sequence[float], first_trains: bool = False
 ) -> np.ndarray:
@@ -76,11 +100,18 @@ def divide(
         keys: A 64-bit hash for each example, which those of one group share.
         first_trains: Whether side 0 is the one to train on, which must have every class.
     """
+    return _best_division(keys, strata, shares, first_trains)[1]
+
+
+def _best_division(
+    keys: np.ndarray, strata: Strata, shares: Sequence[float], first_trains: bool
+) -> tuple[float, np.ndarray]:
     distinct, group_of = np.unique(keys, return_inverse=True)
     division = _Division(group_of, strata, np.array(shares), first_trains)
     starts = range(_STARTS if len(distinct) <= _FEW_GROUPS else 1)
     results = (division.solve(seeds.spread(start, distinct), bool(start)) for start in starts)
-    return min(results, key=lambda result: result[0])[1][group_of]
+    cost, sides = min(results, key=lambda result: result[0])
+    return cost, sides[group_of]
 
 
 class _Division:

@@ -129,14 +129,33 @@ def test_every_kind_of_target_is_stratified(kind):
         assert sum(each >= 9 for each in set(held)) == 1
 
 
-def test_identical_inputs_join_their_groups_and_a_giant_group_is_explained():
-    rows = by_author(60, 12)
-    rows += [{**rows[0], "id": str(60 + n), "author": f"author {n}"} for n in range(11)]
+def test_identical_inputs_join_their_groups():
+    rows = by_author(120, 24)
+    rows += [{**rows[n], "id": str(120 + n), "author": f"author {n}"} for n in range(6)]
     builder = Texts(rows=rows, group_by="author", validation_split=0.4)
-    assert len(held_authors(builder, rows)) == 1
-    assert "drop_duplicates=True" in message_of(builder, "uneven split")
-    builder = Texts(rows=rows, group_by="author", validation_split=0.4, drop_duplicates=True)
-    assert builder.info.splits["validation"].num_examples == 24
+    held_authors(builder, rows)
+    assert not builder.info.problems
+
+
+@pytest.mark.parametrize("chains", [1, 2])
+def test_a_phrase_that_all_write_does_not_make_one_giant_group(chains):
+    rows = [
+        {"id": str(n), "text": words(n if n >= 20 else n % chains), "author": f"author {n % 20}"}
+        | {"label": "ab"[n % chains if n < 20 else n % 2]}
+        for n in range(100)
+    ]
+    builder = Texts(rows=rows, group_by="author", validation_split=0.2)
+    assert len(held_authors(builder, rows)) == 4
+    assert message_of(builder, "groups share inputs").startswith("4 validation examples")
+    assert "leak" in kinds(builder)
+
+
+def test_a_giant_group_is_explained():
+    rows = by_author(60, 12)
+    rows = [row | {"author": "prolific"} for row in rows[:56]] + rows[56:]
+    builder = Texts(rows=rows, group_by="author", validation_split=0.3)
+    assert "prolific" not in held_authors(builder, rows)
+    assert "of up to 56 examples" in message_of(builder, "uneven split")
 
 
 def test_examples_without_a_group_stand_alone_and_spellings_are_one_group():
