@@ -88,6 +88,8 @@ CLASS_OPTIONS = "_class_options"
 DUPLICATES = "duplicates"
 # The key under which a format hands over an example's value for `group_by`.
 GROUP = "_group"
+# The key for a row's cell in a column named "id", which `exclude` and a pattern may use too.
+OWN_ID = "_own_id"
 
 
 def _a_grouping(value: Any) -> str | int | re.Pattern[str]:
@@ -109,8 +111,12 @@ def _ids_or_file(value: Any) -> list[str] | str:
         if not files.exists(path) or files.is_folder(path):
             raise ValueError("should be a list of ids, or an existing file of one id a line")
         return path
-    if isinstance(value, Iterable) and not isinstance(value, Mapping | bytes):
+    # A data frame would give the names of its columns.
+    is_flat = getattr(value, "ndim", 1) == 1 and not isinstance(value, Mapping | bytes)
+    if isinstance(value, Iterable) and is_flat:
         ids = [*value]
+        if any(isinstance(each, bool | np.bool_) for each in ids):
+            raise ValueError("should be a list of ids, and not a mask of True and False")
         if all(isinstance(each, os.PathLike) or np.isscalar(each) for each in ids):
             return sorted(set(map(as_written, ids)) - {""})
     raise ValueError("should be a list of ids, or a file of one id a line")

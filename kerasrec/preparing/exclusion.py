@@ -17,7 +17,7 @@ from kerasrec.core import files, paths, text_files
 from kerasrec.core.errors import OptionError, brief
 from kerasrec.core.problems import Problem
 from kerasrec.core.signatures import has_image_suffix
-from kerasrec.core.source_options import SplitOptions, as_written
+from kerasrec.core.source_options import OWN_ID, SplitOptions, as_written
 from kerasrec.core.splits import split_of
 from kerasrec.features.checking import Checker
 from kerasrec.preparing.source import Source
@@ -26,7 +26,9 @@ _LARGEST_FILE = 100_000_000
 _MOST_LISTED = 1000
 # What a place adds to its file, as in "a.txt:3" and "a.xml, object 2".
 _DETAIL = re.compile(r"(:\d+|, [^,/]*)$")
-_NUMBERED_ROW = re.compile(r"(.+?)(?::|, row )\d+")
+_NUMBERED_ROW = re.compile(r"(.+?)(?::\d+|, row \d+|, \w+\[\d+\])")
+_NO_ENTRY = re.compile(r'"?#|"?ids?"?[,;]*$', re.IGNORECASE)  # a comment or a heading
+_REMARK = re.compile(r"\s#(\s|$)")
 # The files of a copied folder are not quite of one age.
 _SAME_AGE_NS = 2_000_000_000
 
@@ -87,6 +89,8 @@ class Exclusion:
         own = [example.get("_where"), *map(example.get, self._files)]
         places = [os.fspath(each) for each in own if isinstance(each, str | os.PathLike)]
         names = [name, f"{split}:{name}", *map(self._relative, places)]
+        if own_id := OWN_ID in example and _shown(example[OWN_ID]):
+            names += [own_id, f"{split}:{own_id}"]
         places += [name, *example.get("_places", ())]
         if self._traces:
             self._splits_of.setdefault(name, []).append(split)
@@ -108,8 +112,8 @@ class Exclusion:
     def finish(self) -> list[Problem]:
         """Notices of the entries that matched nothing, or that may have matched the wrong rows."""
         notices = []
-        # A heading or a comment is no mistake.
-        unmatched = [e for e in self._unmatched if not re.match(r'#|"?ids?"?[,;]*$', e, re.I)]
+        is_file = bool(self._source.split_options.exclude_file)
+        unmatched = [e for e in self._unmatched if not (is_file and _NO_ENTRY.match(e))]
         for entry in unmatched[:_MOST_LISTED]:
             hint = f"Ids look like {brief(self._some_id, 200)}, and each needs its own line."
             if near := self._unmatched[entry]:
@@ -143,7 +147,7 @@ class Exclusion:
 
     def _spellings(self, entry: str) -> list[str]:
         """All that a line may mean, once a spreadsheet or another system has had its way."""
-        bare = entry.rstrip(",; \t")
+        bare = _REMARK.split(entry)[0].rstrip(",; \t")
         found = [entry, bare]
         if len(bare) > 1 and bare[0] == bare[-1] and bare[0] in "\"'":
             with contextlib.suppress(ValueError):

@@ -10,7 +10,7 @@ import xxhash
 from kerasrec.augment.scene import Example
 from kerasrec.core import seeds
 from kerasrec.core.errors import DataError, OptionError, brief, listed, suggestion
-from kerasrec.core.source_options import DUPLICATES, GROUP, as_written
+from kerasrec.core.source_options import DUPLICATES, GROUP, OWN_ID, as_written
 from kerasrec.features.likeness import firsts
 from kerasrec.preparing.source import Source
 
@@ -41,6 +41,8 @@ class Grouping:
             name = self._spelt(example[key], example)
         else:
             found = self._pattern and self._pattern.search(str(example["id"]))
+            if self._pattern and not found and OWN_ID in example:
+                found = self._pattern.search(as_written(example[OWN_ID]))
             name = (found[1] or "") if found else ""
         self._has_groups |= bool(name)
         example[GROUP] = name

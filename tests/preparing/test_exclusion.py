@@ -28,6 +28,7 @@ def pets(tmp_path_factory):
         "cat/0.png\ndog/1.png",
         '\ufeffid\r\n\r\n cat/0.png \r\n"dog/1.png",,\r\n,,\r\n',
         "# blurred\rcat\\0.png\r./dog/1.png\r".encode("utf-16"),
+        "cat/0.png  # blurred, I think\ndog/1.png\t#\n",
         "{0}/cat/0.png\ntrain:dog/1.png\n",
     ],
 )
@@ -170,7 +171,15 @@ def test_no_file_of_the_dataset_is_written_to(tmp_path):
     assert path.read_text() == content
 
 
-@pytest.mark.parametrize("value", ["cat/0.png", 3, True, {"a": 1}, [["a"]]])
+class Frame(list):
+    """Like a data frame, it iterates over the names of its columns."""
+
+    ndim = 2
+
+
+@pytest.mark.parametrize(
+    "value", ["cat/0.png", 3, True, {"a": 1}, [["a"]], [True, False], Frame(["id"])]
+)
 def test_what_is_no_list_and_no_file_is_refused(pets, value):
     with pytest.raises(OptionError, match="`exclude` should be a list of ids"):
         kerasrec.builder(pets, exclude=value)
