@@ -39,15 +39,25 @@ def ours(places: Places) -> Epoch:
     return epoch
 
 
-def with_tf_data(is_antialiased: bool, places: Places) -> Epoch:
-    """Without antialiasing it does less, and its pixels are not those of training."""
+def with_tf_data(places: Places, *, decodes_small: bool, is_antialiased: bool = False) -> Epoch:
+    """TensorFlow's default is the fast, inexact DCT. Without antialiasing it does less again."""
     import tensorflow as tf
 
     folder, model, auto = data.photo_folder(places), _model(), tf.data.AUTOTUNE
     names = [f"class{number}" for number in range(CLASSES)]
 
+    # Traced once, and not at every pass.
+    @tf.function(input_signature=[tf.TensorSpec((), tf.string)])
     def image_of(path: Any) -> Any:
-        pixels = tf.io.decode_jpeg(tf.io.read_file(path), 3)
+        jpeg = tf.io.read_file(path)
+        if decodes_small:
+            # The decoder halves a photo for as long as it stays larger than the model's input.
+            side = tf.reduce_min(tf.io.extract_jpeg_shape(jpeg)[:2])
+            halvings = tf.reduce_sum(tf.cast(side >= SIDE * np.int32([2, 4, 8]), tf.int32))
+            decoders = [partial(tf.io.decode_jpeg, jpeg, 3, ratio=2**n) for n in range(4)]
+            pixels = tf.switch_case(halvings, decoders)
+        else:
+            pixels = tf.io.decode_jpeg(jpeg, 3)
         return tf.image.resize(pixels, (SIDE, SIDE), antialias=is_antialiased)
 
     def epoch() -> Iterator[Any]:
@@ -63,8 +73,11 @@ def with_tf_data(is_antialiased: bool, places: Places) -> Epoch:
 def row(places: Places) -> Row:
     contenders: dict[str, Contender] = {
         "kerasrec.predict": ours,
-        "tf.data into model.predict": partial(with_tf_data, False),
-        "tf.data into model.predict, antialiased": partial(with_tf_data, True),
+        "tf.data into model.predict": partial(with_tf_data, decodes_small=False),
+        "tf.data, decoding small": partial(with_tf_data, decodes_small=True),
+        "tf.data, decoding small, antialiased": partial(
+            with_tf_data, decodes_small=True, is_antialiased=True
+        ),
     }
     ours_name, *peers = contenders
     return Row(
@@ -72,5 +85,5 @@ def row(places: Places) -> Row:
         len(data.labelled_photos(places)),
         contenders,
         [Comparison("Predicting on photos", ours_name, peers)],
-        never_best=peers[1:],
+        never_best=peers[2:],
     )
