@@ -134,7 +134,7 @@ class RecordSource(FileSource[str]):
             self.report([*claimed.values()][1], "merged splits", message, "kept")
 
     def read(self, part: str) -> Iterator[dict[str, Any]]:
-        name, is_linked = part[len(self._root) :].lstrip("/"), part in self._linked_files
+        name, is_linked = self.name_of(part), part in self._linked_files
         decode = self._decoder.decode
         if not files.size_and_time(part)[0]:
             self.report(part, "empty record file", "the file is empty. Write it again.", "kept")
@@ -142,7 +142,7 @@ class RecordSource(FileSource[str]):
             where = place(part, record.number)
             self._claims.setdefault(_claimed_split(features), where)
             try:
-                self._tidy(features)
+                self.tidy(features)
                 example = decode(features, part, where)
             except Unusable as fault:
                 self.report(where, fault.kind, fault.message)
@@ -153,14 +153,18 @@ class RecordSource(FileSource[str]):
                 example["image"] = _in_file(example["image"], part, record)
             yield example
 
+    def name_of(self, path: str) -> str:
+        """What the ids of a file's records begin with."""
+        return path[len(self._root) :].lstrip("/")
+
     def skim(self, path: str) -> Iterator[Features]:
         """Yields a file's sound records. Faults are reported when it is read for its examples."""
         for _, features in read_features(path, lambda fault: None):
             with contextlib.suppress(Unusable):
-                self._tidy(features)
+                self.tidy(features)
                 yield features
 
-    def _tidy(self, features: Features) -> None:
+    def tidy(self, features: Features) -> None:
         self.spellings.unify(features)
         unpack(features, self._packed_keys)
 
