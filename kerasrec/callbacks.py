@@ -77,6 +77,10 @@ class Evaluate(keras.callbacks.Callback):
     @public_entry
     def on_train_begin(self, logs: Any = None) -> None:
         self._called = self._evaluator.model(self.model)
+        if self.model.built:
+            # Outputs that do not fit would otherwise cost the whole first epoch.
+            with keeping_seeds(self.model), contextlib.suppress(NotFinite):
+                self._evaluator.check(self._called)
         if (listed := callbacks_of_fit(self)) is None:
             return
         others = [each for each in listed.callbacks if each is not self]

@@ -392,6 +392,13 @@ def test_outputs_of_nan_are_logged_as_such_and_end_no_run(few):
         assert np.isnan(fit(model, few, Evaluate(few))["val_macro_f1"]).all()
 
 
+def test_outputs_that_do_not_fit_are_found_before_any_training(few):
+    model, pairs = noisy_model(), Numbered(count=6, classes=["0", "1"]).as_dataset()
+    with pytest.raises(kerasrec.OptionError, match="There are 2 classes"):
+        fit(model, few, Evaluate(pairs))
+    assert int(model.optimizer.iterations) == 0
+
+
 def test_evaluate_refuses_derived_data_and_names_that_collide(few):
     with pytest.raises(kerasrec.OptionError, match="nothing applied since"):
         Evaluate(few.take(1))

@@ -11,12 +11,13 @@ from kerasrec.core.splits import TEST, TRAIN, VALIDATION
 from kerasrec.evaluation.answers import Answers
 from kerasrec.evaluation.batches import PlainBatches, loaded_pipeline, unmapped
 from kerasrec.evaluation.findings import Findings
-from kerasrec.evaluation.models import Guessed, Model
+from kerasrec.evaluation.models import Guessed, Model, require_model
 from kerasrec.evaluation.originals import splits_of
 from kerasrec.evaluation.targets import targets_of
 from kerasrec.evaluation.targets.scores import Mistakes, Scores
 from kerasrec.interop.tracebacks import public_entry
 from kerasrec.loading import builder_and_options
+from kerasrec.viewing.wording import counted
 
 
 class Evaluation:
@@ -60,7 +61,7 @@ class Evaluation:
     def __repr__(self) -> str:
         found = self._findings
         figures = (f"{name} {value:.4g}" for name, value in found.flat_metrics().items())
-        return f"<{found.num_examples:,} examples of {found.split}: {', '.join(figures)}>"
+        return f"<{counted(found.num_examples, 'example')} of {found.split}: {', '.join(figures)}>"
 
 
 class Evaluator:
@@ -82,6 +83,10 @@ class Evaluator:
 
     def model(self, model: Any) -> Model:
         return Model(model, self.targets, self._pipeline.options.batch_size)
+
+    def check(self, model: Model) -> None:
+        """Raises now what `findings` would raise for the first batch."""
+        model.run(self._batches, next)
 
     def findings(self, model: Model, only_metrics: bool = False) -> Findings:
         def tally(guessed: Iterator[Guessed]) -> list[Scores]:
@@ -138,6 +143,7 @@ def evaluate(
         print(result.metrics["accuracy"], result.mistakes[0].truth)
         ```
     """
+    require_model(model)
     like = options.pop("like", None) if hasattr(data, "element_spec") else None
     evaluator = Evaluator(_dataset(data, split, options), threshold, like)
     return Evaluation(evaluator.findings(evaluator.model(model)))
@@ -151,6 +157,8 @@ def _dataset(data: Any, split: str | None, options: dict[str, Any]) -> Any:
                 "`load`, or give `evaluate` the source itself."
             )
         return data
+    if isinstance(data, list | tuple) and any(hasattr(each, "element_spec") for each in data):
+        raise OptionError(f"`evaluate` takes one dataset, and got {len(data)}. Call it for each.")
     if not isinstance(split, str | None):
         raise OptionError('`evaluate` takes one split. Join several as in "validation+test".')
     builder, serving = builder_and_options(data, options)

@@ -27,6 +27,14 @@ class ModelError(CodeError, OptionError):
     """A Keras model could not take a batch."""
 
 
+def require_model(model: Any) -> None:
+    if not callable(model) or isinstance(model, type):
+        raise OptionError(
+            "`model` comes first, and is a Keras model or a function from a batch of inputs to "
+            f"outputs. Open a saved one with keras.saving.load_model. Received: {brief(model)}."
+        )
+
+
 class Model:
     """A model with the targets that it answers. Keep it, and nothing is traced twice.
 
@@ -35,11 +43,7 @@ class Model:
     """
 
     def __init__(self, model: Any, targets: Sequence[Target], batch_size: int) -> None:
-        if not callable(model) or isinstance(model, type):
-            raise OptionError(
-                "`model` is a Keras model, or a function from a batch of inputs to outputs. Open "
-                f"a saved one with keras.saving.load_model. Received: {brief(model)}."
-            )
+        require_model(model)
         self.targets, self._size = targets, batch_size
         self._call: Callable[[Any], Any] = model
         self._keras: Any = None

@@ -46,3 +46,11 @@ def test_a_target_that_has_no_metrics_is_left_out_with_a_warning():
     assert result.metrics == {"kind": {"accuracy": 0.5, "macro_f1": pytest.approx(1 / 3)}}
     with pytest.raises(kerasrec.OptionError, match="only the targets 'title'"):
         kerasrec.evaluate(always_first, rows_of({"title": features.Text()}, {"title": ["a"]}))
+
+
+def test_slips_in_the_arguments_are_named():
+    dataset = rows_of({"kind": features.ClassLabel()}, {"kind": [*"ab"]}).as_dataset()
+    with pytest.raises(kerasrec.OptionError, match="`model` comes first"):
+        kerasrec.evaluate(dataset, len)
+    with pytest.raises(kerasrec.OptionError, match="takes one dataset, and got 2"):
+        kerasrec.evaluate(len, [dataset, dataset])

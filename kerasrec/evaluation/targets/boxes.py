@@ -20,6 +20,8 @@ from kerasrec.records.store import Store
 # The fields that mark a box which need not be found, and on which no guess is wrong.
 _CROWD_FIELDS = ("is_crowd", "iscrowd", "difficult", "group_of")
 _AT_50, _AT_75 = 0, 5
+# The outcome of a guess at one IoU.
+_WRONG, _RIGHT, _IGNORED = 0, 1, 2
 _WANTED = (
     'Give a dict of "boxes" [B, N, 4], "labels" [B, N] and "confidence" [B, N], where the label '
     "-1 pads."
@@ -142,8 +144,8 @@ class _BoxScorer(Scorer):
     def __init__(self, target: Target, mistakes: Mistakes) -> None:
         super().__init__(target, mistakes)
         count = len(self.class_names)
-        # By class, for each image: its rank, the scores, and which matched and were ignored.
-        self._matched: list[list[tuple[Any, ...]]] = [[] for _ in range(count)]
+        # For each image: its rank, and the labels, scores and outcomes of its guesses.
+        self._matched: list[tuple[Any, ...]] = []
         # The last row counts the boxes where nothing is, and the last column the objects missed.
         self._confusion = np.zeros((count + 1, count + 1), np.int64)
 
@@ -159,7 +161,8 @@ class _BoxScorer(Scorer):
                 fields = self.target.answer(guesses, at) | {"truth": shown}
                 is_confident = (wrong_scores >= CONFIDENT).any()
                 badness = missed + wrong_scores.sum()
-                self.mistakes.add(batch, at, fields, badness, is_confident, faults=faults)
+                size = sum(each.nbytes for each in guess)
+                self.mistakes.add(batch, at, fields, badness, is_confident, size, faults)
 
     def _truth(self, stored: Example, frame: Frame) -> _Truth:
         is_crowd = np.zeros(len(stored["labels"]), bool)
@@ -170,15 +173,15 @@ class _BoxScorer(Scorer):
     def _match(self, guess: _Guess, truth: _Truth, rank: Any) -> np.ndarray:
         """Notes the matches within each class. Gives each guess's true box at IoU 0.5, or -1."""
         partners = np.full(len(guess.labels), -1)
+        outcomes = np.full((len(guess.labels), len(OVERLAPS)), _WRONG, np.uint8)
         for label in np.unique(guess.labels).tolist():
-            own, theirs = (
-                np.flatnonzero(guess.labels == label),
-                np.flatnonzero(truth.labels == label),
-            )
-            found, is_ignored = match(guess.boxes[own], truth.boxes[theirs], truth.is_crowd[theirs])
-            partners[own] = np.append(theirs, -1)[found[_AT_50]]
-            parts = guess.scores[own], found >= 0, is_ignored
-            self._matched[label].append((rank, *(each[..., :MOST_GUESSES] for each in parts)))
+            own, theirs = (np.flatnonzero(each.labels == label) for each in (guess, truth))
+            if len(theirs):
+                found = match(guess.boxes[own], truth.boxes[theirs], truth.is_crowd[theirs])
+                partners[own] = np.append(theirs, -1)[found.partners[_AT_50]]
+                outcomes[own] = np.where(found.is_ignored, _IGNORED, found.partners >= 0).T
+            outcomes[own[MOST_GUESSES:]] = _IGNORED
+        self._matched.append((rank, guess.labels, guess.scores, outcomes))
         return partners
 
     def _count(self, guess: _Guess, truth: _Truth, partners: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -200,27 +203,21 @@ class _BoxScorer(Scorer):
         np.add.at(self._confusion, (truth.labels[is_unfound], -1), 1)
         return is_unfound, is_wrong
 
-    def _precisions(self, label: int, count: int) -> np.ndarray:
-        """COCO's `[overlaps, recalls]`: the best precision at each recall or beyond it."""
-        precisions = np.zeros((len(OVERLAPS), len(RECALLS)))
-        if not self._matched[label]:
-            return precisions
-        _, *parts = zip(*sorted(self._matched[label], key=lambda each: each[0]), strict=True)
-        scores, is_right, is_ignored = (np.concatenate(each, axis=-1) for each in parts)
-        order = np.argsort(-scores, kind="stable")
-        for row, right, ignored in zip(precisions, is_right, is_ignored, strict=True):
-            hits = right[order][~ignored[order]].cumsum()
-            best = np.maximum.accumulate((hits / np.arange(1, len(hits) + 1))[::-1])[::-1]
-            row[:] = np.append(best, 0)[np.searchsorted(hits / count, RECALLS)]
-        return precisions
+    def _outcomes_by_class(self) -> list[np.ndarray]:
+        """For each class, `[guesses, overlaps]` of all the images, the surest guess first."""
+        _, *parts = zip(*sorted(self._matched, key=lambda each: each[0]), strict=True)
+        labels, scores, outcomes = map(np.concatenate, parts)
+        ends = np.bincount(labels, minlength=len(self.class_names)).cumsum()
+        return np.split(outcomes[np.lexsort((-scores, labels))], ends[:-1])
 
     def scores(self) -> Scores:
         confusion, names = self._confusion, self.class_names
         true, guessed = confusion[:-1].sum(axis=1), confusion[:, :-1].sum(axis=0)
         # A class with no true box has no precision, and does not count.
         averages, curves = np.full((len(names), len(OVERLAPS)), np.nan), {}
+        outcomes = self._outcomes_by_class()
         for label in np.flatnonzero(true).tolist():
-            precisions = self._precisions(label, true[label])
+            precisions = np.array([_precisions(each, true[label]) for each in outcomes[label].T])
             averages[label] = precisions.mean(axis=1)
             curves[names[label]] = RECALLS, precisions[_AT_50]
         figures = {"ap": averages.mean(1), "ap50": averages[:, _AT_50], "ap75": averages[:, _AT_75]}
@@ -228,3 +225,10 @@ class _BoxScorer(Scorer):
         figures |= class_figures(confusion.diagonal()[:-1], true, guessed)
         metrics = dict(zip(self.target.metric_names, means, strict=True))
         return Scores(metrics, by_class(names, figures), confusion, [*names, "(none)"], curves)
+
+
+def _precisions(outcomes: np.ndarray, count: int) -> np.ndarray:
+    """The best precision at each of COCO's recalls or beyond it, for `count` true boxes."""
+    hits = (outcomes[outcomes != _IGNORED] == _RIGHT).cumsum()
+    best = np.maximum.accumulate((hits / np.arange(1, len(hits) + 1))[::-1])[::-1]
+    return np.asarray(np.append(best, 0)[np.searchsorted(hits / count, RECALLS)])

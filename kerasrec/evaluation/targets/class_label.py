@@ -58,8 +58,10 @@ class _ClassScorer(Scorer):
     def add(self, guesses: np.ndarray, batch: Batch) -> None:
         truths, best = np.array([each[self.name] for each in batch.truths]), guesses.argmax(axis=1)
         np.add.at(self._confusion, (truths, best), 1)
+        if not self.mistakes.is_wanted:
+            return
         self._curves.add(guesses, truths[:, None] == np.arange(guesses.shape[1]))
-        for at in np.flatnonzero(truths != best).tolist() if self.mistakes.is_wanted else ():
+        for at in np.flatnonzero(truths != best).tolist():
             fields = self.target.answer(guesses, at) | {"truth": self.class_names[truths[at]]}
             self.mistakes.add(batch, at, fields, fields["score"], fields["score"] >= CONFIDENT)
 

@@ -61,9 +61,9 @@ class _MultiLabelScorer(Scorer):
             row[truth[self.name]] = True
         cells = 4 * np.arange(guesses.shape[1]) + 2 * is_true + is_chosen
         np.add.at(self._confusion.reshape(-1), cells.ravel(), 1)
-        self._curves.add(guesses, is_true)
         if not self.mistakes.is_wanted:
             return
+        self._curves.add(guesses, is_true)
         is_wrong = is_true != is_chosen
         errors = np.abs(guesses - is_true) * is_wrong
         for at in np.flatnonzero(is_wrong.any(axis=1)).tolist():

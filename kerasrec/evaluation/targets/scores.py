@@ -111,7 +111,7 @@ class Curves:
         curves = {}
         for name, counts in zip(self._names, self._counts[:, ::-1], strict=True):
             wrong, right = counts[counts.any(axis=1)].cumsum(axis=0).T
-            if right[-1]:
+            if right.any():
                 curves[name] = right / right[-1], right / (right + wrong)
         return curves
 

@@ -152,6 +152,14 @@ def test_a_difficult_box_need_not_be_found_and_may_be(scene):
         assert not result.mistakes
 
 
+@pytest.mark.parametrize(("strays", "ap"), [(99, 51 / 101 / 100), (100, 0)])
+def test_only_the_hundred_surest_boxes_of_a_class_in_an_image_count(scene, strays, ap):
+    boxes = [*[[0, 0, 2, 2]] * strays, BOXES[0], BOXES[2]]
+    model = detecting(boxes, [0] * strays + [0, 1], [0.9] * strays + [0.2, 0.1])
+    per_class = kerasrec.evaluate(model, scene).per_class
+    assert (per_class["cat"]["ap"], per_class["dog"]["ap"]) == pytest.approx((ap, 1))
+
+
 def test_the_confusion_tells_other_classes_from_missed_objects_and_false_boxes(scene):
     in_padding, astray = [0, 110, 40, 140], [0, 60, 40, 100]
     boxes = [*BOXES[:3], astray, in_padding, [np.nan] * 4]

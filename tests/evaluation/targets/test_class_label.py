@@ -48,7 +48,7 @@ def test_figures_are_those_of_scikit_learn(six, outputs):
 def test_a_mistake_names_its_example_its_guess_and_its_truth(six):
     result = kerasrec.evaluate(looking_up(LOGITS), six)
     (scores,) = result._findings.scores
-    for answer, number, is_confident in scores.mistakes:
+    for answer, number, is_confident, *_ in scores.mistakes:
         assert answer.id == str(number)
         assert (answer.label, answer.truth) == (NAMES[GUESS[number]], NAMES[TRUTH[number]])
         assert is_confident == (SHARES[number].max() >= 0.9)
