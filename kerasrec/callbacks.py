@@ -233,6 +233,8 @@ class Resume(keras.callbacks.Callback):
     def _resume(self, saved: dict[str, Any], values: list[bytes]) -> None:
         if self._pipeline.sampler.seed_was_drawn:
             self._facts["`seed`"] = saved["facts"]["`seed`"]
+        # A release that did not have the option did not balance.
+        saved["facts"].setdefault("`balance`", False)
         store, checksum = self._pipeline.store, saved["facts"][_STORE]
         if checksum != self._facts[_STORE] and (earlier := find_beside(store, checksum)):
             if not only_adds_fields(store, earlier):
@@ -338,6 +340,7 @@ def _facts(pipeline: Pipeline) -> dict[str, Any]:
         "preprocess": [_described(step) for step in options.preprocess],
     }
     facts = {
+        "`weights`": getattr(pipeline.store, "weights", None),
         _STORE: checksum_of(pipeline.store.manifest),
         "the checksum of the examples that `split` selects": digest(pipeline.numbers),
         **{f"`{name}`": value for name, value in settings.items()},
