@@ -20,6 +20,8 @@ _COLOUR_SIDE = 12
 # These are in levels of 255. The last two shrink with the contrast of a dim image.
 _MOST_TINT, _NOISE, _LEAST_TEXTURE = 24, 16, 0.5
 _LEAST_CORRELATION = 0.7
+# A blurred image has less texture than the first, and more shape than the second, in levels.
+_BLURRED_TEXTURE, _LEAST_SHAPE, _SHAPE_SIDE = 1.2, 1.5, 48
 # Errors are shares of the local contrast. The usual one has a limit for no tiny image, one and two.
 _USUAL_ERRORS = (0.19, 0.035, 0.015)
 _WORST_ERROR, _WORST_OVER_USUAL, _SLACK = 1.2, 18, 0.2
@@ -76,11 +78,21 @@ def is_copy(one: Detail, other: Detail) -> bool:
 
 def _share_texture(a: np.ndarray, b: np.ndarray, contrast: float) -> bool:
     """Two shots of a bare wall agree in everything but their noise."""
-    a, b = (cv2.subtract(each, cv2.blur(each, (9, 9))) for each in (a, b))
-    own, others, apart = cv2.norm(a), cv2.norm(b), cv2.norm(a, b)
-    if min(own, others) <= _LEAST_TEXTURE * contrast * a.size**0.5:
+    textures = _texture(a), _texture(b)
+    own, others, apart = *map(cv2.norm, textures), cv2.norm(*textures)
+    weaker = min(own, others) / a.size**0.5
+    # A blurred image has only noise for a texture too, but unlike a wall it shows something.
+    if weaker < _BLURRED_TEXTURE and min(a.shape) >= _SHAPE_SIDE:
+        shapes = _texture(_shrunk(a, _SHAPE_SIDE, _SHAPE_SIDE))[4:-4, 4:-4]
+        if shapes.std() >= _LEAST_SHAPE:
+            return True
+    if weaker <= _LEAST_TEXTURE * contrast:
         return False
     return bool(own**2 + others**2 - apart**2 >= 2 * own * others * _LEAST_CORRELATION)
+
+
+def _texture(grey: np.ndarray) -> np.ndarray:
+    return cv2.subtract(grey, cv2.blur(grey, (9, 9)))
 
 
 def _shrunk(pixels: np.ndarray, height: int, width: int) -> np.ndarray:

@@ -170,7 +170,8 @@ def proposals(sketches: np.ndarray, among: np.ndarray) -> Proposals:
     distances = 1 + _ROUNDING - cosines
     standing = (distances[:, :-1] / distances[:, -1:]).ravel()[is_crowded]
     return Proposals(
-        pairs[~is_crowded & (pairs[:, 0] >= 0)], pairs[is_crowded][np.argsort(standing, stable=True)]
+        pairs[~is_crowded & (pairs[:, 0] >= 0)],
+        pairs[is_crowded][np.argsort(standing, stable=True)],
     )
 
 

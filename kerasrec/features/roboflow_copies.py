@@ -43,7 +43,8 @@ def source_of(path: str) -> int:
 
 def join(first: np.ndarray, inputs: Inputs, details: Fetch) -> np.ndarray:
     """Joins the groups of one photo's copies. `first` is each image's group so far."""
-    named = np.flatnonzero(inputs.sketches["source"])
+    # A flat vector has no width, and is no photo.
+    named = np.flatnonzero((inputs.sketches["source"] > 0) & (inputs.sketches["size"][:, 1] > 0))
     if not len(named):
         return first
     sources, origins = inputs.sketches["source"][named], inputs.origins[named].astype(np.uint64)

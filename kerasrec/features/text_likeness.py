@@ -52,7 +52,10 @@ _SENTENCE, _MANY, _LONG = 6, 16, 30
 _STOCK_FROM, _MOST_STOCK_RUNS = 32, 3
 # A word that this many others replace is a form's blank.
 _BLANK_FROM = 3
+# For each of its runs, a text is compared with at most this many earlier ones.
+_MOST_PARTNERS = 2
 _WORDS_AT_ONCE = 1 << 19
+_LETTER = r"[\pL\pN]|[^\PM\x{FE00}-\x{FE0F}]"
 _NEGATION = re.compile(
     "no|not|never|none|nor|without|cannot|t|non|ne|pas|nicht|keine?|nunca|não|не|[不没沒无無非未]"
 )
@@ -104,6 +107,7 @@ def sketches_of(tokens: Tokens, digests: np.ndarray) -> np.ndarray:
     """`tokens` are words and signs."""
     sketches = _without_words(digests)
     distinct, (ids, lengths) = tokens
+    distinct = _folded(distinct)
     data, bounds = bytes_and_offsets(distinct)
     sizes = np.diff(bounds)
     # Each byte's hash is rotated by its place, so a text's hash is the same wherever words end.
@@ -148,9 +152,17 @@ def _strings(texts: Sequence[bytes]) -> pa.Array:
 
 
 def _are_words(tokens: pa.Array) -> np.ndarray:
-    """A sign is always a token by itself."""
-    is_long = pc.greater(pc.utf8_length(tokens), 1)
-    return pc.or_(is_long, pc.utf8_is_alnum(tokens)).to_numpy(zero_copy_only=False)
+    """A sign is always a token by itself. So is a Thai vowel or tone mark, which is no sign."""
+    are_words = pc.greater(pc.utf8_length(tokens), 1).to_numpy(zero_copy_only=False)
+    single = np.flatnonzero(~are_words)
+    are_words[single] = pc.match_substring_regex(tokens.take(single), _LETTER)
+    return are_words
+
+
+def _folded(tokens: pa.Array) -> pa.Array:
+    """In lower case, this is the one common letter that still differs from its capitals."""
+    is_ascii = bytes_and_offsets(tokens)[0].max(initial=0) < 0x80
+    return tokens if is_ascii else pc.replace_substring(tokens, "ß", "ss")
 
 
 def _rotated(values: np.ndarray, bits: np.ndarray) -> np.ndarray:
@@ -162,7 +174,7 @@ def _rotated(values: np.ndarray, bits: np.ndarray) -> np.ndarray:
 
 def _join_same_letters(first: np.ndarray, inputs: Inputs) -> np.ndarray:
     counts = np.ascontiguousarray(inputs.sketches["words"])
-    among = np.flatnonzero((first == np.arange(len(first))) & (counts > 1))
+    among = np.flatnonzero((first == np.arange(len(first))) & (counts > 0))
     letters = inputs.sketches["letters"][among]
     runs = pairs_in_runs(*sorted_by(letters * ODD), reach=3)
     pairs = among[distinct_pairs(each[np.equal(*letters[each.T])] for each in runs)]
@@ -174,13 +186,16 @@ def _join_same_letters(first: np.ndarray, inputs: Inputs) -> np.ndarray:
             yield "".join(words), [sign.strip() for sign in signs]
 
     def alike(one: int, other: int, own: Any, others: Any) -> bool:
-        if own[0] != others[0] or own[1] == others[1]:
-            return bool(own[0] == others[0])
+        is_same_class = inputs.labels[one] == inputs.labels[other]
+        # "Polish" is not "polish", if the label says so.
+        if own[0] != others[0] or (counts[one] == 1 and not is_same_class):
+            return False
+        if own[1] == others[1]:
+            return True
         # A sentence may lose such signs with its punctuation, but it may not get other ones.
         fewer, more = sorted(
             (Counter(filter(None, e[1])) for e in (own, others)), key=Counter.total
         )
-        is_same_class = inputs.labels[one] == inputs.labels[other]
         return bool(counts[one] >= (_SENTENCE if is_same_class else _MANY) and fewer <= more)
 
     return joined(first, pairs, details, alike, _at_once(counts, pairs), counts)
@@ -206,6 +221,8 @@ def _join_edited(first: np.ndarray, inputs: Inputs) -> np.ndarray:
             inputs.labels[one] != inputs.labels[other]
             or not (lost or new)
             or any(map(_matters, lost + new))
+            # Where characters stand for words, such a text is too short to have one replaced.
+            or (lost and new and all(map(_stands_alone, lost + new)))
         ):
             return False
         for word in lost if new else ():
@@ -221,13 +238,19 @@ def proposals(sketches: np.ndarray, among: np.ndarray) -> np.ndarray:
     """Pairs of positions in `among` whose texts share a run, and may differ in few words."""
     masks, counts = sketches["mask"][among], sketches["words"][among].astype(np.int64)
     runs = sketches["runs"][among]
-    stock_runs, found = np.zeros(len(among), np.uint8), []
+    stock_runs, shared_runs = np.zeros(len(among), np.uint8), []
     for column in runs.T:
         order, same = sorted_by(column.astype(np.uint64) << np.uint64(32))
         sizes = np.diff(np.flatnonzero(np.concatenate([[True], ~same, [True]])))
         is_stock = np.repeat(sizes > _STOCK_FROM, sizes)[: len(order)]
         stock_runs[order[is_stock]] += 1
-        for pairs in pairs_in_runs(order, same & ~is_stock[1:], _STOCK_FROM):
+        is_shared = np.repeat(sizes > 1, sizes)[: len(order)] & ~is_stock
+        shared_runs.append((order[is_shared], np.append(same, False)[is_shared][:-1]))
+    is_form, found = stock_runs > _MOST_STOCK_RUNS, []
+    for order, same in shared_runs:
+        partners = np.where(is_form, _MOST_PARTNERS, 0).astype(np.uint8)
+        for pairs in pairs_in_runs(order, same, _STOCK_FROM):
+            pairs = pairs[(partners[pairs[:, 1]] < _MOST_PARTNERS) & ~is_form[pairs[:, 0]]]
             one, other = pairs.T
             apart = np.bitwise_count(masks[one] ^ masks[other])
             allowed = _most_edits(np.maximum(counts[one], counts[other]))
@@ -236,8 +259,8 @@ def proposals(sketches: np.ndarray, among: np.ndarray) -> np.ndarray:
             # The masks of long texts say little, so those must share a second run.
             shared = (runs[pairs[:, 0]] == runs[pairs[:, 1]]).sum(axis=1)
             found.append(pairs[(apart <= 16) | (shared > 1)])
-    pairs = distinct_pairs(found)
-    return pairs[(stock_runs[pairs] <= _MOST_STOCK_RUNS).all(axis=1)]
+            partners[found[-1][:, 1]] += 1
+    return distinct_pairs(found)
 
 
 def _most_edits(count: Any) -> Any:
@@ -248,6 +271,10 @@ def _most_edits(count: Any) -> Any:
 def _matters(word: str) -> bool:
     """A longer number is that of a telephone or an order."""
     return bool(_NEGATION.fullmatch(word)) or (word.isdigit() and len(word) < 7)
+
+
+def _stands_alone(word: str) -> bool:
+    return len(word) == 1 and word >= "\u0e00"
 
 
 def _differences(one: list[Any], other: list[Any]) -> tuple[Counter[Any], Counter[Any]]:
@@ -261,6 +288,7 @@ def _steps(words: list[str]) -> list[tuple[str, str]]:
 
 def _words_of(texts: list[bytes]) -> Iterator[list[str]]:
     distinct, (ids, lengths) = tokenizers.split("word", _strings(texts))
+    distinct = _folded(distinct)
     words, is_word = distinct.to_numpy(zero_copy_only=False), _are_words(distinct)
     for start, stop in itertools.pairwise(offsets_of(lengths).tolist()):
         own = ids[start:stop]
