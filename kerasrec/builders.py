@@ -554,9 +554,13 @@ class State:
             # A format's options are checked against each other now, not at first use.
             _ = self.source
 
-    def for_copy(self, builder: Builder) -> "State":
+    def for_copy(self, builder: Builder, split_options: dict[str, Any] | None = None) -> "State":
         """An unopened state for a copy of the builder, whose attributes may yet be changed."""
-        state = State(builder, self._option_names, self._apart, self.like)
+        apart = self._apart
+        if split_options is not None:
+            apart = {key: value for key, value in apart.items() if key != SPLIT_OPTIONS}
+            apart |= {SPLIT_OPTIONS: split_options} if split_options else {}
+        state = State(builder, self._option_names, apart, self.like)
         state.config_preset, state.config_origin = self.config_preset, self.config_origin
         return state
 
