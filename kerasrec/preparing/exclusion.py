@@ -5,6 +5,7 @@ problem gives it, since a row that cannot be read never gets an id.
 """
 
 import contextlib
+import csv
 import json
 import os
 import re
@@ -24,6 +25,7 @@ from kerasrec.preparing.source import Source
 
 _LARGEST_FILE = 100_000_000
 _MOST_LISTED = 1000
+_LONGEST_ROW = 100_000  # csv refuses longer cells
 # What a place adds to its file, as in "a.txt:3" and "a.xml, object 2".
 _DETAIL = re.compile(r"(:\d+|, [^,/]*)$")
 _NUMBERED_ROW = re.compile(r"(.+?)(?::\d+|, row \d+|, \w+\[\d+\])")
@@ -68,14 +70,20 @@ class Exclusion:
         folders = (os.path.join(each.folder, "") for each in source.listings())
         self._root = os.path.join(paths.common_folder(folders), "")
         self._entries = entries_of(source.split_options)
+        is_file = bool(source.split_options.exclude_file)
+        cells = _id_cells([*self._entries]) if is_file else {}
         self._spelt: dict[str, list[str]] = {}
         self._by_name: dict[str, list[str]] = {}
         for entry in self._entries:
-            spellings = self._spellings(entry)
+            spellings = [entry, *self._spellings(cells.get(entry, entry))]
             for spelling in {*spellings}:
                 self._spelt.setdefault(spelling, []).append(entry)
             self._by_name.setdefault(_bare_name(spellings[-1]), []).append(entry)
-        self._unmatched = dict.fromkeys(self._entries, "")
+        self._unmatched = {
+            entry: ""
+            for entry in self._entries
+            if not (is_file and _NO_ENTRY.match(cells.get(entry, entry)))
+        }
         self._some_id = ""
         self._left_out: Counter[str] = Counter()
         self._places: set[str] = set()
@@ -111,9 +119,7 @@ class Exclusion:
 
     def finish(self) -> list[Problem]:
         """Notices of the entries that matched nothing, or that may have matched the wrong rows."""
-        notices = []
-        is_file = bool(self._source.split_options.exclude_file)
-        unmatched = [e for e in self._unmatched if not (is_file and _NO_ENTRY.match(e))]
+        notices, unmatched = [], [*self._unmatched]
         for entry in unmatched[:_MOST_LISTED]:
             hint = f"Ids look like {brief(self._some_id, 200)}, and each needs its own line."
             if near := self._unmatched[entry]:
@@ -209,6 +215,18 @@ class Exclusion:
                     "Check the ids, and save the file again."
                 )
                 yield Problem(path, "ids may have shifted", message, "kept")
+
+
+def _id_cells(lines: list[str]) -> dict[str, str]:
+    """Each line's id, if the first line heads a table that has `id` among its columns."""
+    for separator in ",;\t" if lines else "":
+        # Line by line, so that a stray quote spoils no other line.
+        rows = (next(csv.reader([line[:_LONGEST_ROW]], delimiter=separator)) for line in lines)
+        titles = [title.strip().casefold() for title in next(rows)]
+        if len(titles) > 1 and "id" in titles:
+            pairs, place = zip(lines, [titles, *rows], strict=True), titles.index("id")
+            return {line: row[place].strip() for line, row in pairs if len(row) == len(titles)}
+    return {}
 
 
 def _shown(example_id: object) -> str:

@@ -29,6 +29,7 @@ def pets(tmp_path_factory):
         '\ufeffid\r\n\r\n cat/0.png \r\n"dog/1.png",,\r\n,,\r\n',
         "# blurred\rcat\\0.png\r./dog/1.png\r".encode("utf-16"),
         "cat/0.png  # blurred, I think\ndog/1.png\t#\n",
+        'why;ID;loss\n"dark; blurred";cat/0.png;2,5\n;dog/1.png;\n',
         "{0}/cat/0.png\ntrain:dog/1.png\n",
     ],
 )
