@@ -2,8 +2,10 @@
 
 import argparse
 import contextlib
+import functools
 import io
 import itertools
+import operator
 import tempfile
 import time
 import warnings
@@ -21,6 +23,9 @@ from benchmarks import copies, data, preparing
 from benchmarks.data import Places
 from kerasrec.features import image, image_checks, image_likeness, text
 from kerasrec.features.likeness import Likeness
+
+# Making the copies is the slow part.
+_MOST_PHOTOS, _MOST_STAND_INS = 400, 100
 
 
 class Score(NamedTuple):
@@ -97,18 +102,27 @@ def accuracy(places: Places, photos: Sequence[Path], tables: Sequence[Path]) -> 
         figures = f"{count:,} | {found.made.total():,} | {found.recall:.1%} | {found.precision:.1%}"
         return f"| {title} | {figures} | {missed} |"
 
+    scores, count = [], 0
     for folder in photos or [data.photo_folder(places)]:
         paths = [*sorted(folder.rglob("*.jpg"))] or sorted(folder.rglob("*.png"))
+        paths = paths[: _MOST_PHOTOS if photos else _MOST_STAND_INS]
         files = list(dict.fromkeys(path.read_bytes() for path in paths))
-        yield line(folder.name, len(files), score_images(files))
+        scores.append(score_images(files))
+        count += len(files)
+        yield line(folder.name, len(files), scores[-1])
+    if len(scores) > 1:
+        totals = (functools.reduce(operator.add, each) for each in zip(*scores, strict=True))
+        yield line("All the images", count, Score(*totals))
     for table in tables:
         with warnings.catch_warnings(action="ignore"):
             texts = [each["text"] for each in kerasrec.builder(table).examples()]
         yield line(table.name, len(texts), score_texts(texts, 500))
 
-    yield "\n| Look-alikes | Count | Pairs reported |\n|---|--:|--:|"
+
+def look_alikes(places: Places) -> Iterator[str]:
+    yield "| Look-alikes | Count | Pairs reported |\n|---|--:|--:|"
     rng = np.random.default_rng(0)
-    sets = {n: [*{make(rng) for _ in range(200)}] for n, make in copies.LOOK_ALIKES.items()}
+    sets = {n: [*{make(rng) for _ in range(100)}] for n, make in copies.LOOK_ALIKES.items()}
     if places.fashion.is_dir():
         sets["Fashion-MNIST"] = list(data.fashion_mnist(places)[0])
     for title, values in sets.items():
@@ -160,8 +174,6 @@ def added_times(places: Places, rounds: int) -> Iterator[str]:
         "Photos": preparing.our_photos,
         "1,000,000 text rows": preparing.our_texts,
     }
-    if places.fashion.is_dir():
-        works["Fashion-MNIST"] = lambda _, folder: kerasrec.builder(places.fashion, data_dir=folder)
 
     def seconds(work: Callable[[Places, Path], Any], setting: Any) -> float:
         with setting(), warnings.catch_warnings(action="ignore"):
@@ -171,9 +183,9 @@ def added_times(places: Places, rounds: int) -> Iterator[str]:
 
     for title, work in works.items():
         settings = (identical_only, contextlib.nullcontext)
-        times = np.array([[seconds(work, each) for each in settings] for _ in range(rounds + 1)])[
-            1:
-        ]
+        # The first run makes the input files.
+        seconds(work, contextlib.nullcontext)
+        times = np.array([[seconds(work, each) for each in settings] for _ in range(rounds)])
         without, within = np.median(times, axis=0)
         added = np.median(times[:, 1] / times[:, 0]) - 1
         yield f"| {title} | {without:.2f} | {within:.2f} | {added:.0%} |"
@@ -181,19 +193,20 @@ def added_times(places: Places, rounds: int) -> Iterator[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.duplicates", description=__doc__)
-    parser.add_argument("parts", nargs="*", help="accuracy, index or preparing; all by default")
+    parser.add_argument("parts", nargs="*", help="accuracy, look-alikes, index or preparing")
     parser.add_argument("--images", type=Path, nargs="+", default=[], help="folders to copy from")
     parser.add_argument("--texts", type=Path, nargs="+", default=[], help="text datasets, likewise")
     parser.add_argument("--fashion", type=Path, default="/usr/share/datasets/fashion-mnist")
     parser.add_argument(
         "--work", type=Path, default=Path(tempfile.gettempdir(), "kerasrec-benchmarks")
     )
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     given = parser.parse_args()
     places = Places(given.work, None, None, given.fashion)
     places.work.mkdir(parents=True, exist_ok=True)
     parts = {
         "accuracy": accuracy(places, given.images, given.texts),
+        "look-alikes": look_alikes(places),
         "index": index_times(),
         "preparing": added_times(places, given.rounds),
     }

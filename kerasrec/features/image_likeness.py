@@ -89,11 +89,14 @@ class ImageLikeness(Likeness):
         largest = min(int(pixels.max(initial=TINY)), LARGEST_SIDE**2)
         at_once = _BYTES_AT_ONCE // (2 * largest)
         first = joined(first, plain, details, alike, at_once, pixels)
-        for start in range(0, len(crowded), _CROWDED_AT_ONCE):
-            pairs = crowded[start : start + _CROWDED_AT_ONCE]
-            first = joined(first, pairs, details, alike, at_once, pixels)
-            if np.equal(*first[pairs.T]).mean() < _LEAST_YIELD:
-                break
+        # The many copies of one photo are a crowd too, and must not queue behind look-alikes.
+        has_copies = np.bincount(first)[first[crowded[:, 0]]] > 1
+        for queue in (crowded[has_copies], crowded[~has_copies]):
+            for start in range(0, len(queue), _CROWDED_AT_ONCE):
+                pairs = queue[start : start + _CROWDED_AT_ONCE]
+                first = joined(first, pairs, details, alike, at_once, pixels)
+                if np.equal(*first[pairs.T]).mean() < _LEAST_YIELD:
+                    break
         return roboflow_copies.join(first, inputs, details)
 
 

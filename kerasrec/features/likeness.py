@@ -95,11 +95,10 @@ def sorted_by(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def sums(values: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-    """The exclusive or of the 64-bit values between each two bounds."""
-    running = np.zeros(len(values) + 1, np.uint64)
-    np.bitwise_xor.accumulate(values, out=running[1:])
-    ends = running.take(bounds)
-    return ends[:-1] ^ ends[1:]
+    """The exclusive or of the 64-bit values between each two bounds, which run from 0 to all."""
+    found, is_filled = np.zeros(len(bounds) - 1, np.uint64), bounds[:-1] < bounds[1:]
+    found[is_filled] = np.bitwise_xor.reduceat(values, bounds[:-1][is_filled])
+    return found
 
 
 def pairs_in_runs(order: np.ndarray, same: np.ndarray, reach: int) -> Iterator[np.ndarray]:

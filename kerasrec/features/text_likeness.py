@@ -55,7 +55,6 @@ _BLANK_FROM = 3
 # For each of its runs, a text is compared with at most this many earlier ones.
 _MOST_PARTNERS = 2
 _WORDS_AT_ONCE = 1 << 19
-_LETTER = r"[\pL\pN]|[^\PM\x{FE00}-\x{FE0F}]"
 _NEGATION = re.compile(
     "no|not|never|none|nor|without|cannot|t|non|ne|pas|nicht|keine?|nunca|não|не|[不没沒无無非未]"
 )
@@ -109,32 +108,35 @@ def sketches_of(tokens: Tokens, digests: np.ndarray) -> np.ndarray:
     distinct, (ids, lengths) = tokens
     distinct = _folded(distinct)
     data, bounds = bytes_and_offsets(distinct)
-    sizes = np.diff(bounds)
+    sizes = np.diff(bounds).astype(np.uint8)
     # Each byte's hash is rotated by its place, so a text's hash is the same wherever words end.
-    hashes = sums(_rotated(_BYTE_HASHES.take(data), np.arange(len(data)) & 63), bounds)
-    hashes = _rotated(hashes, -bounds[:-1] & 63)
+    places = np.tile(np.arange(64, dtype=np.uint8), len(data) // 64 + 1)
+    hashes = _hashes_between(bounds, _BYTE_HASHES.take(data), places)
 
-    at = np.flatnonzero(_are_words(distinct).take(ids))
-    ids, bounds = ids.take(at), np.searchsorted(at, offsets_of(lengths))
+    is_word, bounds = _are_words(distinct)[ids], offsets_of(lengths)
+    ids, bounds = ids[is_word], bounds - np.searchsorted(np.flatnonzero(~is_word), bounds)
     places = np.zeros(len(ids) + 1, np.uint8)
-    np.cumsum(sizes.astype(np.uint8).take(ids), dtype=np.uint8, out=places[1:])
-    letters = sums(_rotated(hashes.take(ids), places[:-1] & 63), bounds)
-    sketches["letters"] = _rotated(letters, -places[bounds[:-1]] & 63)
+    np.cumsum(sizes[ids], dtype=np.uint8, out=places[1:])
+    sketches["letters"] = _hashes_between(bounds, hashes[ids], places & 63)
     sketches["words"] = counts = np.diff(bounds)
 
     long = np.flatnonzero(counts >= _MANY - 1)
     if len(long):
-        mixed = hashes * ODD
-        sketches["mask"] = sums((np.uint64(1) << (mixed >> np.uint64(58))).take(ids), bounds)
-        runs = (mixed >> np.uint64(26)).astype(np.uint32).take(ids)
-        runs = runs[:-1] * _SHUFFLES[1] + runs[1:]
-        runs = np.append(runs[:-2] * _SHUFFLES[2] + runs[2:], np.uint32(0))
-        runs ^= runs >> np.uint32(15)
+        own = (hashes * ODD >> np.uint64(32)).astype(np.uint32)[ids]
+        sketches["mask"] = sums(np.uint64(1) << (own >> 26), bounds)
+        runs = own[:-1] * _SHUFFLES[1] + own[1:]
+        own[: 1 - _RUN] = runs[:-2] * _SHUFFLES[2] + runs[2:]
+        own ^= own >> 15
         starts, stops = bounds[long], bounds[long + 1] - (_RUN - 1)
         spans = np.column_stack([starts, stops]).ravel()
-        least = [np.minimum.reduceat(runs * each, spans)[::2] for each in _SHUFFLES]
-        sketches["runs"][long] = np.column_stack([runs[starts], runs[stops - 1], *least])
+        least = [np.minimum.reduceat(own * each, spans)[::2] for each in _SHUFFLES]
+        sketches["runs"][long] = np.column_stack([own[starts], own[stops - 1], *least])
     return sketches
+
+
+def _hashes_between(bounds: np.ndarray, hashes: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Joins the `hashes` of pieces that start at these places of 64. It overwrites them."""
+    return _rotate(sums(_rotate(hashes, places[: len(hashes)]), bounds), -places[bounds[:-1]] & 63)
 
 
 def _without_words(digests: np.ndarray) -> np.ndarray:
@@ -153,10 +155,16 @@ def _strings(texts: Sequence[bytes]) -> pa.Array:
 
 def _are_words(tokens: pa.Array) -> np.ndarray:
     """A sign is always a token by itself. So is a Thai vowel or tone mark, which is no sign."""
-    are_words = pc.greater(pc.utf8_length(tokens), 1).to_numpy(zero_copy_only=False)
-    single = np.flatnonzero(~are_words)
-    are_words[single] = pc.match_substring_regex(tokens.take(single), _LETTER)
+    is_long = pc.greater(pc.utf8_length(tokens), 1)
+    are_words = pc.or_(is_long, pc.utf8_is_alnum(tokens)).to_numpy(zero_copy_only=False)
+    others = np.flatnonzero(~are_words)
+    are_words[others] = [*map(_is_mark, tokens.take(others).to_pylist())]
     return are_words
+
+
+def _is_mark(sign: str) -> bool:
+    """Those from U+2000 on only change how an emoji looks."""
+    return "" < sign < "\u2000" and unicodedata.category(sign).startswith("M")
 
 
 def _folded(tokens: pa.Array) -> pa.Array:
@@ -165,11 +173,12 @@ def _folded(tokens: pa.Array) -> pa.Array:
     return tokens if is_ascii else pc.replace_substring(tokens, "ß", "ss")
 
 
-def _rotated(values: np.ndarray, bits: np.ndarray) -> np.ndarray:
-    bits = bits.astype(np.uint64)
-    rotated = values << bits
-    rotated |= values >> (np.uint64(64) - bits)
-    return rotated
+def _rotate(values: np.ndarray, bits: np.ndarray) -> np.ndarray:
+    """In place, since fresh memory costs more than the arithmetic."""
+    high = values >> (64 - bits)
+    values <<= bits
+    values |= high
+    return values
 
 
 def _join_same_letters(first: np.ndarray, inputs: Inputs) -> np.ndarray:

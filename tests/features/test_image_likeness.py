@@ -97,6 +97,16 @@ def test_a_crowd_gives_few_pairs_for_each_image_and_hides_no_copy():
     assert np.sum(pairs[:, 1] - pairs[:, 0] == 4950) >= 49
 
 
+def test_look_alikes_are_given_up_on_but_not_the_many_copies_of_a_photo(monkeypatch):
+    monkeypatch.setattr(image_likeness, "_CROWDED_AT_ONCE", 8)
+    rng = np.random.default_rng(0)
+    walls = [copies.plain_ground(rng) for _ in range(40)]
+    made = [copies.saved(photo(0), quality=quality) for quality in range(85, 97)]
+    groups, read = search([*walls, *made])
+    assert groups == [[*range(40, 52)]]
+    assert read < 70
+
+
 def test_roboflows_copies_in_one_split_go_by_their_name():
     names = ["train/a_jpg.rf.0f3c.jpg", "train/b_jpg.rf.77aa.jpg", "train/a_jpg.rf.91be.jpg"]
     images = [photo(n) for n in range(5)]

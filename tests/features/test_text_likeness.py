@@ -9,7 +9,7 @@ from kerasrec.features import text_likeness
 from tests.likeness import essay, found
 
 REVIEW = "The room was clean and the staff were kind, and we would stay at this hotel again soon"
-NEWS = "北京市今天召开新闻发布会介绍明年城市轨道交通建设计划其中三条新线路将在年底前开通运营方便市民出行"
+NEWS = "北京市今天召开新闻发布会介绍明年城市轨道交通建设计划其中三条新线路将在年底前开通运营"
 
 
 def sketches_of(texts):
