@@ -1,5 +1,6 @@
 """The builder that `combine` returns."""
 
+import copy
 import dataclasses
 import json
 import math
@@ -7,34 +8,36 @@ import numbers
 import operator
 import os
 import re
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from kerasrec.builders import Builder, State, StoredBuilder, state_of
 from kerasrec.config import DEEPEST_COMBINATION, MOST_PARTS, Config
-from kerasrec.core.errors import OptionError, brief, listed, printable
+from kerasrec.core.errors import DataWarning, OptionError, brief, listed, printable
 from kerasrec.core.problems import Problem
-from kerasrec.core.source_options import SPLIT_OPTIONS, SplitOptions
+from kerasrec.core.source_options import SPLIT_OPTIONS, SplitOptions, TextOptions
 from kerasrec.core.splits import TRAIN, VALIDATION, usual_split
 from kerasrec.core.validation import validated
 from kerasrec.core.yaml_options import Blank
 from kerasrec.features.joining import Part
 from kerasrec.features.reading import StoreReader
+from kerasrec.features.text import NoTrainTexts
 from kerasrec.interop.warning_place import once_for, warn
 from kerasrec.pipeline.joined_store import SEPARATOR, JoinedStore
-from kerasrec.preparing import policy
+from kerasrec.preparing import crossings, policy
 from kerasrec.preparing.building import entries_to_exclude
-from kerasrec.preparing.duplicates import groups_of_stores
 from kerasrec.preparing.exclusion import entries_of
 from kerasrec.preparing.refitting import text_settings, train_numbers
 from kerasrec.records.manifest import PROBLEMS_NAME
 
-_MOST_LISTED = 10_000
-# The options of a config that are the combination's, and not each part's.
-_OWN = ("weights", "exclude")
+# The options that are the combination's, and not each part's.
+_OWN = ("weights", "exclude", "drop_duplicates")
+# The options that a builder can still be given once it is made.
+_DIVIDING = ("validation_split", *SplitOptions.model_fields)
 # Makes a part from its config, the options that win over that, and those that yield to it.
 _Make = Callable[[Config, dict[str, Any], dict[str, Any]], Builder]
 
@@ -44,13 +47,20 @@ class CombinedBuilder(Builder):
 
     _kerasrec_task = ""
 
-    def __init__(self, parts: Sequence[Builder], weights: Any = None, exclude: Any = None) -> None:
-        """`exclude` is what the parts have been given their shares of."""
+    def __init__(self, parts: Sequence[Builder], weights: Any = None, **options: Any) -> None:
+        """`options` are `drop_duplicates` and `exclude`, which is dealt out by ids' prefixes."""
+        own, parts = validated(SplitOptions, options), [*parts]
+        entries = entries_of(own)
+        for number, name in enumerate(_names(parts) if entries else ()):
+            if share := [*filter(None, (_without_part(entry, name) for entry in entries))]:
+                parts[number] = with_options(parts[number], {"exclude": share})
+        if own.drop_duplicates is not None:
+            parts = [with_options(p, {"drop_duplicates": own.drop_duplicates}) for p in parts]
         # Whatever depends on how train is divided sees the parts' options as this builder's.
         sources = [state_of(part).source for part in parts]
         super().__init__(validation_split=max(each.validation_split or 0 for each in sources))
         chosen = {key: value for each in sources for key, value in each.split_options.given.items()}
-        apart = {SPLIT_OPTIONS: chosen | {"exclude": exclude}}
+        apart = {SPLIT_OPTIONS: chosen | own.model_dump(include={"exclude", "drop_duplicates"})}
         self._kerasrec = _CombinedState(self, parts, _checked_weights(weights, len(parts)), apart)
 
     def generate(self, split: str) -> Iterable[Any]:
@@ -72,23 +82,68 @@ def parts_of(builder: Builder) -> dict[str, Builder]:
 def configured_combination(
     configs: Sequence[Config], options: dict[str, Any], overrides: dict[str, Any], make: _Make
 ) -> Builder:
-    """Every source option goes to every part, but `exclude` is dealt out by the ids' prefixes."""
-    options = {k: None if k in _OWN and isinstance(v, Blank) else v for k, v in options.items()}
+    """Every source option that is not the combination's own goes to every part."""
+    own = {k: v for k, v in options.items() if k in _OWN and not isinstance(v, Blank)}
     shared, given = ({k: v for k, v in o.items() if k not in _OWN} for o in (options, overrides))
-    parts = [make(each, given, shared) for each in configs]
-    entries = _excluded(options)
-    for number, (name, config) in enumerate(zip(_names(parts), configs, strict=True)):
-        if own := [*filter(None, (_without_part(entry, name) for entry in entries))]:
-            exclude = [*_excluded(config.source_options), *own]
-            parts[number] = make(config, given | {"exclude": exclude}, shared)
-    return CombinedBuilder(parts, options.get("weights"), options.get("exclude"))
+    return CombinedBuilder([make(each, given, shared) for each in configs], **own)
 
 
-def _excluded(options: Mapping[str, Any]) -> dict[str, str]:
-    given = options.get("exclude")
-    return entries_of(
-        validated(SplitOptions, {} if isinstance(given, Blank) else {"exclude": given})
-    )
+def with_options(builder: Builder, options: Mapping[str, Any]) -> Builder:
+    """A copy of a builder that divides its examples in another way. `exclude` adds to its own."""
+    state, options = state_of(builder), dict(options)
+    if others := sorted(options.keys() - {*_DIVIDING, "weights"}):
+        raise OptionError(
+            f"A combination takes pipeline options, `weights` and {listed(_DIVIDING)}, but not "
+            f"{listed(others)}. Give a part its source options with `kerasrec.builder`."
+        )
+    if isinstance(builder, StoredBuilder):
+        return StoredBuilder(builder.path, **{k: v for k, v in options.items() if v})
+    earlier = state.source.split_options
+    if isinstance(state, _CombinedState):
+        own = {"weights": state.weights, "drop_duplicates": earlier.drop_duplicates}
+        own |= {name: options.pop(name) for name in _OWN if name in options}
+        parts = [with_options(part, options) if options else part for part in state.parts]
+        other: Builder = CombinedBuilder(parts, **own)
+        made = state_of(other)
+        made.config_preset, made.config_origin = state.config_preset, state.config_origin
+        return other
+    other = copy.copy(builder)
+    if "validation_split" in options:
+        share = {"validation_split": options.pop("validation_split")}
+        other.validation_split = Builder(**share).validation_split
+    if "exclude" in options:
+        options["exclude"] = [*entries_of(earlier), *options["exclude"]]
+    given = validated(SplitOptions, earlier.given | options).given
+    other._kerasrec = state.for_copy(other, given)
+    state_of(other).source.was_recognised = state.source.was_recognised
+    return other
+
+
+def _without_surplus(parts: Sequence[Builder]) -> list[Builder]:
+    """Each part drops its own duplicates, so here they give up those that another part keeps."""
+    whole = CombinedBuilder(parts, drop_duplicates=False)
+    with warnings.catch_warnings():
+        # The parts will warn of what remains.
+        warnings.simplefilter("ignore", DataWarning)
+        reader = state_of(whole).reader
+    lost: list[list[str]] = [[] for _ in parts]
+    for part, split, name in crossings.surplus(reader, _held_out(whole)):
+        lost[part].append(f"{split}:{name.partition(SEPARATOR)[2]}")
+    both = zip(parts, lost, strict=True)
+    return [with_options(part, {"exclude": own}) if own else part for part, own in both]
+
+
+def _held_out(builder: Builder) -> np.ndarray:
+    """For each record, whether `validation_split` took it from train."""
+    state = state_of(builder)
+    store = state.reader.store
+    marks = np.zeros(store.first_numbers[-1], bool)
+    if isinstance(state, _CombinedState) and isinstance(store, JoinedStore):
+        for part, positions, own in store.by_part(np.arange(len(marks))):
+            marks[positions] = _held_out(state.parts[part])[own]
+    elif state.source.validation_split:
+        marks[store.numbers(VALIDATION)] = True
+    return marks
 
 
 def _without_part(entry: str, name: str) -> str | None:
@@ -107,7 +162,7 @@ def entries_with_problems(builder: Builder) -> list[str]:
         name + SEPARATOR + e for name, part in parts.items() for e in entries_with_problems(part)
     ]
     reader = state.reader
-    leaks = _crossings(reader, from_train=True)
+    leaks = crossings.crossings(reader, from_train=True)
     ids = reader.ids(np.array([each.own for each in leaks], int))
     # Splits may share ids, and only train is sure to have the name that it has in the source.
     leads = (f"{TRAIN}:" * (each.split == TRAIN) for each in leaks)
@@ -126,7 +181,7 @@ class _CombinedState(State):
         for other in likes[1:]:
             likes[0].check_serving(other.preset.shared)
         super().__init__(builder, ["validation_split"], apart, likes[0] if likes else None)
-        self.parts, self._weights = parts, weights
+        self.parts, self.weights = parts, weights
         inner = [state for state in map(state_of, parts) if isinstance(state, _CombinedState)]
         self.depth: int = 1 + max((each.depth for each in inner), default=0)
         self.size: int = len(parts) + sum(each.size for each in inner)
@@ -144,16 +199,16 @@ class _CombinedState(State):
         with self._opening:
             if self._reader is not None:
                 return
-            parts = []
+            if self.source.split_options.drop_duplicates:
+                self.parts = _without_surplus(self.parts)
+            self.parts, parts = [_prepared(each, beam_options) for each in self.parts], []
             for name, builder in zip(_names(self.parts), self.parts, strict=True):
-                if beam_options is not None:
-                    builder.prepare(beam_options=beam_options)
                 state = state_of(builder)
                 texts = text_settings(state.reader, state.source)
                 parts.append(Part(name, state.reader, train_numbers(state.reader.store), texts))
-            store = JoinedStore(parts, self._weights)
+            store = JoinedStore(parts, self.weights)
             reader = StoreReader(store)
-            found = [*self._notices(store), *_leaks(reader)]
+            found = [*self._notices(store), *crossings.leaks(reader)]
             self._describe(store, found)
             with once_for(store.path):
                 if found:
@@ -173,7 +228,7 @@ class _CombinedState(State):
                     f"and a colon. The parts are {listed(part.name for part in store.parts)}."
                 )
                 yield Problem(place, "unmatched id", message, "kept")
-        weights = self._weights or [0] * len(self.parts)
+        weights = self.weights or [0] * len(self.parts)
         for part, builder, weight in zip(store.parts, self.parts, weights, strict=True):
             if weight and not len(part.fitted_on):
                 raise OptionError(
@@ -199,7 +254,7 @@ class _CombinedState(State):
                 for each in info.problems
             ]
             counts = ", ".join(f"{s.num_examples:,} in {name}" for name, s in info.splits.items())
-            weight = self._weights and self._weights[number]
+            weight = self.weights and self.weights[number]
             share = "" if weight is None else f", and fills {weight:.1%} of a training epoch"
             how_read += [f"The part {part.name} has {counts}{share}.", *info.how_read]
         problems += found
@@ -207,6 +262,20 @@ class _CombinedState(State):
         store.files[PROBLEMS_NAME] = "".join(lines).encode()
         store.manifest.problem_summary = printable(policy.summary(problems)) if problems else ""
         store.manifest.how_read = how_read
+
+
+def _prepared(part: Builder, beam_options: Any) -> Builder:
+    """Texts with no train split can fit no vocabulary, so they are stored as they are."""
+    options = {} if beam_options is None else {"beam_options": beam_options}
+    try:
+        part.prepare(**options)
+    except NoTrainTexts:
+        if not isinstance(part, TextOptions):
+            raise
+        part = with_options(part, {})
+        vars(part)["tokenizer"] = None
+        part.prepare(**options)
+    return part
 
 
 def _checked_weights(weights: Any, count: int) -> list[float] | None:
@@ -241,55 +310,3 @@ def _names(parts: Sequence[Builder]) -> list[str]:
             name = f"{stem}-{number}" if name in names else name
         names.append(name)
     return names
-
-
-class _Crossing(NamedTuple):
-    """An example, and a duplicate of it in another split of another part."""
-
-    own: int
-    split: str
-    twin: int
-    twins_split: str
-    exact: bool
-
-
-def _crossings(reader: StoreReader, from_train: bool = False) -> list[_Crossing]:
-    """Each leak as its held-out example sees it, or else as the other does."""
-    store = reader.store
-    assert isinstance(store, JoinedStore)
-    splits = sorted(store.manifest.splits, key=lambda name: name != TRAIN)[
-        :: -1 if from_train else 1
-    ]
-    if len(splits) < 2 or len(store.parts) < 2:
-        return []
-    split_of = np.empty(store.first_numbers[-1], np.int16)
-    for position, split in enumerate(splits):
-        split_of[store.numbers(split).start : store.numbers(split).stop] = position
-    part_of, found = store.origins(np.arange(len(split_of)))[0], []
-    for group in groups_of_stores([reader]):
-        firsts: dict[tuple[int, int], tuple[int, int]] = {}
-        columns = split_of[group.numbers], part_of[group.numbers], group.numbers, group.originals
-        for split_number, part, own, original in sorted(np.column_stack(columns).tolist()):
-            for (other_split, other_part), (twin, its_original) in firsts.items():
-                if other_split != split_number and other_part != part:
-                    sides = own, splits[split_number], twin, splits[other_split]
-                    found.append(_Crossing(*sides, exact=original == its_original))
-                    break
-            firsts.setdefault((split_number, part), (own, original))
-    return found
-
-
-def _leaks(reader: StoreReader) -> Iterator[Problem]:
-    """Those between parts. A part reports its own."""
-    found = _crossings(reader)
-    shown = found[:_MOST_LISTED]
-    ids = reader.ids(np.array([(each.own, each.twin) for each in shown], int).ravel())
-    for each, where, twin in zip(shown, ids[::2], ids[1::2], strict=True):
-        message = (
-            f"this {each.split} example is {'identical' if each.exact else 'nearly identical'} to "
-            f"{twin} in {each.twins_split}, a leak that flatters the score. Leave one of them out "
-            "with `exclude`."
-        )
-        yield Problem(where, "leak", message, "kept", each.split)
-    if rest := len(found) - len(shown):
-        yield Problem("all parts", "leak", f"{rest:,} more leaks are not listed.", "kept")

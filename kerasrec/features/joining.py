@@ -4,6 +4,7 @@ A `Join` decides what the stores would have fitted had they been one: classes, a
 encoding. It then rewrites each store's values to match, as they are read.
 """
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -52,6 +53,7 @@ class Join:
         class_names: Those of the first store, and then each new one of the others.
         layout: Where the joined feature differs from that of the first store.
         notices: What a user should know of the result.
+        sizes: Each record's size by split, where those in the stores' indices may not hold.
         text_settings: What `Part.texts` has for it, should it be joined again.
     """
 
@@ -66,6 +68,7 @@ class Join:
         self.entry = self.features[0].entry.model_copy(update={"settings": self._settings()})
         ids = {name: number for number, name in enumerate(self.class_names)}
         self.new_ids = [np.array([ids[n] for n in f.class_names], np.int64) for f in self.features]
+        self.sizes: dict[str, np.ndarray] = {}
         self.notices = [*self._class_notices()]
         self.layout = self.fit()
 
@@ -183,11 +186,18 @@ class _TextJoin(Join):
     """Counts the words of the texts themselves, since stored ids lack the rare and the cut ones."""
 
     def fit(self) -> Layout:
+        # Texts that had no train split to fit a vocabulary on take any tokenizer.
+        both = zip(self.features, self.parts, strict=True)
+        is_set = [bool(f.max_length or len(part.fitted_on)) for f, part in both]
+        features = [*itertools.compress(self.features, is_set)] or self.features
         kinds = [str(each.layout["tokenizer"]) for each in self.features]
+        families = [
+            kind.partition(":")[0] if s else None for kind, s in zip(kinds, is_set, strict=True)
+        ]
         remedy = "Load both with the same `tokenizer`"
-        self._require_same("the tokenizer is", [kind.partition(":")[0] for kind in kinds], remedy)
-        first = self.features[0]
-        if any(each.definition != first.definition for each in self.features):
+        self._require_same("the tokenizer is", families, remedy)
+        self._first = first = features[0]
+        if any(each.definition != first.definition for each in features):
             raise OptionError(f"The tokenizers {listed(kinds)} differ. {remedy}.")
         asked = [part.texts.get(self.entry.name) for part in self.parts]
         pinned = [each for each, own in zip(self.features, asked, strict=True) if not own]
@@ -228,10 +238,11 @@ class _TextJoin(Join):
         return layout
 
     def statistics(self, split: str) -> Statistics:
-        blocks, first = self._blocks.pop(split), self.features[0]
+        blocks, first = self._blocks.pop(split), self._first
         joined = type(first)(self.entry, self.layout.description, (), first.read_asset)
         facts = [(each, np.ones(len(sizes), bool)) for each, sizes in blocks]
-        return dict(joined.summarise(facts, np.concatenate([sizes for _, sizes in blocks])))
+        self.sizes[split] = np.concatenate([sizes for _, sizes in blocks])
+        return dict(joined.summarise(facts, self.sizes[split]))
 
     def columns(self, part: int, parsed: Arrays, joined: Any) -> Columns:
         return dict(joined.to_records(self._collected(part, parsed).content, None))

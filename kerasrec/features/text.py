@@ -46,6 +46,10 @@ _GIVEN_IDS = "ids"
 _ONLY_NUMBERS = re.compile(r"[\W_]*\d(?:[\W\d_]|(?<=\d)[eE](?=[-+\d]))*")
 
 
+class NoTrainTexts(OptionError):
+    """Such texts can still be a part of a combination, whose other parts give the vocabulary."""
+
+
 class _Content(NamedTuple):
     texts: pa.Array | None
     tokens: Any
@@ -338,7 +342,7 @@ class Text(TextOptions, Feature):
                 self.tokenizer, max_length, size, {_DEFINITION: self._definition.encode()}
             )
         if not len(train_sizes):
-            raise OptionError(
+            raise NoTrainTexts(
                 "The vocabulary is fitted on the train split, and this source has none. Say which "
                 'file to train on, as in path={"train": "dev.txt", "test": "test.txt"}.'
             )

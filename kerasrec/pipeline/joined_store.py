@@ -14,6 +14,7 @@ from kerasrec.core.errors import OptionError, StoreError
 from kerasrec.features.feature import naming
 from kerasrec.features.joining import JOINS, Join, Part
 from kerasrec.features.reading import StoreReader, fitted_features
+from kerasrec.features.schema import sized_name
 from kerasrec.records.claims import claim
 from kerasrec.records.columns import offsets_of, serialise
 from kerasrec.records.manifest import PROBLEMS_NAME, Asset, Manifest, Split
@@ -157,6 +158,9 @@ class JoinedStore(Store):
             sizes.append(np.diff(index["end"], prepend=0)[own])
         index = np.concatenate(rows)
         index["end"] = np.cumsum(np.concatenate(sizes))
+        for join in self.joins:
+            if join.sizes and join.entry.name == sized_name(self.manifest.features):
+                index["size"] = np.concatenate([*join.sizes.values()])
         return index
 
     def check_sizes(self) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from kerasrec.core import seeds
 from kerasrec.core.errors import OptionError, brief, listed
 from kerasrec.core.pipeline_options import Preset
-from kerasrec.core.source_options import SplitOptions
+from kerasrec.core.source_options import DUPLICATES, SplitOptions
 from kerasrec.core.splits import TRAIN, VALIDATION, usual_split
 from kerasrec.features.feature import Feature
 from kerasrec.features.likeness import firsts
@@ -51,7 +51,7 @@ def fold_datasets(
     from kerasrec.pipeline.datasets import datasets_for
 
     numbers = select(reader.store, None).numbers
-    fold_of, pairs = folds_of(reader, numbers, k), []
+    fold_of, pairs = folds_of(reader, numbers, k, source.split_options.group_by), []
     for fold in range(k):
         sides = {TRAIN: numbers[fold_of != fold], VALIDATION: numbers[fold_of == fold]}
         view = refitted(reader, sides[TRAIN], source)
@@ -65,7 +65,7 @@ def fold_datasets(
     return pairs
 
 
-def folds_of(reader: StoreReader, numbers: np.ndarray, k: int) -> np.ndarray:
+def folds_of(reader: StoreReader, numbers: np.ndarray, k: int, group_by: Any = None) -> np.ndarray:
     """For each of these ascending record numbers, the fold in whose validation it lies."""
     keys, is_stable = _stored_keys(reader.store, numbers)
     identical, alike = (each[numbers] for each in _copies(reader))
@@ -75,7 +75,8 @@ def folds_of(reader: StoreReader, numbers: np.ndarray, k: int) -> np.ndarray:
         fold_of = (grouping.stable_places(keys, "folds") * k).astype(np.int64)
     else:
         own = np.where(keys > 0, keys, seeds.spread(0, np.arange(len(numbers))))
-        keys = grouping.joined_by_inputs(own, identical)
+        # The parts of a combination know nothing of each other's duplicates.
+        keys = grouping.joined_by_inputs(own, alike if group_by == DUPLICATES else identical)
         if len(np.unique(keys)) >= k:
             strata.refuse_classes_as_groups(keys)
         fold_of = divide(keys, strata, [1 / k] * k)

@@ -1,3 +1,4 @@
+import shutil
 from collections import Counter
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from kerasrec.pipeline.sampler import Sampler
 from kerasrec.pipeline.stored_labels import stored_labels
 from tests.numbered import fit, numbers_in, small_model
 from tests.numbered import state_of as weights_of
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 class Skewed(kerasrec.ImageClassificationBuilder):
@@ -148,32 +151,75 @@ def test_balance_keeps_the_weights_and_evens_the_classes_as_far_as_they_allow():
     assert from_first == 54 and classes["c"] >= 5
 
 
-@pytest.mark.parametrize(
-    "loaded",
-    [
-        lambda **options: Skewed().as_dataset(balance=True, **options),
-        lambda **options: mix([1, 1]).as_dataset(**options),
-    ],
-    ids=["balanced", "mixed"],
-)
-def test_an_interrupted_run_resumes_exactly(loaded, tmp_path):
+def test_a_mixing_step_takes_its_other_examples_by_the_weights_too():
+    step = kerasrec.augment.MixUp(p=1)
+    train = mix([0, 1]).as_dataset(augment=step, seed=0, label_mode="categorical")
+    images = np.concatenate([x for x, _ in train])
+    assert images[..., 0].min() >= 100 and len(np.unique(images[..., 0])) > 1
+    proportions, rng = Proportions(np.repeat([0, 1], [9, 1]), np.ones(2)), np.random.default_rng(0)
+    counts = np.bincount([proportions.any_position(rng) for _ in range(1000)])
+    assert counts.all() and 450 < counts[9] < 550
+
+
+class Worded(kerasrec.TextClassificationBuilder):
+    labels: str = "a" * 19 + "bbbc"
+
+    def generate(self, split):
+        for number, label in enumerate(self.labels):
+            yield {"text": f"{self.labels}{number}" + " word" * (number % 5), "label": label}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_pass_that_starts_at_any_step_goes_on_as_the_whole_run_does(seed):
+    rng = np.random.default_rng(seed)
+    parts = [Worded(), Worded(labels="dccccca")]
+    builder = kerasrec.combine(parts, rng.integers(1, 5, 2)) if seed % 3 else parts[0]
+    options = {
+        "seed": seed,
+        "balance": seed % 3 != 1,
+        "batch_size": int(rng.integers(2, 6)),
+        "shard": (seed % 2, 1 + seed % 2),
+        "length_buckets": [2] if seed > 1 else False,
+    }
+
+    def batches(dataset):
+        return [(x.tolist(), y.tolist()) for x, y in dataset.as_numpy_iterator()]
+
+    whole, resumed = builder.as_dataset(repeat=3, **options), builder.as_dataset(**options)
+    epoch, step = int(rng.integers(2)), int(rng.integers(len(resumed)))
+    pipeline_of(resumed).clock.pinned = epoch, step
+    wanted = batches(whole)[epoch * len(resumed) + step : (epoch + 2) * len(resumed)]
+    assert batches(resumed) + batches(resumed) == wanted
+
+
+def test_an_interrupted_run_resumes_exactly_and_only_with_the_same_draws(tmp_path):
     class Stop(keras.callbacks.Callback):
         def on_train_batch_end(self, batch, logs=None):
-            if int(self.model.optimizer.iterations.numpy()) == 5:
+            if int(self.model.optimizer.iterations.numpy()) == 3:
                 raise KeyboardInterrupt
 
-    def run(folder, *callbacks):
-        train = loaded(seed=3, batch_size=10, augment=kerasrec.augment.ColorJitter())
+    def run(folder, *callbacks, weights=(1, 1), balance=True):
+        train = mix(weights).as_dataset(seed=3, batch_size=20, balance=balance)
         model = small_model("sgd", run_eagerly=True)
         fit(model, train, Resume(train, tmp_path / folder, save_freq=1), *callbacks, epochs=2)
         return weights_of(model)
 
     with pytest.raises(KeyboardInterrupt):
         run("stopped", Stop())
-    assert run("stopped") == run("whole")
-    other = mix([2, 1]).as_dataset(seed=3, batch_size=10)
-    with pytest.raises(kerasrec.OptionError, match="cannot be resumed"):
-        fit(small_model("sgd"), other, Resume(other, tmp_path / "whole"))
+    with pytest.raises(kerasrec.OptionError, match=r"`weights` was \[0.5, 0.5\] and is now"):
+        run("stopped", weights=[2, 1])
+    with pytest.raises(kerasrec.OptionError, match="`balance` was True and is now False"):
+        run("stopped", balance=False)
+    assert run("stopped", weights=[3, 3]) == run("whole")
+
+
+def test_a_checkpoint_from_before_balance_refuses_it(tmp_path):
+    shutil.copy(FIXTURES / "resume-v1/checkpoint.zip", tmp_path)
+    steps = [kerasrec.augment.RandomCrop(4), kerasrec.augment.RandomFlip()]
+    options = {"batch_size": 4, "seed": 3, "augment": steps}
+    train = kerasrec.load(FIXTURES / "store-v1-kinds/floats", balance=True, **options)
+    with pytest.raises(kerasrec.OptionError, match="`balance` was False and is now True"):
+        fit(small_model("sgd"), train, Resume(train, tmp_path))
 
 
 def test_class_weights_on_top_of_balance_give_a_warning():
@@ -216,7 +262,7 @@ def test_examples_with_a_rare_class_are_favoured_and_those_with_none_still_come(
 
 
 def test_the_stores_of_version_1_are_balanced():
-    stores = sorted((Path(__file__).parents[1] / "fixtures").glob("*v1/*/kerasrec.json"))
+    stores = sorted(FIXTURES.glob("*v1/*/kerasrec.json"))
     assert stores
     for store in stores:
         builder = kerasrec.builder(store.parent)

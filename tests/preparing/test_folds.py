@@ -68,7 +68,7 @@ def test_a_folds_vocabulary_and_length_come_from_its_own_train():
         own, held = ([rows[n]["text"] for n in pipeline_of(d).numbers] for d in (train, validation))
         for dataset in (train, validation):
             preprocessor = kerasrec.Preprocessor.of(dataset)
-            assert set(preprocessor.vocabulary[2:]) == set(" ".join(own).split())
+            assert set(preprocessor.features[0].vocabulary[2:]) == set(" ".join(own).split())
         inputs = next(iter(validation))[0].numpy()
         assert (inputs.shape[1] > 6) == (rows[0]["text"] in own)
         np.testing.assert_array_equal(inputs, preprocessor(held))
