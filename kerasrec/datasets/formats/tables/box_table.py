@@ -178,7 +178,7 @@ class BoxTable(ImageTableSource, ImageOptions):
                 path = locate(str(row["image"]))
                 if path not in images:
                     images[path] = _Image(
-                        number, [row.get(side) for side in _SIZE], self._group_cell
+                        number, [row.get(side) for side in _SIZE], self._noted.get(GROUP)
                     )
                     self._note_if_outside(part, str(row["image"]), path, table.place(number))
                 images[path].all_rows.append(number)

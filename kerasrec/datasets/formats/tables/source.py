@@ -11,7 +11,7 @@ import pydantic
 from kerasrec.core.errors import DataError, OptionError, ambiguous, listed
 from kerasrec.core.paths import Listing, common_folder
 from kerasrec.core.problems import Action
-from kerasrec.core.source_options import GROUP
+from kerasrec.core.source_options import GROUP, OWN_ID
 from kerasrec.core.splits import TRAIN
 from kerasrec.core.validation import Encoding
 from kerasrec.datasets.file_source import FileSource
@@ -108,8 +108,8 @@ class TableSource(FileSource[TableFile]):
         self._open = functools.lru_cache(16)(
             lambda path: self._without_group(table_files.open_table(path, how))
         )
-        # The cell for `group_by` in the row that `_rows` gave last.
-        self._group_cell: Any = None
+        # The cells of `_noted_columns` in the row that `_rows` gave last.
+        self._noted: dict[str, Any] = {}
         self._divided: dict[str, SplitColumn] = {}
         # The place, kind and message of what is seen before any row is read.
         self._notices: list[tuple[str, str, str]] = []
@@ -153,6 +153,15 @@ class TableSource(FileSource[TableFile]):
                 if spelt(title) == spelt(name):
                     return position
         return None
+
+    def _noted_columns(self, table: Table) -> dict[str, int]:
+        """The columns that the split options look at, by the key that hands over their cells."""
+        found = {GROUP: self._group_column(table)}
+        options = self.split_options
+        # In a table of boxes, a row is no example.
+        if (options.exclude or options.group_pattern) and "detection" not in self.tasks:
+            found[OWN_ID] = next(iter(columns.named(table, {"id"})), None)
+        return {key: position for key, position in found.items() if position is not None}
 
     def _without_group(self, table: Table) -> Table:
         position = self._group_column(table) if table.sample else None
@@ -316,9 +325,9 @@ class TableSource(FileSource[TableFile]):
             self.report(part.path, "empty table", "it has no rows. Export it again.", "kept")
             return ()
         examples = self._examples(part, self._roles(table) or {})
-        if self._group_column(table) is None:
+        if not self._noted_columns(table):
             return examples
-        return ({GROUP: self._group_cell, **example} for example in examples)
+        return ({**self._noted, **example} for example in examples)
 
     def _rows(
         self, part: TableFile, roles: Roles, left_out: Action = "example left out"
@@ -330,17 +339,17 @@ class TableSource(FileSource[TableFile]):
             action = left_out if action == "example left out" else action
             self.report(table.place(number), kind, message, action)
 
-        def noting_group(row: tuple[Any, ...]) -> tuple[Any, ...]:
-            self._group_cell = row[-1]
-            return row[:-1]
+        def noting(row: tuple[Any, ...]) -> tuple[Any, ...]:
+            self._noted = dict(zip(noted, row[-len(noted) :], strict=True))
+            return row[: -len(noted)]
 
-        group = self._group_column(table)
-        wanted = [*roles.values(), *([] if group is None else [group])]
+        noted = self._noted_columns(table)
+        wanted = [*roles.values(), *noted.values()]
         if part.split:
             rows = self._divided[part.path].rows(table, part.split, wanted, report)
         else:
             rows = table.rows(wanted, report)
-        rows = rows if group is None else map(noting_group, rows)
+        rows = map(noting, rows) if noted else rows
         label = roles.get("label", -1)
         if isinstance(label, int) and (names := [*self._class_names(table)]):
             return parquet.with_classes(rows, names, names == self.plan.class_names, report)
