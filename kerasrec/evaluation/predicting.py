@@ -1,8 +1,12 @@
 """A model's answers for new inputs."""
 
+import contextlib
 import dataclasses
+import functools
 import itertools
+import operator
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -33,8 +37,8 @@ from kerasrec.pipeline.preprocessor import Preprocessor, preprocessor_of, raw_ba
 from kerasrec.preparing.freshness import read_receipt
 
 _MOST_PROBLEMS_SHOWN = 5
-# What the batches that wait for the model may take together.
-_MOST_BYTES_AHEAD = 512 << 20
+# To tokenize costs several milliseconds a call, however few the texts.
+_TEXTS_AT_ONCE = 1024
 
 
 @public_entry
@@ -200,7 +204,9 @@ def _finder(preprocessor: Preprocessor, parts: Sequence[Part], options: dict[str
     }
     details = preprocessor.details
     wanted = Wanted(features, details.get("columns", {}))
-    return Finder(wanted, parts, "_text_files" in details, options)
+    return Finder(
+        wanted, parts, "_text_files" in details, raw_batcher(preprocessor).as_many, options
+    )
 
 
 def _category_ids(
@@ -226,11 +232,11 @@ class _RawBatches:
         self._inputs, self._size, self._batcher = inputs, size, raw_batcher(preprocessor)
         images = [each.feature.image for each in targets if each.lies_on_image]
         self._frames = Frames(preprocessor.chains[images[0].name]) if images else None
-        fields = (preprocessor.fields[name] for name in preprocessor.chains)
-        batch_bytes = size * sum(np.prod(f.shape) * np.dtype(f.dtype).itemsize for f in fields)
-        # Texts hold the GIL, so one thread is all that can work beside the model.
-        most = int(_MOST_BYTES_AHEAD // batch_bytes) if batch_bytes else 1
-        self._threads = max(min(usable_cores(), most), 1)
+        # Texts hold the GIL, so more threads would not help them.
+        self._has_images = bool(preprocessor.chains)
+        is_plain_text = all(f.is_text for f in preprocessor.features if not f.entry.is_target)
+        is_one_width = is_plain_text and not preprocessor.options.length_buckets
+        self._block = size * max(_TEXTS_AT_ONCE // size, 1) if is_one_width else size
         self._buffers = Buffers(most_idle=2)
         self._own_ids: list[Any] = []
         self.unusable: dict[int, tuple[str, Problem]] = {}
@@ -238,25 +244,36 @@ class _RawBatches:
     def __iter__(self) -> Iterator[Batch]:
         self._own_ids, self.unusable = [], {}
         inputs = self._inputs.read()
-        groups = iter(lambda: [*itertools.islice(inputs, self._size)], [])
-        for group, batch, problems in in_order(self._batch, groups, self._threads):
-            for at, problem in problems.items():
-                self.unusable[len(self._own_ids) + at] = group[at].id, problem
-            self._own_ids += [each.own_id for each in group]
-            if batch:
-                yield batch
+        groups = iter(lambda: [*itertools.islice(inputs, self._block)], [])
+        # The cores share each batch, so that none idles behind a large photo or at the end.
+        with ThreadPoolExecutor(usable_cores(), "kerasrec") as pool:
+            make = functools.partial(self._batch, pool.map if self._has_images else map)
+            with contextlib.closing(in_order(make, groups, 1 + self._has_images)) as made:  # type: ignore[type-var]
+                for group, batch, problems in made:
+                    for at, problem in problems.items():
+                        self.unusable[len(self._own_ids) + at] = group[at].id, problem
+                    self._own_ids += [each.own_id for each in group]
+                    yield from self._cut(batch)
 
-    def _batch(self, group: list[Input]) -> tuple[list[Input], Batch | None, dict[int, Problem]]:
+    def _cut(self, block: Batch) -> Iterator[Batch]:
+        for start in range(0, len(block.ids), self._size):
+            part = operator.itemgetter(slice(start, start + self._size))
+            yield Batch(part(block.ids), mapped(part, block.inputs), part(block.frames))
+
+    def _batch(
+        self, spread: Any, group: list[Input]
+    ) -> tuple[list[Input], Batch, dict[int, Problem]]:
         problems = {at: e.value for at, e in enumerate(group) if isinstance(e.value, Problem)}
         tried = [at for at in range(len(group)) if at not in problems]
         values, ids = [group[at].value for at in tried], [group[at].id for at in tried]
-        made = self._batcher.batch(values, ids, empty=self._buffers.empty)
+        # Padding here saves the model a copy of the batch.
+        made = self._batcher.batch(values, ids, self._size, self._buffers.empty, spread)
         for row, problem in made.problems.items():
             where = group[tried[row]].where or problem.where
             problems[tried[row]] = dataclasses.replace(problem, where=where)
         rows = [row for row in range(len(tried)) if row not in made.problems]
         if not rows:
-            return group, None, problems
+            return group, Batch([], None), problems
         inputs = mapped(lambda array: array[rows], made.inputs) if made.problems else made.inputs
         sizes = filter(None, (made.sizes[row] for row in rows))
         frames = [self._frames.of(s.stored, s.original) for s in sizes] if self._frames else []
@@ -264,7 +281,7 @@ class _RawBatches:
 
     def finish(self, answers: list[Answer], origin: Origin) -> Answers:
         """Puts an empty answer in the place of each unusable input, and warns of those."""
-        blank = _blank(answers[0], origin.parts) if answers else {}
+        blank = _blank(origin.parts)
         given, unusable = iter(answers), self.unusable
         every = [
             Answer(blank, id=unusable[at][0]) if at in unusable else next(given)
@@ -279,6 +296,9 @@ class _RawBatches:
         return Answers(every, problems, origin._replace(image_ids=self._own_ids))
 
 
-def _blank(answer: Answer, parts: Sequence[Part]) -> dict[str, Any]:
-    nested = {each.key: Answer(dict.fromkeys(answer[each.key])) for each in parts if each.key}
-    return dict.fromkeys(answer) | nested
+def _blank(parts: Sequence[Part]) -> dict[str, Any]:
+    blank: dict[str, Any] = {"id": None}
+    for part in parts:
+        own = dict.fromkeys(part.fields)
+        blank |= {part.key: Answer(own)} if part.key else own
+    return blank

@@ -22,6 +22,7 @@ from kerasrec.core.errors import OptionError, brief, listed
 from kerasrec.core.signatures import has_image_suffix
 from kerasrec.datasets.image_matching import folded
 from kerasrec.features.feature import Fitted
+from kerasrec.features.multi_label import FittedMultiLabel
 from kerasrec.interop.warning_place import warn
 from kerasrec.viewing.outputs import writing
 
@@ -47,6 +48,7 @@ class Part(NamedTuple):
     class_names: Sequence[str] = ()
     value_names: Sequence[str] = ()
     ignore_id: int = 255
+    has_labels: bool = False
 
     @classmethod
     def of(cls, feature: Fitted, is_alone: bool) -> "Part":
@@ -57,12 +59,21 @@ class Part(NamedTuple):
             feature.class_names,
             getattr(feature, "value_names", ()),
             getattr(feature, "ignore_id", 255),
+            isinstance(feature, FittedMultiLabel),
         )
 
     @classmethod
     def of_fields(cls, answer: Mapping[str, Any]) -> "Part":
         """For answers of which nothing else is known, such as mistakes."""
         return cls(None, "boxes" in answer, "mask" in answer)
+
+    @property
+    def fields(self) -> list[str]:
+        if self.has_mask:
+            return ["mask"]
+        if self.has_boxes or self.has_labels:
+            return [*["boxes"] * self.has_boxes, "labels", "scores"]
+        return ["label", "score"] if self.class_names else ["value"]
 
     def within(self, answer: Mapping[str, Any]) -> Mapping[str, Any]:
         return answer if self.key is None else answer.get(self.key) or {}

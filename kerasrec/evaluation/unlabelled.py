@@ -1,14 +1,12 @@
 """A model's inputs, with their ids, from whatever a user has: files, a split or values."""
 
-import contextlib
 import dataclasses
 import functools
 import itertools
-import math
-import numbers
+import json
 import os
-import posixpath
 import re
+import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
@@ -21,27 +19,35 @@ from kerasrec.core.errors import DataError, KerasrecError, OptionError, brief, l
 from kerasrec.core.paths import Listing, is_documentation
 from kerasrec.core.problems import Problem, Unusable
 from kerasrec.core.signatures import has_image_suffix
-from kerasrec.core.splits import TRAIN, usual_split
+from kerasrec.core.splits import TRAIN, split_of, usual_split
 from kerasrec.core.validation import validated
+from kerasrec.datasets.annotation_files import preview
 from kerasrec.datasets.formats import coco_json
+from kerasrec.datasets.formats.arrays import npz
+from kerasrec.datasets.formats.arrays.source import Arrays
 from kerasrec.datasets.formats.class_folders.sources import images_in, is_text, text_of
+from kerasrec.datasets.formats.idx import Idx
 from kerasrec.datasets.formats.tables import table_files
 from kerasrec.datasets.formats.tables.labelled_table import LabelledTable
+from kerasrec.datasets.formats.tfds.source import Tfds
 from kerasrec.datasets.mask_pairs import masks_among
+from kerasrec.datasets.record_files import first_record_file
+from kerasrec.datasets.record_source import RecordSource
 from kerasrec.evaluation import unlabelled_splits
 from kerasrec.evaluation.originals import source_examples
 from kerasrec.evaluation.saving import Part
+from kerasrec.evaluation.unlabelled_records import Records, files_of_split
 from kerasrec.evaluation.unlabelled_tables import Input, Rows, TableOptions, Wanted
 from kerasrec.features import image_checks
 from kerasrec.features.boxes import own_image_id
 from kerasrec.features.feature import own_copy
 from kerasrec.features.image_storage import Stored
-from kerasrec.features.tensor import FittedTensor
 from kerasrec.preparing.source import Source
 from kerasrec.records.manifest import is_store
 
 # With any of these, only a store can tell which examples a split has.
-_CHOOSING = ("validation_split", "classes", "class_map", "exclude", "drop_duplicates")
+_CHOOSING = ("classes", "class_map", "exclude", "drop_duplicates")
+_PASSED = "the split's files were read in place of its table."
 _BESIDE_INPUTS = (*table_files.TABLE_SUFFIXES, ".xml", ".yaml", ".yml", ".md", ".names", ".cache")
 
 
@@ -70,6 +76,7 @@ class Finder:
     Args:
         parts: The model's targets. They tell whether masks or COCO files among images matter.
         reads_whole_files: Whether it was trained on one text a file.
+        as_many: Tells one input in memory from several.
         options: How to read a table, and any source options of `load`.
     """
 
@@ -78,9 +85,10 @@ class Finder:
         wanted: Wanted,
         parts: Sequence[Part],
         reads_whole_files: bool,
+        as_many: Callable[[Any], Iterable[Any]],
         options: Mapping[str, Any],
     ) -> None:
-        self._wanted, self._reads_whole = wanted, reads_whole_files
+        self._wanted, self._reads_whole, self._as_many = wanted, reads_whole_files, as_many
         self._has_boxes = any(each.has_boxes for each in parts)
         self._has_masks = any(each.has_mask for each in parts)
         self._given = dict(options)
@@ -99,15 +107,20 @@ class Finder:
                 unused = "split" if split else next(iter(self._given))
                 raise OptionError(f"`{unused}` has no meaning for inputs that are no files.")
             return self._of_values(source)
+        split = split and (usual_split(split) or split)
+        is_archive = len(found) == 1 and found[0].lower().endswith(".npz") and not self._given
+        if is_archive and (arrays := self._of_npz(found[0], split)):
+            return arrays
         if split:
-            return self._of_split(source, found, usual_split(split) or split)
+            return self._of_split(source, found, split)
         if self._given:
             return self._of_builder(loading.builder(source, **self._for_builder), None)
         return self._of_files(source, found)
 
     def stored_split(self, source: Any, split: str | None, like: Any, batch_size: int) -> Any:
         """The dataset, where `find` gave a builder."""
-        return loading.load(source, split, like=like, batch_size=batch_size, **self._for_builder)
+        options = {"like": like, "batch_size": batch_size, "training": False}
+        return loading.load(source, split, **options, **self._for_builder)
 
     def _paths(self, source: Any) -> list[str] | None:
         """None for a source that holds the inputs themselves."""
@@ -120,7 +133,8 @@ class Finder:
         names = [os.path.expanduser(each) for each in source]
         are_tables = all(n.lower().endswith(table_files.TABLE_SUFFIXES) for n in names)
         if self._wanted.is_image:
-            are_files = are_tables or any(map(os.path.isdir, names))
+            are_patterns = all("*" in name for name in names)
+            are_files = are_tables or are_patterns or any(map(os.path.isdir, names))
         else:
             are_files = not any(isinstance(each, str) for each in source)
             are_files |= are_tables and all(map(os.path.isfile, names))
@@ -149,6 +163,9 @@ class Finder:
             return self._of_one_file(os.fspath(source), found[0])
         every = [each.full(name) for each in listings for name in each.names]
         own = [each.full(name) for each in listings for name in self._examples_in(each)]
+        may_be_packed = not own or (self._wanted.is_text and first_record_file(listings[0]))
+        if may_be_packed and (packed := self._of_packed(found)):
+            return packed
         tables = [
             each.full(name)
             for each in listings
@@ -171,7 +188,8 @@ class Finder:
             )
         notices = _about_others(sorted({*every} - {*own}))
         named = {path: id_of(path) for path in own}
-        inputs = self._of_examples(named, unlabelled_splits.coco_files_near(found, every))
+        jsons = unlabelled_splits.coco_files_near(found, every) if self._has_boxes else []
+        inputs = self._of_examples(named, jsons)
         return dataclasses.replace(inputs, notices=lambda: notices)
 
     def _examples_in(self, listing: Listing) -> list[str]:
@@ -188,20 +206,43 @@ class Finder:
             return self._of_values(_array_in(path))
         if wanted.is_image and lower.endswith(".json") and coco_json.lists_images(path):
             return self._of_listed(unlabelled_splits.coco_images(path, self._options.images))
+        if wanted.is_text and lower.endswith(".json") and (texts := _texts_in(path)):
+            return dataclasses.replace(self._of_values(texts), files=[path])
         if wanted.is_text and self._reads_whole and is_text(path):
             return self._of_examples({path: name})
         if not wanted.is_image and has_image_suffix(path):
             raise OptionError(f"{path} is an image, and the model takes {listed(wanted.features)}.")
         if not lower.endswith(table_files.TABLE_SUFFIXES):
-            if not has_image_suffix(path) and not (wanted.is_text and is_text(path)):
-                # Records, arrays and the like.
-                with contextlib.suppress(KerasrecError):
-                    source = state_of(loading.builder(path)).source
-                    if not isinstance(source, LabelledTable) and self._fits(source):
-                        return self._of_source(source, _only_split(source))
-            if wanted.is_image:
+            if wanted.is_image and images_in(Listing(path)):
                 return self._of_examples({path: name})
+            if not (wanted.is_text and is_text(path)) and (packed := self._of_packed(path)):
+                return packed
+            if wanted.is_image or zipfile.is_zipfile(path):
+                raise DataError(
+                    f"{path} is no image, no table and no file of records. Unpack an archive "
+                    "first, and save a workbook as CSV."
+                )
         return self._of_tables([path])
+
+    def _of_npz(self, path: str, split: str | None) -> Inputs | None:
+        """None unless the arrays' names tell which holds the inputs."""
+        arrays = npz.load_arrays(path)
+        keys = [key for key in arrays if npz.INPUT_KEY.fullmatch(npz.role_of(key))] or [*arrays]
+        keys = [key for key in keys if split in (None, split_of(key))]
+        if len(keys) != 1:
+            return None
+        rows, name = self._of_values(arrays[keys[0]]), f"{os.path.basename(path)}:{keys[0]}"
+        return Inputs(lambda: (e._replace(id=f"{name}[{e.id}]") for e in rows.read()), rows.count)
+
+    def _of_packed(self, found: Any) -> Inputs | None:
+        """Records, arrays and the like, if that is what these paths hold."""
+        try:
+            builder = loading.builder(found)
+        except KerasrecError:
+            return None
+        is_packed = isinstance(state_of(builder).source, RecordSource | Tfds | Arrays | Idx)
+        inputs = self._of_builder(builder, None) if is_packed else None
+        return inputs if isinstance(inputs, Inputs) else None
 
     def _of_examples(self, ids: Mapping[str, str], coco_files: Sequence[str] = ()) -> Inputs:
         """`ids` has the id of each file by its path."""
@@ -222,9 +263,10 @@ class Finder:
 
     def _of_tables(self, given: Sequence[Any], split: str | None = None) -> Inputs:
         tables = [Rows(each, self._wanted, self._options, split) for each in given]
+        every = functools.partial(itertools.chain.from_iterable, tables)
         hints = [None if split else each.table.count_hint for each in tables]
         return Inputs(
-            lambda: itertools.chain.from_iterable(tables),
+            (lambda: _each_once(every())) if self._has_boxes else every,
             None if None in hints else sum(filter(None, hints)),
             lambda: [notice for each in tables for notice in each.notices],
             files=[each for each in given if isinstance(each, str)],
@@ -247,15 +289,23 @@ class Finder:
         if isinstance(builder, StoredBuilder):
             return builder
         source = state_of(builder).source
-        split = split or _only_split(source)
-        split = usual_split(split) or split
+        split = split and (usual_split(split) or split)
         chosen = {**source.options, **source.class_options.given, **source.split_options.given}
-        is_held_out = source.validation_split and split in (TRAIN, "validation")
-        if not re.fullmatch(r"[\w-]+", split):
+        is_held_out = source.validation_split and split in (None, TRAIN, "validation")
+        is_chosen = any(chosen.get(name) for name in _CHOOSING)
+        if is_held_out or (split and not re.fullmatch(r"[\w-]+", split)):
             return builder
+        # Records without labels have no plan.
+        is_plain = self._wanted.is_image or getattr(self._wanted.lone, "is_text", False)
+        is_plain = is_plain and not is_chosen
+        if isinstance(source, RecordSource) and is_plain and (at := files_of_split(source, split)):
+            return Inputs(Records(source, at, self._wanted, self._options.id_column).__iter__)
+        split = split or _only_split(source)
         own = {usual_split(name) or name: name for name in source.plan.splits}
-        if is_held_out or (split in own and any(chosen.get(n) for n in _CHOOSING[1:])):
+        if split in own and is_chosen:
             return builder
+        if isinstance(source, Tfds):
+            own = {usual_split(name) or name: name for name in source.parts}
         if split in own and not self._fits(source):
             raise OptionError(
                 f"{source!r} gives {listed(source.schema.inputs)}, and the model takes "
@@ -324,9 +374,10 @@ class Finder:
             if unlabelled_splits.lies_in(name, split)
         }
         if ids:
+            passed = [Problem(found[0], "table not read", f"{_PASSED} {e}", "kept") for e in faults]
             jsons = [(each, name) for each in listings for name in each.with_suffix(".json")]
             near = [at.full(name) for at, name in jsons if unlabelled_splits.is_for(name, split)]
-            return self._of_examples(ids, near)
+            return dataclasses.replace(self._of_examples(ids, near), notices=lambda: passed)
         if faults:
             raise faults[0]
         return None
@@ -336,6 +387,13 @@ class Finder:
     def _of_values(self, source: Any) -> Inputs:
         if hasattr(source, "columns") and not isinstance(source, Mapping):
             return self._of_tables([source])
+        keys = self._wanted.features
+        if isinstance(source, Mapping) and (missing := [key for key in keys if key not in source]):
+            raise OptionError(f"The dict lacks {listed(missing)}, which the model takes.")
+        if source is None:
+            raise OptionError(
+                "A source is a path, a list of inputs, or a dataset from `load`. Received: None."
+            )
         source = self._as_many(source)
         if isinstance(source, Iterator):
             return Inputs(_Remembered(source, self._wanted).read)
@@ -343,40 +401,21 @@ class Finder:
         count = len(source) if isinstance(source, Sized) else None
         return Inputs(lambda: itertools.starmap(named, enumerate(source)), count)
 
-    def _as_many(self, source: Any) -> Iterable[Any]:
-        """One input stands for a list of one."""
-        wanted, keys = self._wanted, [*self._wanted.features]
-        if isinstance(source, Mapping):
-            if missing := [key for key in keys if key not in source]:
-                raise OptionError(f"The dict lacks {listed(missing)}, which the model takes.")
-            if _is_one(source[keys[0]], wanted.features[keys[0]]):
-                return [source]
-            names = [key for key in (*keys, "id") if key in source]
-            if len({len(source[name]) for name in names}) > 1:
-                raise OptionError(f"The lists under {listed(names)} must all have one length.")
-            rows = zip(*(source[name] for name in names), strict=True)
-            return [dict(zip(names, row, strict=True)) for row in rows]
-        if len(keys) > 1:
-            is_one = isinstance(source, tuple) and len(source) == len(keys)
-            is_one = is_one and _is_one(source[0], wanted.features[keys[0]])
-            is_one = is_one and not isinstance(source[0], Mapping | tuple)
-        else:
-            is_one = _is_one(source, wanted.features[keys[0]])
-        if is_one and source is not None:
-            return [source]
-        if not isinstance(source, Iterable):
-            raise OptionError(
-                "A source is a path, a list of inputs, or a dataset from `load`. "
-                f"Received: {brief(source)}."
-            )
-        return source
+
+def _each_once(inputs: Iterable[Input]) -> Iterator[Input]:
+    """A table of boxes names an image in several rows, and COCO would count each box again."""
+    seen: set[str] = set()
+    for each in inputs:
+        if each.id not in seen:
+            seen.add(each.id)
+            yield each
 
 
 def _named(wanted: Wanted, position: int, value: Any) -> Input:
     if isinstance(value, Mapping) and value.get("id") is not None:
         return Input(str(value["id"]), value, own_id=own_image_id(value))
     if wanted.is_image and isinstance(value, str | os.PathLike):
-        return Input(os.fspath(value), os.path.expanduser(value))
+        return Input(str(os.fspath(value)), os.path.expanduser(value))
     return Input(str(position), value, f"input {position}")
 
 
@@ -418,25 +457,6 @@ def _is_path(value: Any) -> bool:
     return isinstance(value, str | os.PathLike)
 
 
-def _is_one(value: Any, feature: Any) -> bool:
-    """Whether this is one value of a feature, and not several."""
-    if isinstance(value, str | bytes | os.PathLike) or not isinstance(value, Iterable):
-        return True
-    if isinstance(value, Iterator) or not isinstance(value, Sized) or not len(value):
-        return False
-    if feature.is_image and not feature.is_flat:
-        shape, stored = getattr(value, "shape", ()), feature.layout["shape"] or [0]
-        if len(shape) == 2 and shape[1] == math.prod(stored):
-            return False
-        return len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4)
-    depth = len(feature.field.shape) if isinstance(feature, FittedTensor) else 1
-    first: Any = value
-    for _ in range(depth):
-        is_nested = isinstance(first, Iterable) and not isinstance(first, str | bytes | Mapping)
-        first = next(iter(first), None) if is_nested else None
-    return depth > 0 and isinstance(first, numbers.Number | np.bool_)
-
-
 def _names_builder(source: Any) -> bool:
     """Whether this is a builder, a config, a store or the name of a dataset."""
     if isinstance(source, Builder | type):
@@ -459,22 +479,20 @@ def _only_split(source: Source) -> str:
 
 def _ids_of(source: Any, found: Sequence[str]) -> Callable[[str], str]:
     """Names a file by its path under a given folder or pattern, or else as it was given."""
-    if not _is_path(source):
-        given = {paths.absolute(each): os.fspath(each) for each in source}
-    elif paths.absolute(source) in found:
-        given = {found[0]: "" if files.is_folder(found[0]) else os.fspath(source)}
-    else:
-        fixed = re.split(r"[*?\[@,]", os.fspath(source))[0]
-        given = {paths.absolute(os.path.dirname(fixed) or "."): ""}
+    is_alone, existing, given = _is_path(source), set(found), dict[str, str]()
+    for each in map(os.fspath, [source] if is_alone else source):
+        if paths.absolute(each) not in existing:
+            each = os.path.dirname(re.split(r"[*?\[@,]", each)[0])
+        path = paths.absolute(each or ".")
+        given[path] = "" if is_alone and files.is_folder(path) else each
 
+    @functools.cache
     def name(path: str) -> str:
-        folder = path
-        while folder not in given and folder != os.path.dirname(folder):
-            folder = os.path.dirname(folder)
-        if folder not in given:
-            return path
-        inner = "" if folder == path else unlabelled_splits.relative(path, folder)
-        return posixpath.join(given[folder], inner) if inner else given[folder]
+        folder, _, last = path.rpartition(os.sep)
+        if path in given or not folder:
+            return given.get(path, path)
+        above = name(folder)
+        return above + "/" * bool(above and not above.endswith("/")) + last
 
     return name
 
@@ -496,6 +514,16 @@ def _about_others(others: Sequence[str]) -> list[Problem]:
         for cause, group in groups.items()
         if group
     ]
+
+
+def _texts_in(path: str) -> list[Any]:
+    """The items of a JSON file that is a plain list of texts, and so no table."""
+    if not re.match(r'[\s\ufeff]*\[\s*"', preview(path, 256)):
+        return []
+    try:
+        return list(json.loads(files.read_bytes(path)))
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"{path} is not valid JSON: {error}. Export it again.") from None
 
 
 def _array_in(path: str) -> np.ndarray:

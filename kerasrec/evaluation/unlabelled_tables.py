@@ -48,6 +48,7 @@ from kerasrec.features.tensor import FittedTensor
 # No text holds it, so a table that is cut at it has one column.
 _NO_SEPARATOR = "\x1f\x1e"
 _MOST_TITLE_ROWS = 4
+_NUMBERED_NAME = re.compile(r"(v|col|column|text|sentence)\d+", re.IGNORECASE)
 _ITEM = re.compile(r"[^][(),;\s]+")
 
 
@@ -166,8 +167,8 @@ class Rows:
             options.encoding, options.separator, options.header, options.quoting, names
         )
         if len(self._wanted.features) == 1 and table_files.is_delimited(path):
-            lines = _OneColumn(path, how)
-            if not options.separator and lines.is_likely(self._wanted.is_text):
+            lines = _OneColumn(path, how, self._wanted.is_text)
+            if not options.separator and lines.is_likely():
                 return lines.settled()
             table = table_files.open_table(path, how)
             return lines.settled() if table.separator == "\n" else table
@@ -335,15 +336,16 @@ def _numbers(number: decimals.Reader, shape: tuple[int, ...], cell: Any) -> Any:
 
 
 class _OneColumn(DelimitedTable):
-    """A list of one text or one file name a line. An empty line is an empty row."""
+    """One text or one file name a line. Only in a CSV of texts is an empty line an empty row."""
 
-    def __init__(self, path: str, options: ReadOptions) -> None:
+    def __init__(self, path: str, options: ReadOptions, is_text: bool) -> None:
         is_plain = not re.search(r"\.(csv|tsv)(\.gz)?$", path, re.IGNORECASE)
         quoting = not is_plain if options.quoting is None else options.quoting
         super().__init__(
             path, dataclasses.replace(options, separator=_NO_SEPARATOR, quoting=quoting)
         )
         self._is_plain, self._first = is_plain, [row[0].strip() for row in self.sample]
+        self._is_text = is_text
         self._wanted = {*map(cells.plain, options.wanted_names)}
         # How many rows precede the data.
         top = enumerate(self._first[: 1 if is_plain else _MOST_TITLE_ROWS], 1)
@@ -355,7 +357,7 @@ class _OneColumn(DelimitedTable):
         is_named = cells.plain(cell) in self._wanted or (is_usual and not self._is_plain)
         return is_named and not re.search(r"[,;\t|]", cell)
 
-    def is_likely(self, is_text: bool) -> bool:
+    def is_likely(self) -> bool:
         """Whether its commas and the like are only a part of the texts."""
         if self._skipped or not self._is_plain:
             return self._skipped == 1 or (self._skipped > 1 and self._has_no_header_of_several())
@@ -364,7 +366,8 @@ class _OneColumn(DelimitedTable):
             or not self._has_no_header_of_several()
         ):
             return False
-        return is_text or cells.mostly(lambda line: cells.is_image(line.strip('"')), self._first)
+        names = [line.strip('"') for line in self._first]
+        return self._is_text or cells.mostly(cells.is_image, names)
 
     def _has_no_header_of_several(self) -> bool:
         for line in self._first[:_MOST_TITLE_ROWS]:
@@ -378,6 +381,8 @@ class _OneColumn(DelimitedTable):
         header, first = self.options.header, next(iter(self._first), "")
         if header is not None:
             self._skipped = (self._skipped or 1) if header else 0
+        elif not self._skipped and self._is_name(first):
+            self._skipped = 1
         elif not (self._skipped or self._is_plain or _looks_like_data(first) or not first):
             raise OptionError(
                 f"{self.path}: {brief(first, 80)} could be the name of the column or the first "
@@ -387,15 +392,24 @@ class _OneColumn(DelimitedTable):
         self.sample = self.sample[self._skipped :]
         return self
 
+    def _is_name(self, first: str) -> bool:
+        """Whether the first line names the column, in a way that the training table did not."""
+        if self._is_text:
+            return not self._is_plain and bool(_NUMBERED_NAME.fullmatch(first))
+        is_known = cells.is_known_name(first) or (bool(first) and cells.is_id_name(first))
+        is_odd = "." not in first and cells.mostly(cells.is_image, self._first[1:])
+        return is_known or (is_odd and not self._is_plain)
+
     def _blocks(self, positions: Sequence[int], report: Report) -> Iterator[Block]:
         skipped, expected = self._skipped, 0
+        has_empty_rows = self._is_text and not self._is_plain
         for block_numbers, block in super()._blocks([0], report):
             numbers, texts = [], []
             for number, text in zip(block_numbers, block, strict=True):
                 if skipped:
                     skipped -= 1
                 else:
-                    empty = range(expected or number, number)
+                    empty = range(expected or number, number if has_empty_rows else 0)
                     numbers += [*empty, number]
                     texts += [*[""] * len(empty), text]
                 expected = number + text.count("\n") + 1

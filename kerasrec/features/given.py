@@ -22,7 +22,7 @@ from kerasrec.features.image import ImageBatcher
 from kerasrec.features.image_checks import Picture
 from kerasrec.features.image_levels import USUAL_BITS
 from kerasrec.features.image_storage import Stored, Unscaled
-from kerasrec.features.lazy_jpeg import LazyJpeg, is_lossless, tags_of
+from kerasrec.features.lazy_jpeg import LazyJpeg, usual_header
 from kerasrec.features.pinning import as_trained, pinned, require_alike
 from kerasrec.features.pins import Pin
 
@@ -179,13 +179,13 @@ def _opened(image: Any, is_trusted: bool) -> Picture:
 
 def _unchecked_jpeg(data: bytes) -> Picture | None:
     """A usual JPEG by its header alone. The one decode that gives its pixels also checks it."""
-    if not is_jpeg(data) or is_lossless(data):
+    if not (is_jpeg(data) and (header := usual_header(data))):
         return None
     height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
     if colours not in _CHANNELS or height * width > image_checks.MOST_PIXELS:
         return None
     picture = Picture(data, (height, width, _CHANNELS[colours]), was_jpeg=True)
-    if b"Exif\0" in tags_of(data):
+    if b"Exif\0" in header:
         with (
             contextlib.suppress(OSError),
             PIL.Image.open(io.BytesIO(data), formats=["JPEG"]) as image,

@@ -61,9 +61,10 @@ def is_lossless(data: bytes) -> bool:
     return _frame_header(data)[0] in _LOSSLESS_FRAMES
 
 
-def tags_of(data: bytes) -> bytes:
-    """The segments that come before the pixels."""
-    return data[: data.find(b"\xff\xda", _frame_header(data)[1])]
+def usual_header(data: bytes) -> bytes:
+    """The segments that come before the pixels. Empty for an unusual kind of JPEG."""
+    marker, at = _frame_header(data)
+    return data[: data.find(b"\xff\xda", at)] if marker in _USUAL_FRAMES else b""
 
 
 def _frame_header(data: bytes) -> tuple[int | None, int]:

@@ -1,7 +1,8 @@
 """Makes a model's inputs from raw values, with neither a store nor TensorFlow."""
 
+import numbers
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from kerasrec.pipeline.batch_maker import BatchMaker
 
 # A new input has no number to draw by, so a random step makes the same draws for every one.
 SEED = 0
+_ROWS_A_TASK = 4
 
 
 class RawBatch(NamedTuple):
@@ -48,26 +50,36 @@ class RawBatcher:
         self.keys = self._given.keys
 
     def as_list(self, inputs: Any) -> list[Any]:
-        """What a user gave for a batch, which may be one input by itself."""
+        return list(self.as_many(inputs))
+
+    def as_many(self, inputs: Any) -> Iterable[Any]:
+        """What a user gave, which may be one input by itself. Nothing is read yet."""
         if hasattr(inputs, "columns") and hasattr(inputs, "to_dict"):
             return list(inputs.to_dict("records"))
         first = self._inputs[0]
         if isinstance(inputs, Mapping) and _is_column(inputs.get(first.name), first):
-            columns = {key: inputs[key] for key in self.keys if key in inputs}
+            columns = {key: inputs[key] for key in (*self.keys, "id") if key in inputs}
             if len({len(each) if np.iterable(each) else -1 for each in columns.values()}) > 1:
                 raise OptionError(f"The lists of {listed(columns)} must have one length.")
-            return [
-                dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
-            ]
-        if hasattr(inputs, "__array__"):
-            inputs = np.asarray(inputs)
-            is_one = not inputs.ndim or (isinstance(first, ImageBatcher) and _is_one(inputs, first))
-            return [inputs[()]] if is_one else list(inputs)
-        is_pair = len(self._inputs) < len(self.keys) == 2 and isinstance(inputs, tuple)
-        is_one = isinstance(inputs, str | bytes | bytearray | memoryview | Mapping)
-        if is_one or not np.iterable(inputs) or (is_pair and any(type(e) is str for e in inputs)):
-            return [inputs]
-        return list(inputs)
+            rows = zip(*columns.values(), strict=True)
+            return [dict(zip(columns, row, strict=True)) for row in rows]
+        inputs = np.asarray(inputs)[()] if hasattr(inputs, "__array__") else inputs
+        return [inputs] if self._is_alone(inputs) else inputs
+
+    def _is_alone(self, given: Any) -> bool:
+        first = self._inputs[0]
+        if isinstance(given, str | bytes | bytearray | memoryview | Mapping):
+            return True
+        if not isinstance(given, list | tuple | np.ndarray) or not len(given):
+            return not np.iterable(given)
+        if len(self.keys) > 1:
+            is_row = isinstance(given, tuple) and len(given) == len(self.keys)
+            is_nested = isinstance(given[0], Mapping | tuple) or _is_column(given[0], first)
+            return is_row and not is_nested
+        if isinstance(first, ImageBatcher):
+            return isinstance(given, np.ndarray) and _is_one(given, first)
+        are_numbers = isinstance(given[0], numbers.Real | list | np.ndarray)
+        return are_numbers and not _is_column(given, first)
 
     def batch(
         self,
@@ -75,24 +87,32 @@ class RawBatcher:
         ids: Sequence[str] | None = None,
         rows: int = 0,
         empty: Callable[..., np.ndarray] = np.empty,
+        spread: Callable[..., Iterable[None]] = map,
     ) -> RawBatch:
-        """Pads the batch to `rows`. A problem's place is the input's id, or else its path."""
+        """Pads the batch to `rows`. A problem's place is the input's id, or else its path.
+
+        `empty` gives the memory for images, and `spread` may be the `map` of a pool of threads.
+        """
         fields, rows = self._maker.fields, max(rows, len(inputs))
         images = {n: empty((rows, *fields[n].shape), fields[n].dtype) for n in self._maker.chains}
         examples: dict[int, Example] = {}
         sizes: list[Sizes | None] = [None] * len(inputs)
         problems: dict[int, Problem] = {}
-        for row, given in enumerate(inputs):
-            is_path = self._image and isinstance(given, str | os.PathLike)
-            place = ids[row] if ids else os.fspath(given) if is_path else f"input {row}"
-            slots = {name: array[row : row + 1] for name, array in images.items()}
-            try:
-                examples[row], sizes[row] = self._checked(given, place, slots)
-            except Unusable as fault:
-                problems[row] = Problem(place, fault.kind, fault.message)
+
+        def make_from(start: int) -> None:
+            for row, given in enumerate(inputs[start : start + _ROWS_A_TASK], start):
+                is_path = self._image and isinstance(given, str | os.PathLike)
+                place = ids[row] if ids else os.fspath(given) if is_path else f"input {row}"
+                slots = {name: array[row : row + 1] for name, array in images.items()}
+                try:
+                    examples[row], sizes[row] = self._checked(given, place, slots)
+                except Unusable as fault:
+                    problems[row] = Problem(place, fault.kind, fault.message)
+
+        list(spread(make_from, range(0, len(inputs), _ROWS_A_TASK)))
         if not examples:
             return RawBatch(None, sizes, problems)
-        usable = next(iter(examples))
+        usable = min(examples)
         for array in images.values():
             array[[*problems, *range(len(inputs), rows)]] = array[usable]
         filled = [examples.get(row, examples[usable]) for row in range(rows)]
@@ -135,7 +155,7 @@ def _is_column(value: Any, batcher: Batcher) -> bool:
     if batcher.feature.is_text:
         return any(np.iterable(each) for each in value)
     field = batcher.fields.get(batcher.name)
-    return bool(field and np.ndim(value) > len(field.shape))
+    return bool(field and np.asarray(value[:1], object).ndim > len(field.shape))
 
 
 def _is_one(array: np.ndarray, image: ImageBatcher) -> bool:

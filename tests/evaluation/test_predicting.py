@@ -3,15 +3,18 @@ import json
 import os
 import pickle
 import shutil
+import tracemalloc
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from PIL import Image, ImageOps
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import kerasrec
 from kerasrec import DataError, DataWarning, OptionError, features
+from kerasrec.evaluation import models
 from kerasrec.evaluation.saving import mask_names
 from kerasrec.records.store import Store
 
@@ -141,6 +144,7 @@ def test_a_folder_a_glob_and_a_file_keep_ids_and_order(colours, tmp_path, monkey
 
     assert run("new") == [("a/c.jpg", "blue"), ("b.png", "red"), ("d.PNG", "green")]
     assert run("new/**/*.jpg") == [("a/c.jpg", "blue")]
+    assert run(["new/*.png", "new/a/*"]) == [("new/b.png", "red"), ("new/a/c.jpg", "blue")]
     assert run("new/b.png") == [("new/b.png", "red")]
     assert run(["new/d.PNG", "new/b.png"]) == [("new/d.PNG", "green"), ("new/b.png", "red")]
     write(tmp_path / "new/list.csv", "photo\nb.png\nc\n")
@@ -182,6 +186,56 @@ def test_an_unreadable_file_keeps_its_place(colours, tmp_path):
     assert pickle.loads(pickle.dumps(answers))[:]._answers == list(answers)
 
 
+def test_answers_have_their_fields_even_if_no_input_is_usable(colours, boxes, masks):
+    fields = [["label", "score"], ["boxes", "labels", "scores"], ["mask"]]
+    for like, names in zip((colours, boxes, masks), fields, strict=True):
+        with pytest.warns(DataWarning, match="1 of 1 inputs"):
+            (answer,) = kerasrec.predict(by_colour, [b""], like=like)
+        assert answer == {"id": "0", **dict.fromkeys(names)}
+
+
+def test_every_batch_is_full_and_a_long_run_shows_progress(colours, capsys, monkeypatch):
+    sizes = []
+
+    def model(images):
+        sizes.append(len(images))
+        return by_colour(images)
+
+    given = [np.full((4, 4, 3), each, np.uint8) for each in [*COLOURS.values()] * 3]
+    kerasrec.predict(model, given, like=colours, batch_size=4)
+    assert not capsys.readouterr().err
+    monkeypatch.setattr(models, "_QUIET_SECONDS", -1)
+    answers = kerasrec.predict(model, given, like=colours, batch_size=4)
+    assert ([each.label for each in answers], sizes) == ([*COLOURS] * 3, [4] * 6)
+    assert "Predicting ... 9 examples" in capsys.readouterr().err
+
+
+def test_masks_take_no_memory_for_the_originals_pixels(masks, tmp_path):
+    path = picture(tmp_path / "a.jpg", "red", (0, 0, 400, 400), size=(1000, 1000))
+    kerasrec.predict(painter, [path], like=masks)
+    tracemalloc.start()
+    try:
+        answers = kerasrec.predict(painter, [path] * 20, like=masks)
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert answers[19].mask.shape == (1000, 1000)
+    assert held < 1000 * 1000
+
+
+def test_several_labels_and_several_values(tmp_path):
+    table = write(tmp_path / "a.csv", "text,tags,x,y\none,a|b,1.5,2\ntwo,c,3,4.5\n")
+    outputs = lambda row: lambda ids: np.tile(row, (len(ids), 1))  # noqa: E731
+    tags = kerasrec.load(table, label_column="tags", task="multilabel")
+    answers = kerasrec.predict(outputs([0.75, 0.25, 0.5]), ["one"], like=tags, threshold=0.4)
+    assert answers.save(tmp_path / "out.csv").read_text().splitlines()[1:] == [
+        '0,"[""a"", ""c""]","[0.75, 0.5]"'
+    ]
+    values = kerasrec.load(table, label_column=["x", "y"], task="regression")
+    answers = kerasrec.predict(outputs([-1.5, 2]), ["one"], like=values)
+    assert answers.save(tmp_path / "out.csv").read_text().splitlines() == ["id,x,y", "0,-1.5,2.0"]
+
+
 def test_late_logits_start_an_iterator_again(reviews, home):
     dataset = kerasrec.load(home / "reviews", text_column="words")
     texts = iter(["film", "film film film"])
@@ -203,12 +257,17 @@ def test_late_logits_start_an_iterator_again(reviews, home):
         ("a.txt", 'oh, good\n"bad, he said\n\n', {":1": "good", ":2": "bad"}),
         ("a.txt", "id\twords\n4\tgood\n", {"4": "good"}),
         ("a.jsonl", '{"words": "good"}\n{"words": "bad"}\n', {":1": "good", ":2": "bad"}),
+        ("a.csv", ",words\n0,good\n1,bad\n", {":2": "good", ":3": "bad"}),
+        ("a.csv", "v2\ngood\nbad\n", {":2": "good", ":3": "bad"}),
+        ("a.txt", "good\n\n \nbad\n", {":1": "good", ":4": "bad"}),
+        ("a.json", '["good", "bad"]', {"0": "good", "1": "bad"}),
     ],
-    ids=range(7),
+    ids=range(11),
 )
 def test_tables_and_lists_of_texts(reviews, tmp_path, name, content, expected):
     answers = reviews(write(tmp_path / name, content))
     assert {each.id.removeprefix(name): each.label for each in answers} == expected
+    assert not answers.problems
 
 
 @pytest.mark.parametrize(
@@ -292,6 +351,65 @@ def test_the_unlabelled_test_split_of_folders_and_tables(colours, reviews, home,
         reviews(home / "reviews")
 
 
+@pytest.mark.parametrize("content", ["id_code\n2\n1\n", "Scan\n2.png\n1.png\n"])
+def test_a_competitions_table_orders_its_test_images(colours, home, tmp_path, content):
+    shutil.copytree(home / "colours/test", tmp_path / "test_images")
+    write(tmp_path / "test.csv", content)
+    answers = kerasrec.predict(by_colour, tmp_path, "test", like=colours)
+    assert said(answers) == [*zip(content.split()[1:], ["red", "green"], strict=True)]
+
+
+def test_a_slice_of_train_needs_no_more_words(colours, home):
+    answers = kerasrec.predict(by_colour, home / "colours", "train[:100%]", like=colours)
+    assert sorted(said(answers)) == [(f"train/{name}/a.png", name) for name in sorted(COLOURS)]
+
+
+def test_an_image_in_several_rows_of_boxes_gets_one_answer(boxes, tmp_path):
+    picture(tmp_path / "a.png", "red")
+    table = write(tmp_path / "a.csv", "filename,xmin,ymin,xmax,ymax\n" + "a.png,1,2,3,4\n" * 2)
+    assert [a.id for a in kerasrec.predict(detector(["red"]), table, like=boxes)] == ["a.png"]
+
+
+def test_arrays_without_labels(colours, tmp_path):
+    images = np.uint8([np.full((5, 5, 3), each) for each in COLOURS.values()])
+    np.savez(tmp_path / "a.npz", x_train=images[:1], y_train=[0], x_test=images[1:])
+    answers = kerasrec.predict(by_colour, tmp_path / "a.npz", "test", like=colours)
+    assert said(answers) == [("a.npz:x_test[0]", "green"), ("a.npz:x_test[1]", "blue")]
+    np.savez(tmp_path / "b.npz", scans=images)
+    np.save(tmp_path / "b.npy", images)
+    for name in ("b.npz", "b.npy"):
+        answers = kerasrec.predict(by_colour, tmp_path / name, like=colours)
+        assert [each.label for each in answers] == [*COLOURS]
+
+
+def write_records(path, rows):
+    with tf.io.TFRecordWriter(str(path)) as writer:
+        for row in rows:
+            example = tf.train.Example()
+            for key, value in row.items():
+                feature = example.features.feature[key]
+                (feature.bytes_list if type(value) is bytes else feature.int64_list).value.append(
+                    value
+                )
+            writer.write(example.SerializeToString())
+
+
+def test_records_without_labels(colours, reviews, home, tmp_path):
+    red, green = ((home / f"colours/test/{n}.png").read_bytes() for n in (2, 1))
+    write_records(tmp_path / "train.tfrec", [{"image": red, "class": 0, "id": b"r"}])
+    rows = [{"image": red, "id": b"x"}, {"id": b"y"}, {"image": green, "id": b"z"}]
+    write_records(tmp_path / "test.tfrec", rows)
+    for source in ([tmp_path, "test"], [tmp_path / "test.tfrec"], [f"{tmp_path}/te*", "test"]):
+        with pytest.warns(DataWarning, match="record 1"):
+            answers = kerasrec.predict(by_colour, *source, like=colours)
+        assert said(answers) == [("x", "red"), ("y", None), ("z", "green")]
+    with pytest.raises(OptionError, match="Pass `split=`"):
+        kerasrec.predict(by_colour, tmp_path, like=colours)
+    write(tmp_path / "texts/labels.txt", "bad\ngood\n")
+    write_records(tmp_path / "texts/a.tfrecord", [{"text": b"so good"}, {"text": b"so bad"}])
+    assert said(reviews(tmp_path / "texts")) == [("a.tfrecord:0", "good"), ("a.tfrecord:1", "bad")]
+
+
 def test_the_unlabelled_test_split_of_yolo_voc_and_coco(boxes, coco, tmp_path):
     def run(folder):
         answers = kerasrec.predict(detector([*COLOURS]), folder, "test", like=boxes)
@@ -360,6 +478,8 @@ def test_coco_results_have_the_sources_own_ids(boxes, coco, tmp_path):
 def test_an_earlier_store_gets_its_sizes_and_ids_from_the_source(coco, tmp_path, monkeypatch):
     for kind in (features.Image, features.Boxes):
         monkeypatch.setattr(kind, "side_tables", lambda *_: {})
+    # An earlier store has none of the other side tables either.
+    monkeypatch.setattr(kerasrec.builders, "SIDE_TABLE_SUFFIX", ".none")
     builder = kerasrec.builder(coco, max_side=80, data_dir=tmp_path)
     assert Store(builder.info.path).side_table("original_size") is None
     model, truth = detector([*COLOURS]), coco / "annotations/instances_val.json"
@@ -454,6 +574,9 @@ def test_mistakes_in_the_call_are_clear(colours, boxes, tmp_path):
         kerasrec.predict(by_colour, tmp_path)
     with pytest.raises(DataError, match="nothing to predict"):
         kerasrec.predict(by_colour, tmp_path, like=colours)
+    with pytest.raises(DataError, match="Unpack an archive"):
+        archive = shutil.make_archive(tmp_path / "a", "zip", write(tmp_path / "b/c", "").parent)
+        kerasrec.predict(by_colour, archive, like=colours)
     with pytest.raises(OptionError, match="differs from `like` in its classes"):
         kerasrec.predict(by_colour, colours, like=boxes)
     with pytest.raises(OptionError, match="text_column"):

@@ -213,3 +213,17 @@ def test_its_own_files_are_explained_and_a_stray_one_is_not(tmp_path):
     kerasrec.records.write(IMAGE_ROWS, folder / "more.tfrecord")
     (problem,) = warned("tfds", path=tmp_path).info.problems
     assert "more.tfrecord" in f"{problem.where} {problem.message}"
+
+
+def test_a_split_whose_labels_are_withheld_is_predicted(tmp_path):
+    withheld = [{"image": pixels, "label": -1} for pixels in PIXELS[::-1]]
+    prepared(tmp_path, IMAGE_FEATURES, {"train": IMAGE_ROWS, "test": withheld})
+    with pytest.warns(kerasrec.DataWarning):
+        train = kerasrec.load(tmp_path)
+
+    def model(images):
+        return (images[:, None] == PIXELS).all(axis=(2, 3, 4)) * 1.0
+
+    answers = kerasrec.predict(model, tmp_path, "test", like=train)
+    assert [each.label for each in answers] == ["moth", "ant", "zebra"]
+    assert answers[2].id == "toy-test.tfrecord-00000-of-00001:2"

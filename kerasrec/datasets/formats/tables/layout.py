@@ -134,6 +134,9 @@ def top_row(head: list[HeadRow], options: ReadOptions) -> int:
     """Returns the position of the header or the first row of data, below any titles."""
     width = usual_width(head)
     top = head[:_MOST_TITLE_ROWS]
+    # pandas gives its row numbers no name, so the header of one column looks like a title.
+    if [each.row[:-1] for each in top[:2]] == [[""], ["0"]]:
+        return 0
     sizes = [sum(bool(cell.strip()) for cell in each.row) for each in top]
     full = [
         position

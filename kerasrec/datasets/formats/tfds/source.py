@@ -189,7 +189,11 @@ class Tfds(FileSource[_Shard], ImageOptions, TextOptions, MaskOptions):
             if unread := self._schema.unread_answers():
                 where = os.path.dirname(self.all_parts[0].path)
                 self.report(where, "unread features", unread_answers(unread), "kept")
-        yield from super().examples(split)
+        if split in self._labelled:
+            yield from super().examples(split)
+        else:
+            # Only `predict` asks for these.
+            yield from (each for shard in self.parts[split] for each in self.read(shard))
 
     def read(self, part: _Shard) -> Iterator[dict[str, Any]]:
         name, count = os.path.basename(part.path), 0

@@ -41,7 +41,10 @@ _IMAGENETS_OWN = re.compile(r"image/(class|object/bbox)/.*")
 
 
 def assign(
-    source: RecordSource, given: Mapping[str, str | None], task: str | None
+    source: RecordSource,
+    given: Mapping[str, str | None],
+    task: str | None,
+    needs_label: bool = True,
 ) -> dict[str, str]:
     """Returns the feature of each role that has one. `given` names some, or rules them out.
 
@@ -101,7 +104,7 @@ def assign(
     if not keys.keys() & {"label", "boxes"} and "label" not in given:
         _take(keys, "label", [*(masks if "image" in keys else ()), *floats], where)
         is_guess = False
-    if not keys.keys() & {"label", "boxes"}:
+    if not keys.keys() & {"label", "boxes"} and needs_label:
         raise source.no_task("no feature is plainly a label", can_be_named=True)
     if (is_guess or not task) and not given.keys() & {"label", "boxes"}:
         _mind_unread(keys, source, is_guess and not answer_in(keys.get("label", "label")))

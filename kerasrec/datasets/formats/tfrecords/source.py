@@ -136,15 +136,12 @@ class TfRecords(RecordSource, TextOptions, ImageOptions, MaskOptions):
         return [path for path in found if not names_image_files(path)]
 
 
-class _InferredDecoder:
-    def __init__(self, source: TfRecords) -> None:
-        self._source, sample, dtypes = source, source.sample, dict(source.dtypes)
-        given = dict(source.feature_keys)
-        if source.image_shape and not given.keys() & {"image", "text"}:
-            given["text"] = None
-        self._keys = keys = assign(source, given, source.task)
-        self.has_pairs = "text_pair" in keys
-        self._images, self._boxes, self.box_format = None, None, "xyxy"
+class InputDecoder:
+    """Reads the image or the texts of a record, under the features that `keys` gives each role."""
+
+    def __init__(self, source: TfRecords, keys: dict[str, str]) -> None:
+        sample, dtypes = source.sample, dict(source.dtypes)
+        self._keys, self._dtypes, self._images = keys, dtypes, None
         if "text" in keys:
             raws = raw_column(sample, keys["text"])
             if "text" not in dtypes and not mostly(is_text, raws):
@@ -153,12 +150,41 @@ class _InferredDecoder:
         else:
             self._images = ImageDecoder(sample, keys, dtypes, source.image_shape)
             dtypes |= {"image": self._images.dtype} if self._images.dtype else {}
+
+    @classmethod
+    def for_role(cls, source: TfRecords, role: str) -> "InputDecoder":
+        """For records that need have no labels. `role` is "image" or "text"."""
+        unwanted = dict.fromkeys({"image", "text", "label", "label_name", "boxes"} - {role})
+        given = {**source.feature_keys, "mask": None, **unwanted}
+        return cls(source, assign(source, given, None, needs_label=False))
+
+    def inputs(self, features: Features) -> dict[str, Any]:
+        if self._images:
+            return {"image": self._images.decode(features)}
+        return {r: self._text(features, r) for r in ("text", "text_pair") if r in self._keys}
+
+    def _text(self, features: Features, role: str) -> Any:
+        key, dtype = self._keys[role], self._dtypes.get("text")
+        values = features.get(key, [])
+        if isinstance(values, list) and not dtype:
+            return b" ".join(values)
+        return numbers(values, key, dtype)
+
+
+class _InferredDecoder(InputDecoder):
+    def __init__(self, source: TfRecords) -> None:
+        self._source, sample, given = source, source.sample, dict(source.feature_keys)
+        if source.image_shape and not given.keys() & {"image", "text"}:
+            given["text"] = None
+        super().__init__(source, assign(source, given, source.task))
+        keys, dtypes = self._keys, self._dtypes
+        self.has_pairs = "text_pair" in keys
+        self._boxes, self.box_format = None, "xyxy"
         if self._images and keys.keys() & {"boxes", "xmin"}:
             self._boxes = BoxDecoder(sample, keys, dtypes, source.box_columns)
             self.box_format = self._boxes.box_format
         elif found := dtypes.get("label") or label_dtype(raw_column(sample, keys.get("label"))):
             dtypes["label"] = found
-        self._dtypes = dtypes
         self._target = "detection" if self._boxes else self._target_of_label()
         self.task = full_name(self._target, "text" in keys)
         require(source.task, [self.task], f"the records of {source.record_files[0]}")
@@ -247,17 +273,12 @@ class _InferredDecoder:
         return [names.get(number, str(number)) for number in ids]
 
     def decode(self, features: Features, path: str, where: str) -> dict[str, Any]:
-        if self._images is None:
-            texts: dict[str, Any] = {
-                r: self._text(features, r) for r in ("text", "text_pair") if r in self._keys
-            }
-            return {**texts, **self._answer(features, path, where, None)}
-        image = self._images.decode(features)
-        if self._boxes is None:
-            return {"image": image, **self._answer(features, path, where, image)}
+        inputs = self.inputs(features)
+        if self._images is None or self._boxes is None:
+            return inputs | self._answer(features, path, where, inputs.get("image"))
         boxes, labels = self._boxes.decode(features)
         return {
-            "image": image,
+            **inputs,
             "boxes": boxes,
             "labels": [self._box_label(label, path) for label in labels],
             "_size": self._images.declared_size(features),
@@ -297,13 +318,6 @@ class _InferredDecoder:
             return {"label": self._label(features, path, where)}
         labels = targets.labels_of(features.get(key, []), key, dtype, self._width)
         return {"labels": [self._name(n, path) if self._is_joined else n for n in labels]}
-
-    def _text(self, features: Features, role: str) -> Any:
-        key, dtype = self._keys[role], self._dtypes.get("text")
-        values = features.get(key, [])
-        if isinstance(values, list) and not dtype:
-            return b" ".join(values)
-        return numbers(values, key, dtype)
 
     def _label(self, features: Features, path: str, where: str) -> Any:
         key = self._keys["label"]
