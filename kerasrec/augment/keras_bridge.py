@@ -27,9 +27,9 @@ _NOT_FOR_BOXES = {
     "AugMix": "it blends shifted copies of the image. Use keras.RandAugment",
     "RandomElasticTransform": "it bends each input apart. Use albumentations.ElasticTransform",
 }
-_SCALING = ("Normalization", "Rescaling")
+SCALING_LAYERS = ("Normalization", "Rescaling")
 _SIZED = ("CenterCrop", "RandomCrop", "Resizing")
-_FIXED = (*_SCALING, "AutoContrast", "CenterCrop", "Equalization", "Resizing")
+_FIXED = (*SCALING_LAYERS, "AutoContrast", "CenterCrop", "Equalization", "Resizing")
 # These move nothing, so they are spared the map.
 _STILL = {
     *("AutoContrast", "ContrastLimitedAdaptiveHistogramEqualization", "Equalization"),
@@ -49,7 +49,7 @@ def layers_for_configs() -> dict[str, type]:
     return {
         name: kind
         for name, kind in vars(keras.layers).items()
-        if isinstance(kind, type) and (_is_image_layer(kind) or name in _SCALING)
+        if isinstance(kind, type) and (_is_image_layer(kind) or name in SCALING_LAYERS)
     }
 
 
@@ -77,7 +77,7 @@ class KerasStep(Step):
         self.is_random = self._kind not in _FIXED
         self.resizes = self._kind in _SIZED
         self.flips = self._kind == "RandomFlip"
-        self.gives_floats = True if self._kind in _SCALING else None
+        self.gives_floats = True if self._kind in SCALING_LAYERS else None
         self._is_for_images = _is_image_layer(kind)
         self.moves = self._is_for_images and self._kind not in _STILL
         self._call = (

@@ -8,7 +8,7 @@ import numpy as np
 from kerasrec import augment
 from kerasrec.augment import albumentations_facts as facts
 from kerasrec.augment.albumentations_bridge import AlbumentationsStep
-from kerasrec.augment.keras_bridge import KerasStep, layers_for_configs
+from kerasrec.augment.keras_bridge import SCALING_LAYERS, KerasStep, layers_for_configs
 from kerasrec.augment.preset import ImageAugmentor
 from kerasrec.augment.specs import albumentations_transforms, parameter_names
 from kerasrec.augment.step import Step
@@ -81,6 +81,9 @@ def _layer_spec(layer: Any) -> dict[str, Any]:
         for key in parameter_names(kind)
         if key != "name" and (key in config or hasattr(layer, key))
     }
+    if kind.__name__ in SCALING_LAYERS:
+        # Or it would follow the mixed precision of the process that loads it.
+        arguments["dtype"] = layer.dtype_policy.name
     if kind.__name__ == "Normalization" and layer.built:
         import keras
 

@@ -15,7 +15,7 @@ from kerasrec.augment import preset
 from kerasrec.augment.albumentations_bridge import albumentations_steps, library
 from kerasrec.augment.arguments import Fraction
 from kerasrec.augment.functions import FunctionStep
-from kerasrec.augment.keras_bridge import keras_steps, layers_for_configs
+from kerasrec.augment.keras_bridge import SCALING_LAYERS, keras_steps, layers_for_configs
 from kerasrec.augment.step import Step
 from kerasrec.core.errors import OptionError, brief, unknown
 from kerasrec.core.validation import validated
@@ -203,6 +203,9 @@ def _check_arguments(maker: Any, given: Mapping[str, Any]) -> None:
     if maker is preset.image_augmentor:
         return
     names = parameter_names(maker)
+    # Only by name: from a dict, Keras would look up any class.
+    if maker.__name__ in SCALING_LAYERS and isinstance(given.get("dtype"), str):
+        names.append("dtype")
     for key in given:
         if key not in names:
             raise unknown("argument", key, names)

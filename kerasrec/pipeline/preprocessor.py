@@ -8,6 +8,7 @@ from typing import Any
 from kerasrec.core.errors import DataError, OptionError, brief, listed, unknown
 from kerasrec.core.pipeline_options import PipelineOptions
 from kerasrec.core.splits import TEST, TRAIN, VALIDATION
+from kerasrec.features.feature import Fitted
 from kerasrec.features.pins import Pin, fitted_from
 from kerasrec.interop.tracebacks import public_entry
 from kerasrec.interop.warning_place import once_for, warn
@@ -39,7 +40,11 @@ class Preprocessor(BatchMaker):
         ```
     """
 
-    details: Mapping[str, Any] = {}
+    def __init__(self, features: Sequence[Fitted], options: PipelineOptions | None = None) -> None:
+        if options is None:
+            raise OptionError("Use `Preprocessor.of(dataset)` or `Preprocessor.load(path)`.")
+        super().__init__(features, options)
+        self.details: Mapping[str, Any] = {}
 
     @classmethod
     @public_entry
@@ -59,15 +64,7 @@ class Preprocessor(BatchMaker):
             dataset = dataset.as_dataset(TRAIN if TRAIN in splits else next(iter(splits)), seed=0)
         pipeline = getattr(dataset, "_kerasrec_pipeline", None)
         if pipeline is None:
-            remedy = (
-                "Give the dataset as `load` returned it, before any `map`, `take` or the like."
-                if hasattr(dataset, "element_spec")
-                else f"Received: {brief(dataset)}."
-            )
-            raise OptionError(
-                "A Preprocessor comes from one dataset that `load` returned, from a builder, or "
-                f"from its file. {remedy}"
-            )
+            raise _no_dataset(dataset)
         # A config may give each split options of its own.
         held_out = [name for name in (VALIDATION, TEST) if name in pipeline.store.manifest.splits]
         if pipeline.options.training and held_out and pipeline.for_split:
@@ -115,20 +112,19 @@ class Preprocessor(BatchMaker):
         """Makes a batch for the model. An unusable input is a `DataError` that names it.
 
         Args:
-            inputs: A list. An image is a path, a file's bytes, an array or a Pillow image. A text
-                is a `str`, and a pair is a tuple of two. Several features are a dict by name. One
-                input by itself is a batch of one.
+            inputs: A list. An image is a path, an open file, its bytes, an array or a Pillow
+                image. A text is a `str`, and a pair is a tuple of two. Several features are a dict
+                by name. One input by itself is a batch of one.
 
         Returns:
             NumPy arrays, with the structure, shapes and dtypes of the inputs of a validation batch.
         """
         batch = self._raw.batch(self._raw.as_list(inputs))
-        for position, problem in batch.problems.items():
-            others = f" {len(batch.problems) - 1:,} more are unusable." * (len(batch.problems) > 1)
-            place = f"Input {position}" + f" ({problem.where})" * (
-                problem.where != f"input {position}"
-            )
-            raise DataError(f"{place}: {problem.message}{others}")
+        if batch.problems:
+            (position, problem), *others = batch.problems.items()
+            path = "" if problem.where == f"input {position}" else f" ({problem.where})"
+            count = f" In all, {len(others) + 1:,} inputs are unusable." if others else ""
+            raise DataError(f"Input {position}{path}: {problem.message}{count}")
         if batch.inputs is None:
             raise OptionError("There are no inputs. Give a list of at least one.")
         return batch.inputs
@@ -167,7 +163,20 @@ class Preprocessor(BatchMaker):
         return f"<Preprocessor for {self.task.replace('_', ' ')}{classes}>"
 
 
-def _outside_training(options: PipelineOptions, features: Sequence[Any]) -> PipelineOptions:
+def _no_dataset(given: Any) -> OptionError:
+    remedy = f"Received: {brief(given)}."
+    if hasattr(given, "element_spec"):
+        remedy = "Give the dataset as `load` returned it, before any `map`, `take` or the like."
+    elif isinstance(given, list | tuple):
+        remedy = f"Received a list of {len(given)}. Give one of them."
+    elif isinstance(given, str | os.PathLike):
+        remedy = "Open a saved file with `Preprocessor.load`, and data with `kerasrec.load`."
+    return OptionError(
+        f"A Preprocessor comes from one dataset that `load` returned, or from a builder. {remedy}"
+    )
+
+
+def _outside_training(options: PipelineOptions, features: Sequence[Fitted]) -> PipelineOptions:
     """All that is left of `augment` is a preset's resize, and that joins `preprocess`."""
     plain = options.model_copy(update={"training": False, "shuffle": False})
     chains = BatchMaker(features, plain).chains.values()

@@ -39,6 +39,11 @@ class Content(NamedTuple):
     details: dict[str, Any]
 
 
+class _Details(pydantic.BaseModel):
+    columns: dict[str, str | int | list[str | int]] = {}
+    category_ids: list[int | str | None] | None = None
+
+
 class _File(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(extra="forbid")
 
@@ -80,7 +85,7 @@ def write(maker: BatchMaker, details: Mapping[str, Any], path: str) -> None:
     except OSError as error:
         raise OptionError(
             f"{path} cannot be written: {error.strerror or error}. Any earlier file is intact. "
-            "Make room, or choose another place."
+            "Give the path of a file, in a place that you may write to and that has room."
         ) from error
 
 
@@ -124,13 +129,16 @@ def _tried(maker: BatchMaker) -> np.ndarray:
 
 
 def _replace(path: str, data: bytes) -> None:
-    partial = f"{path}.{uuid.uuid4().hex[:8]}.partial"
+    ending = f".{uuid.uuid4().hex[:8]}.partial"
     if files.is_remote(path):
         with files.gfile() as remote:
-            with remote.GFile(partial, "wb") as stream:
+            with remote.GFile(path + ending, "wb") as stream:
                 stream.write(data)
-            remote.rename(partial, path, overwrite=True)
+            remote.rename(path + ending, path, overwrite=True)
         return
+    _require_file(path)
+    path = os.path.realpath(path)
+    partial = path + ending
     os.makedirs(os.path.dirname(path), exist_ok=True)
     try:
         with open(partial, "wb") as file:
@@ -142,6 +150,12 @@ def _replace(path: str, data: bytes) -> None:
     finally:
         with contextlib.suppress(FileNotFoundError):
             os.remove(partial)
+
+
+def _require_file(path: str) -> None:
+    """Reading a pipe would wait for ever, and saving would put a file in its place."""
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise OSError("it is a folder" if os.path.isdir(path) else "it is no plain file")
 
 
 def checked_path(path: Any) -> str:
@@ -168,8 +182,7 @@ def read(path: str) -> Content:
 
 def _parsed(path: str) -> Any:
     try:
-        if not files.is_remote(path) and os.path.exists(path) and not os.path.isfile(path):
-            raise OSError("it is no file")
+        _require_file(path)
         if files.size_and_time(path)[0] > LARGEST_FILE:
             raise damaged(path, f"it is past the limit of {LARGEST_FILE >> 20} MiB")
         data = files.read_bytes(path)
@@ -178,27 +191,26 @@ def _parsed(path: str) -> Any:
             f"{path} cannot be read: {error.strerror or error}. Give the file that "
             "`Preprocessor.save` wrote."
         ) from error
-    too_deep = damaged(path, f"it is nested deeper than the limit of {DEEPEST_NESTING}")
     try:
-        level = [content := json.loads(data)]
+        if _nests_within(content := json.loads(data), DEEPEST_NESTING):
+            return content
     except RecursionError:
-        raise too_deep from None
+        pass
     except ValueError as error:
         raise damaged(path, f"it is cut short, or is not JSON ({str(error)[:100]})") from None
-    for _ in range(DEEPEST_NESTING):
-        held = (
-            each.values() if type(each) is dict else each
-            for each in level
-            if type(each) in (dict, list)
-        )
-        level = [item for items in held for item in items if type(item) in (dict, list)]
-    if level:
-        raise too_deep
-    return content
+    raise damaged(path, f"it is nested deeper than the limit of {DEEPEST_NESTING}")
+
+
+def _nests_within(value: Any, depth: int) -> bool:
+    if not isinstance(value, dict | list):
+        return True
+    items = value.values() if isinstance(value, dict) else value
+    return depth > 0 and all(_nests_within(each, depth - 1) for each in items)
 
 
 def _content(content: dict[str, Any]) -> Content:
     file = _File.model_validate(content)
+    _Details.model_validate(file.details)
     for pin in file.features:
         if pin.entry.kind not in KINDS:
             raise ValueError(f"this kerasrec knows no feature {brief(pin.entry.kind)}")
