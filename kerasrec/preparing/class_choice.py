@@ -265,6 +265,7 @@ class _LikeChoice(ClassChoice):
             [*self._earlier.values()],
         )
         self._dropped_earlier: dict[str, None] = {}
+        self._ids_taken: set[int] = set()
         self._has_background = False
         # Then `class_names` says only what `like` does, and the source's own names go first.
         is_likes = source.class_names in (self._names, self._settings.get("names"))
@@ -288,6 +289,13 @@ class _LikeChoice(ClassChoice):
 
     def finish(self) -> None:
         """New data may lack any class, so no key of `class_map` need be used."""
+        first, count = min(self._ids_taken, default=0), len(self._names)
+        if first and self._refused_ids == {count}:
+            raise OptionError(
+                f"The labels run from {first} to {count}, but the ids of `like` run from 0 to "
+                f"{count - 1}, so each label may get another's class. If 1 means "
+                f"{self._names[0]!r}, pass class_map={brief(dict(enumerate(self._names, 1)), 2000)}."
+            )
         if self._dropped_earlier:
             message = (
                 f"what is labelled {listed(self._dropped_earlier)} was left out, as it was when "
@@ -301,6 +309,13 @@ class _LikeChoice(ClassChoice):
 
     def class_names(self, present: Collection[Label]) -> Sequence[str] | None:
         return list(self._names)
+
+    def how_read(self) -> list[str]:
+        if not self._ids_taken:
+            return super().how_read()
+        first = min(self._ids_taken)
+        line = f"Numbers were read as class ids of `like`, so {first} is {self._names[first]!r}."
+        return [line, *super().how_read()]
 
     def settings(self) -> dict[str, Any]:
         return {}
@@ -331,7 +346,10 @@ class _LikeChoice(ClassChoice):
         if number is None and name == BACKGROUND and self._has_background:
             number = 0
         if number is None and self._is_an_id(target):
-            number = int(target)
+            number = int(target) if int(target) < len(self._names) else None
+            # A mask's values have been matched with those of `like` already.
+            if not self._leader.has_late_labels:
+                (self._refused_ids if number is None else self._ids_taken).add(int(target))
         if number is not None:
             return self._names[number]
         if self._classes.declared:
@@ -345,12 +363,13 @@ class _LikeChoice(ClassChoice):
 
     def _is_an_id(self, name: str) -> bool:
         """Not if the source has names, nor if `like`'s own labels were other numbers."""
-        is_nameless = not (self._own or self._source.id_names) or self._leader.has_late_labels
+        # A source that only counts its classes, as one-hot rows do, names each by its id.
+        own = itertools.chain(enumerate(self._own), self._source.id_names.items())
+        is_nameless = self._leader.has_late_labels or all(str(n) == each for n, each in own)
         names = [*self._names, *self._earlier]
         return bool(
             is_nameless
             and name.isdecimal()
             and _INTEGER.fullmatch(name)
-            and int(name) < len(self._names)
             and not any(map(_INTEGER.fullmatch, names))
         )

@@ -78,7 +78,14 @@ class Like:
             titles = {*source.column_names()} if wanted else set()
         except KerasrecError:
             return {}  # Reading will say what is wrong.
-        return {k: n for k, n in wanted.items() if titles >= {*(n if type(n) is list else [n])}}
+
+        def has(column: Any) -> bool:
+            if isinstance(column, list):
+                return all(map(has, column))
+            # Two tables with no header are taken to be laid out alike.
+            return column in titles if titles else isinstance(column, int)
+
+        return {option: column for option, column in wanted.items() if has(column)}
 
     def _check_classes(self, given: Mapping[str, Any], declared: Collection[str]) -> None:
         """Two options would number the classes. A builder may have a `classes` of its own."""
