@@ -24,7 +24,7 @@ from kerasrec.preparing import grouping
 from kerasrec.preparing.duplicates import groups_of_stores
 from kerasrec.preparing.refitting import refitted
 from kerasrec.preparing.source import Source
-from kerasrec.preparing.stratifying import Strata, divide
+from kerasrec.preparing.stratifying import Strata, divide_groups
 from kerasrec.records.store import Store
 
 _MOST_FOLDS = 1000
@@ -74,12 +74,12 @@ def folds_of(reader: StoreReader, numbers: np.ndarray, k: int, group_by: Any = N
         own = keys
         fold_of = (grouping.stable_places(keys, "folds") * k).astype(np.int64)
     else:
-        own = np.where(keys > 0, keys, seeds.spread(0, np.arange(len(numbers))))
+        own = np.where(keys > 0, keys, seeds.spread(0, identical))
+        if len(np.unique(own)) >= k:
+            strata.refuse_classes_as_groups(own)
         # The parts of a combination know nothing of each other's duplicates.
-        keys = grouping.joined_by_inputs(own, alike if group_by == DUPLICATES else identical)
-        if len(np.unique(keys)) >= k:
-            strata.refuse_classes_as_groups(keys)
-        fold_of = divide(keys, strata, [1 / k] * k)
+        copies = alike if group_by == DUPLICATES else identical
+        keys, fold_of = divide_groups(own, copies, strata, [1 / k] * k)
     sizes = np.bincount(fold_of, minlength=k)
     cause = grouping.what_limits(own, keys, is_stable)
     if not sizes.all():
