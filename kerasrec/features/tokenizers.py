@@ -97,13 +97,14 @@ def split(kind: str, texts: pa.Array) -> Tokens:
         lengths = pc.utf8_length(texts).to_numpy()
     else:
         if bytes_and_offsets(texts)[0].max(initial=0) < 0x80:
-            lower = pc.ascii_lower(texts)
+            # RE2 takes milliseconds to compile the full pattern, and does so at every call.
+            lower, signs = pc.ascii_lower(texts), r"[^a-z0-9\s]"
         else:
             # Arrow's own NFKC only takes characters apart, and never puts them together again.
             plain = [unicodedata.normalize("NFKC", text).lower() for text in texts.to_pylist()]
-            lower = pa.array(plain, pa.large_string())
+            lower, signs = pa.array(plain, pa.large_string()), _STANDS_ALONE
         # The split is at ASCII spaces only, as RE2's \s is; NFKC has made the others plain.
-        spaced = pc.replace_substring_regex(lower, _STANDS_ALONE, r" \0 ")
+        spaced = pc.replace_substring_regex(lower, signs, r" \0 ")
         words = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(spaced))
         flat, lengths = words.flatten(), pc.list_value_length(words).to_numpy()
     encoded = flat.dictionary_encode()
