@@ -291,10 +291,11 @@ class _LikeChoice(ClassChoice):
         """New data may lack any class, so no key of `class_map` need be used."""
         first, count = min(self._ids_taken, default=0), len(self._names)
         if first and self._refused_ids == {count}:
+            by_number = dict(enumerate(self._names, 1))
             raise OptionError(
                 f"The labels run from {first} to {count}, but the ids of `like` run from 0 to "
                 f"{count - 1}, so each label may get another's class. If 1 means "
-                f"{self._names[0]!r}, pass class_map={brief(dict(enumerate(self._names, 1)), 2000)}."
+                f"{self._names[0]!r}, pass class_map={brief(by_number, 2000)}."
             )
         if self._dropped_earlier:
             message = (
