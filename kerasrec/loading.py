@@ -8,7 +8,7 @@ from typing import Any, Unpack, overload
 
 from kerasrec import config
 from kerasrec.builders import Builder, StoredBuilder, register_built_ins, state_of
-from kerasrec.combining import CombinedBuilder, configured_combination
+from kerasrec.combining import CombinedBuilder, configured_combination, with_options
 from kerasrec.core import files, paths, registry
 from kerasrec.core.declared_options import options_model
 from kerasrec.core.errors import OptionError, brief, suggestion, unknown
@@ -101,7 +101,8 @@ def combine(sources: Sequence[Source], weights: Sequence[float] | None = None) -
             example once, as other splits always do.
 
     Returns:
-        A `Builder`, which `load`, `show` and `report` take too.
+        A `Builder`, which `load`, `show` and `report` take too. With it, `load` and `builder` take
+        `validation_split`, `group_by`, `stable_split`, `exclude` and `drop_duplicates`.
 
     Example:
         ```python
@@ -162,6 +163,9 @@ def _declared_options(source: Source) -> Mapping[str, Any]:
 
 def _builder(source: Source, options: dict[str, Any]) -> Builder:
     register_built_ins()
+    if isinstance(source, CombinedBuilder) and options.keys() - {"task"}:
+        task = options.pop("task", None)
+        return _builder(with_options(source, options), {"task": task})
     if isinstance(source, Builder):
         for name in sorted(options.keys() - {"task"}):
             raise unknown("option for a builder that is already made:", name, _PIPELINE_NAMES)
