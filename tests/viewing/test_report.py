@@ -159,8 +159,8 @@ def test_a_combination_shows_the_leaks_between_its_parts(tmp_path):
 def test_sets_of_labels_conflict_too(tmp_path):
     class Posts(kerasrec.TextMultiLabelBuilder):
         def generate(self, split):
-            for text, labels in (("rain", "ab"), ("rain", "a"), ("sun", "ab"), ("sun", "ba")):
+            for text, labels in (("snow", "ab"), ("snow", "a"), ("sun", "ab"), ("sun", "ba")):
                 yield {"text": text, "labels": list(labels)}
 
     page = Page(kerasrec.report(Posts, tmp_path / "r.html"))
-    assert re.findall("rain|sun", page.between("Conflicting labels", "Repeats")) == ["rain"] * 2
+    assert re.findall("snow|sun", page.between("Conflicting labels", "Repeats")) == ["snow"] * 2
