@@ -1,6 +1,8 @@
 """Trains a text classifier: python examples/classify_text.py [TABLE [TEST_TABLE]]"""
 
+import subprocess
 import sys
+from pathlib import Path
 
 import keras
 
@@ -14,6 +16,7 @@ elif paths:
     builder, held_out = kerasrec.builder(paths[0], validation_split=0.2), "validation"
 else:
     builder, held_out = kerasrec.builder("topics"), "test"
+new_data = paths[-1:] or ["topics", "--split", "test"]
 
 train, test = kerasrec.load(builder, split=["train", held_out])
 
@@ -29,4 +32,16 @@ model = keras.Sequential(
 )
 model.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"])
 model.fit(train, epochs=4, verbose=2)
-print(f"Held-out accuracy: {model.evaluate(test, verbose=0)[1]:.1%}")
+
+folder = Path("trained/text")
+result = kerasrec.evaluate(model, test)
+print(f"Held-out accuracy: {result.metrics['accuracy']:.1%}")
+result.report(folder / "errors.html")
+
+# These two files are all that another process needs, such as the command `kerasrec predict`.
+model.save(folder / "model.keras")
+kerasrec.Preprocessor.of(train).save(folder / "preprocessor.json")
+command = ["kerasrec", "predict", folder / "model.keras", *new_data]
+command += ["--like", folder / "preprocessor.json", "-o", folder / "answers.csv"]
+subprocess.run([sys.executable, "-m", *command], check=True)
+print(*(folder / "answers.csv").read_text("utf-8-sig").splitlines()[:4], sep="\n")

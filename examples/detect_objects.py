@@ -3,7 +3,9 @@
 It needs KerasHub, which the `hub` extra installs.
 """
 
+import subprocess
 import sys
+from pathlib import Path
 
 import albumentations as A
 import keras
@@ -12,7 +14,8 @@ import keras_hub
 import kerasrec
 
 keras.utils.set_random_seed(0)
-builder = kerasrec.builder(sys.argv[1] if len(sys.argv) > 1 else "shapes_detection")
+source = sys.argv[1] if len(sys.argv) > 1 else "shapes_detection"
+builder, new_data = kerasrec.builder(source), [source, "--split", "validation"]
 
 train, validation = kerasrec.load(
     builder,
@@ -43,6 +46,17 @@ model = keras_hub.models.RetinaNetObjectDetector(
     preprocessor=None,
 )
 model.compile(optimizer=keras.optimizers.Adam(3e-4, global_clipnorm=10))
-history = model.fit(train, validation_data=validation, epochs=3, verbose=2).history
+history = model.fit(train, epochs=3, verbose=2).history
 print("Training loss:", *(f"{loss:.3f}" for loss in history["loss"]))
-print("Validation loss:", *(f"{loss:.3f}" for loss in history["val_loss"]))
+
+folder = Path("trained/detector")
+result = kerasrec.evaluate(model, validation)
+print(f"Held-out mAP: {result.metrics['map']:.3f}, at an IoU of 0.5: {result.metrics['map50']:.3f}")
+result.report(folder / "errors.html")
+
+# These two files are all that another process needs, such as the command `kerasrec predict`.
+model.save(folder / "model.keras")
+kerasrec.Preprocessor.of(train).save(folder / "preprocessor.json")
+command = ["kerasrec", "predict", folder / "model.keras", *new_data]
+command += ["--like", folder / "preprocessor.json", "-o", folder / "coco_results.json"]
+subprocess.run([sys.executable, "-m", *command], check=True)

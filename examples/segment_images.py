@@ -1,23 +1,24 @@
 """Trains a small U-Net: python examples/segment_images.py [DATASET_FOLDER]"""
 
+import subprocess
 import sys
+from pathlib import Path
 
 import keras
-import numpy as np
 
 import kerasrec
 from kerasrec.augment import RandomAffine, RandomFlip, Resize
 
 keras.utils.set_random_seed(0)
 if len(sys.argv) > 1:
-    builder = kerasrec.builder(sys.argv[1], task="segmentation")
-    size, batch_size, epochs = (256, 256), 4, 30
+    source, size, batch_size, epochs = sys.argv[1], (256, 256), 4, 30
 else:
-    builder = kerasrec.builder("shapes_segmentation")
-    size, batch_size, epochs = (48, 64), 8, 2
+    source, size, batch_size, epochs = "shapes_segmentation", (48, 64), 8, 2
 
+builder = kerasrec.builder(source, task="segmentation")
 first, *others = builder.info.splits
 learnt, held_out = (first, others[0]) if others else (f"{first}[:80%]", f"{first}[80%:]")
+new_data = [source, "--task", "segmentation", "--split", held_out]
 steps = [Resize(size), RandomFlip(), RandomAffine(scale=0.1, translate=0.05)]
 train = builder.as_dataset(learnt, training=True, augment=steps, batch_size=batch_size)
 validation = builder.as_dataset(held_out, training=False, image_size=size, batch_size=batch_size)
@@ -47,10 +48,14 @@ loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True, ignore_class
 model.compile(keras.optimizers.Adam(0.01), loss)
 model.fit(train, epochs=epochs, verbose=2)
 
-truth = np.concatenate([masks for _, masks in validation])
-guesses = model.predict(validation, verbose=0).argmax(axis=-1)[truth != 255]
-truth = truth[truth != 255]
-commonest = np.full_like(truth, np.bincount(truth).argmax())
-for name, found in (("Held-out", guesses), ("A constant guess's", commonest)):
-    overlaps = [np.mean((found == truth)[(found == n) | (truth == n)]) for n in np.unique(truth)]
-    print(f"{name} accuracy: {np.mean(found == truth):.1%}, mean IoU: {np.mean(overlaps):.1%}")
+folder = Path("trained/unet")
+result = kerasrec.evaluate(model, validation)
+print("Held-out accuracy: {pixel_accuracy:.1%}, mean IoU: {miou:.1%}".format(**result.metrics))
+result.report(folder / "errors.html")
+
+# These two files are all that another process needs, such as the command `kerasrec predict`.
+model.save(folder / "model.keras")
+kerasrec.Preprocessor.of(train).save(folder / "preprocessor.json")
+command = ["kerasrec", "predict", folder / "model.keras", *new_data]
+command += ["--like", folder / "preprocessor.json", "-o", folder / "masks"]
+subprocess.run([sys.executable, "-m", *command], check=True)
