@@ -13,6 +13,7 @@ from kerasrec.evaluation.targets.scores import CONFIDENT, Scores
 from kerasrec.viewing import page, plots
 from kerasrec.viewing.drawing import Lettering
 from kerasrec.viewing.outputs import output_path
+from kerasrec.viewing.titles import title_of_store
 from kerasrec.viewing.wording import counted
 
 _TEMPLATE = "evaluation/report.html"
@@ -47,9 +48,8 @@ def _values(findings: Findings, room: _Room) -> dict[str, Any]:
     sections = [_section(findings, target, scores, room, lettering) for target, scores in pairs]
     lettering.warn_of_lacking_fonts()
     return {
-        "title": f"Scores on {findings.split}",
-        "subject": f"{reader.store.manifest.name}: {reader.title}, "
-        + counted(findings.num_examples, "example"),
+        "title": f"{title_of_store(reader.store)}: scores on {findings.split}",
+        "subject": f"{reader.title}, {counted(findings.num_examples, 'example')}",
         "sections": sections,
         "room": room,
         "threshold": findings.threshold,
@@ -85,10 +85,7 @@ def _section(
             report_mistakes.drawn(each, target, findings.reader, lettering) for each in worst
         ],
         "num_doubts": len(doubts),
-        "doubts": [
-            [each.answer.id, *report_mistakes.in_words(each, target)]
-            for each in doubts[: room.doubts]
-        ],
+        "doubts": report_mistakes.listed(doubts[: room.doubts], target, findings.reader),
     }
 
 
@@ -112,4 +109,6 @@ def _figure(value: float) -> str:
         return f"{value:,}"
     if math.isnan(value):
         return "n/a"
-    return f"{value:,.3f}" if value == 0 or 1e-3 <= abs(value) < 1e9 else f"{value:.2g}"
+    if value and not 1e-3 <= abs(value) < 1e9:
+        return f"{value:.2g}"
+    return f"{value:,.3f}" if abs(value) < 1000 else f"{value:,.0f}"

@@ -41,7 +41,8 @@ def confusion_of(counts: np.ndarray, names: Sequence[str], most_classes: int) ->
     totals = counts.sum(axis=1)
     rows, columns = np.nonzero(counts)
     rows, columns = rows[rows != columns], columns[rows != columns]
-    order = np.argsort(-counts[rows, columns], kind="stable")[: most_classes**2]
+    # Of confusions that are equally common, that of the smaller class matters more.
+    order = np.lexsort((totals[rows], -counts[rows, columns]))[: most_classes**2]
     commonest = list(zip(rows[order].tolist(), columns[order].tolist(), strict=True))
     shown = list(range(len(names)))
     if len(names) > most_classes:

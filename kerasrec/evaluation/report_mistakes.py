@@ -1,6 +1,7 @@
 """A mistake as the report shows it: the example, with the truth beside the guess."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,12 +14,13 @@ from kerasrec.features.reading import StoreReader
 from kerasrec.features.sample import Sample
 from kerasrec.viewing import page
 from kerasrec.viewing.drawing import Lettering
-from kerasrec.viewing.samples import stored_sample
-from kerasrec.viewing.wording import counted, share
+from kerasrec.viewing.samples import ids_and_texts, stored_sample
+from kerasrec.viewing.wording import counted, cut, share
 
 _SIDE = 240
 _MOST_VALUES = 8
 _MOST_NAMED_BOXES = 6
+_MOST_LISTED_LETTERS = 160
 
 
 class DrawnMistake(NamedTuple):
@@ -37,6 +39,19 @@ def drawn(
     samples = _painted(sample, mistake, target) if target.lies_on_image else [sample]
     cards = [page.card_of(each, lettering, _SIDE)._replace(label=sample.label) for each in samples]
     return DrawnMistake(cards, *in_words(mistake, target), mistake.is_confident)
+
+
+def listed(mistakes: Sequence[Mistake], target: Target, reader: StoreReader) -> list[list[str]]:
+    """For each, its id, how its texts begin, the truth and the guess."""
+    if not mistakes:
+        return []
+    stored = ids_and_texts(reader, np.array([each.number for each in mistakes]))
+    rows = []
+    for mistake, own in zip(mistakes, stored, strict=True):
+        texts = (text for key, text in own.items() if key != "id" and isinstance(text, str))
+        start = " | ".join(cut(text, _MOST_LISTED_LETTERS) for text in texts)
+        rows.append([mistake.answer.id, start, *in_words(mistake, target)])
+    return rows
 
 
 def _painted(sample: Sample, mistake: Mistake, target: Target) -> list[Sample]:
@@ -72,23 +87,40 @@ def in_words(mistake: Mistake, target: Target) -> tuple[str, str]:
         is_missed, is_wrong = mistake.faults
         wrong = [(answer.labels[at], answer.scores[at]) for at in np.flatnonzero(is_wrong)]
         surest = _scored(wrong[:_MOST_NAMED_BOXES]) + ", ..." * (len(wrong) > _MOST_NAMED_BOXES)
+        missed = Counter(answer.truth.labels[at] for at in np.flatnonzero(is_missed))
+        names = ", ".join(f"{n:,} {name}" for name, n in missed.most_common(_MOST_NAMED_BOXES))
         return (
-            f"{counted(len(is_missed), 'box', 'es')}, {is_missed.sum():,} missed",
+            f"{counted(len(is_missed), 'box', 'es')}, {is_missed.sum():,} missed"
+            + f": {names}" * bool(missed)
+            + ", ..." * (len(missed) > _MOST_NAMED_BOXES),
             f"{counted(len(is_wrong), 'box', 'es')}, {len(wrong):,} wrong"
             + f": {surest}" * bool(wrong),
         )
     if "mask" in answer:
-        truth = answer.truth
-        counts = truth != target.feature.ignore_id
-        wrong_share = share((counts & (truth != answer.mask)).sum(), counts.sum())
-        return "", f"{wrong_share} of the pixels are wrong"
+        return "", _wrong_pixels(answer.truth, answer.mask, target)
     if "label" in answer:
         return answer.truth, _scored([(answer.label, answer.score)])
     if "labels" in answer:
         guess = _scored([*zip(answer.labels, answer.scores, strict=True)])
         return ", ".join(answer.truth) or "(no label)", guess or "(no label)"
-    names = getattr(target.feature, "value_names", ())
-    return _values(answer.truth, names), _values(answer.value, names)
+    value_names = getattr(target.feature, "value_names", ())
+    return _values(answer.truth, value_names), _values(answer.value, value_names)
+
+
+def _wrong_pixels(truth: np.ndarray, guess: np.ndarray, target: Target) -> str:
+    ignore_id, names = target.feature.ignore_id, target.class_names
+    counts = truth != ignore_id
+    is_wrong = counts & (truth != guess)
+    # The id after the last class stands for no guess, as of the pixels that a crop hid.
+    guesses = np.where(guess == ignore_id, np.int32(len(names)), guess)
+    pairs = truth[is_wrong].astype(np.int64) * (len(names) + 1) + guesses[is_wrong]
+    distinct, areas = np.unique(pairs, return_counts=True)
+    true, guessed = divmod(int(distinct[areas.argmax()]), len(names) + 1)
+    fate = "that the model did not see" if guessed == len(names) else f"taken for {names[guessed]}"
+    return (
+        f"{share(len(pairs), counts.sum())} of the pixels are wrong, "
+        f"most often {names[true]} {fate}"
+    )
 
 
 def _scored(pairs: list[tuple[str, float]]) -> str:

@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kerasrec.core.splits import TRAIN
 from kerasrec.features.reading import StoreReader
 from kerasrec.preparing.duplicates import Group, groups_of_stores
 from kerasrec.viewing.drawing import Lettering
 from kerasrec.viewing.overview import labels_whole_examples
 from kerasrec.viewing.page import Card, card_of
 from kerasrec.viewing.samples import class_ids, stored_sample
+from kerasrec.viewing.texts import own_words
 
 _MOST_DRAWN, _MOST_REPEATS_DRAWN = 24, 6
 _MOST_MEMBERS = 3
@@ -19,9 +21,9 @@ _SIDE = 240
 
 
 class DrawnGroup(NamedTuple):
-    """`members` are a few of its examples, each after the name of its split."""
+    """`members` are a few of its examples, each as its split, card, image size and own words."""
 
-    members: list[tuple[str, Card]]
+    members: list[tuple[str, Card, tuple[int, ...], list[str]]]
     size: int
     exact: bool
 
@@ -40,6 +42,7 @@ class Duplicates:
     Attributes:
         identical: For each split, how many examples are identical to an earlier one of that split.
         near: The same for those that are only nearly identical.
+        leaked: For each split, how many examples have a duplicate in train or an earlier split.
     """
 
     def __init__(self, reader: StoreReader, lettering: Lettering) -> None:
@@ -48,21 +51,17 @@ class Duplicates:
         self._ends = [reader.store.numbers(split).stop for split in self._splits]
         groups = groups_of_stores([reader])
         self._labels = self._labels_of(groups)
-        self.identical, self.near = np.zeros((2, len(self._splits)), int)
+        self.identical, self.near, self.leaked = np.zeros((3, len(self._splits)), int)
+        train = self._splits.index(TRAIN) if TRAIN in self._splits else -1
         leaks, conflicts, others = [], [], []
         for group in groups:
             splits = self._split_of(group.numbers).tolist()
-            distinct = [
-                split
-                for split, _ in {
-                    *zip(
-                        splits, getattr(group, "originals", 0 * group.numbers).tolist(), strict=True
-                    )
-                }
-            ]
+            distinct = [split for split, _ in {*zip(splits, group.originals.tolist(), strict=True)}]
+            home = train if train in splits else splits[0]
             for split in set(splits):
                 self.identical[split] += splits.count(split) - distinct.count(split)
                 self.near[split] += distinct.count(split) - 1
+                self.leaked[split] += splits.count(split) * (split != home)
             is_leak = splits[0] != splits[-1]
             is_conflict = len({self._labels.get(n) for n in group.numbers.tolist()}) > 1
             leaks += [group] * is_leak
@@ -97,18 +96,14 @@ class Duplicates:
         numbers = group.numbers.tolist()
         splits = [self._splits[n] for n in self._split_of(group.numbers)]
         chosen = [0]
-        for values in (
-            splits,
-            [*map(self._labels.get, numbers)],
-            getattr(group, "originals", 0 * group.numbers),
-            numbers,
-        ):
+        for values in (splits, [*map(self._labels.get, numbers)], group.originals, numbers):
             if len({values[at] for at in chosen}) == 1:
                 chosen += [at for at, value in enumerate(values) if value != values[0]][:1]
-        members = []
-        for at in sorted(chosen[:_MOST_MEMBERS]):
-            sample, size = stored_sample(self._reader, numbers[at])
-            card = card_of(sample, self._lettering, _SIDE)
-            sides = f" ({size[0]} x {size[1]})" if size else ""
-            members.append((splits[at] + sides, card))
+        chosen = sorted(chosen[:_MOST_MEMBERS])
+        stored = [stored_sample(self._reader, numbers[at]) for at in chosen]
+        words = own_words([sample for sample, _ in stored])
+        members = [
+            (splits[at], card_of(sample, self._lettering, _SIDE), size, own)
+            for at, (sample, size), own in zip(chosen, stored, words, strict=True)
+        ]
         return DrawnGroup(members, len(numbers), group.exact)

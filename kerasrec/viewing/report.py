@@ -2,10 +2,9 @@
 
 import functools
 import os
-import re
 from collections import defaultdict
 from collections.abc import Mapping
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,12 +13,11 @@ from kerasrec.builders import Builder, StoredBuilder, state_of
 from kerasrec.combining import parts_of
 from kerasrec.core.errors import listed
 from kerasrec.core.problems import Problem
-from kerasrec.core.splits import split_of
 from kerasrec.features.feature import Fitted
 from kerasrec.features.reading import StoreReader
 from kerasrec.interop.tracebacks import public_entry
 from kerasrec.loading import Source, builder_and_options
-from kerasrec.viewing import drawing, page, plots, samples
+from kerasrec.viewing import drawing, page, plots, samples, titles
 from kerasrec.viewing.duplicates import Duplicates
 from kerasrec.viewing.outputs import output_path
 from kerasrec.viewing.overview import ClassTable, Overview, labels_whole_examples, revealing_options
@@ -79,6 +77,7 @@ def write_report(
         for kinds, found in ((_LEAKS, duplicates.leaks), (_CONFLICTS, duplicates.conflicts))
     )
     repeats = {"identical repeats": duplicates.identical, "near repeats": duplicates.near}
+    repeats |= {"leaked examples": duplicates.leaked} if duplicates.leaks.count else {}
     return page.write_page(
         path,
         "viewing/report.html",
@@ -86,7 +85,7 @@ def write_report(
         subject=overview.headline,
         places=_places(builder),
         is_combined=bool(parts_of(builder)),
-        findings=_findings(duplicates, sum(map(len, problems.values()))),
+        findings=_findings(overview, duplicates, sum(map(len, problems.values()))),
         splits=overview.split_table()
         + [[title, *map("{:,}".format, counts)] for title, counts in repeats.items()],
         class_tables=_with_totals(overview),
@@ -114,29 +113,25 @@ def _places(builder: Builder) -> list[str]:
 def _title(builder: Builder) -> str:
     """The names of the dataset's files or folders, or else that of its builder."""
     parts, paths = parts_of(builder), [] if isinstance(builder, StoredBuilder) else _paths(builder)
-    names = [*map(_title, parts)] or [*map(_name, paths)] or [builder.info.name]
-    first, *others = dict.fromkeys(names)
-    return f"{first} and {len(others):,} more" if others[2:] else ", ".join([first, *others])
+    return titles.joined([*map(_title, parts)] or map(titles.name_of, paths)) or builder.info.name
 
 
-def _name(path: str) -> str:
-    """The last step of a path that is neither a pattern nor only a split's name."""
-    for step in reversed(PurePath(path).parts):
-        if not re.search(r"[*?{]", step) and not split_of(step.partition(".")[0], whole=True):
-            return step
-    return path
-
-
-def _findings(duplicates: Duplicates, problems: int) -> dict[str, str]:
+def _findings(overview: Overview, duplicates: Duplicates, problems: int) -> dict[str, str]:
     """A sentence for each section that has something to act on, by its anchor."""
-    found = {}
+    found, splits = {}, overview.info.splits.items()
     if count := duplicates.leaks.count:
-        found["leaks"] = f"{_groups(count)} {'leaks' if count == 1 else 'leak'} between splits."
+        shares = ", and ".join(
+            f"{leaked:,} of {counted(split.num_examples, 'example')} in {name}"
+            for (name, split), leaked in zip(splits, duplicates.leaked, strict=True)
+            if leaked
+        )
+        verb = "leaks" if count == 1 else "leak"
+        found["leaks"] = f"{_groups(count)} {verb} between splits, which affects {shares}."
     if count := duplicates.conflicts.count:
         found["conflicts"] = f"The labels conflict in {_groups(count)}."
     repeats = {"identical repeat": duplicates.identical.sum(), "near repeat": duplicates.near.sum()}
     if told := [counted(count, thing) for thing, count in repeats.items() if count]:
-        found["repeats"] = f"The splits hold {' and '.join(told)} of their own examples."
+        found["repeats"] = f"The data has {' and '.join(told)} within a split."
     if problems:
         found["problems"] = f"Reading the data found {counted(problems, 'problem')}."
     return found
@@ -202,9 +197,10 @@ def _samples(
             shown[each] |= present[each] - wanted[each]
         if not room:
             unshown |= {each: unshown.get(each, set()) | wanted[each] for each in shown}
+        is_few = len(positions) <= _MOST_SAMPLES_A_SPLIT
         cards[split] = sorted(
             (
-                page.card_of(sample, lettering, _SAMPLE_SIDE, with_tokens=True)
+                page.card_of(sample, lettering, _SAMPLE_SIDE, is_few, is_small=not is_few)
                 for sample in samples.samples_at(pipeline, positions)
             ),
             key=lambda card: card.label,

@@ -66,18 +66,20 @@ def samples_of(
     loader: Loader, rows: Sequence[Row], numbers: np.ndarray, with_targets: bool = True
 ) -> list[Sample]:
     """`rows` are what the loader made of the records with these numbers."""
-    reader = loader.reader
-    texts = [each for each in reader.features if each.is_text]
-    spec = strings("id") | {key: kind for each in texts for key, kind in each.spec().items()}
-    samples: list[Sample] = []
-    for parsed in parsed_blocks(reader, numbers, spec):
-        stored = example_maker(parsed, (each.getters(parsed) for each in texts))
-        samples += (Sample(stored(position)) for position in range(len(parsed["id"])))
+    samples = [*map(Sample, ids_and_texts(loader.reader, numbers))]
     batchers = loader.preprocessor.batchers if rows else []
     for batcher in sorted(batchers, key=lambda b: (not b.feature.is_image, b.feature.is_flat)):
         if with_targets or not batcher.feature.entry.is_target:
             batcher.show([row[batcher.name] for row in rows], samples)
     return samples
+
+
+def ids_and_texts(reader: StoreReader, numbers: np.ndarray) -> Iterator[dict[str, Any]]:
+    texts = [each for each in reader.features if each.is_text]
+    spec = strings("id") | {key: kind for each in texts for key, kind in each.spec().items()}
+    for parsed in parsed_blocks(reader, numbers, spec):
+        stored = example_maker(parsed, (each.getters(parsed) for each in texts))
+        yield from map(stored, range(len(parsed["id"])))
 
 
 def stored_sample(

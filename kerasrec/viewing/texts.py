@@ -1,12 +1,16 @@
 """Texts with their tokens, as plain lines and as HTML."""
 
 import dataclasses
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 
 from kerasrec.features.sample import Sample
 from kerasrec.viewing.wording import as_html, cut, one_line
 
 _MOST_TOKENS = 512
+_MOST_OWN_WORDS = 8
+# Scripts from U+2E80 on, such as Chinese, have no spaces, so each letter counts as a word.
+_WORD = re.compile(r"[^\W\u2e80-\U0010ffff]+|\S")
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -48,6 +52,14 @@ def as_markup(sample: Sample, with_tokens: bool = True) -> str:
         parts.append(" ".join(f'<code title="id {n}">{as_html(cut(t))}</code>' for t, n in pairs))
     parts += [as_markup(sample.pair, with_tokens)] if sample.pair else []
     return "<br>".join(parts)
+
+
+def own_words(samples: Sequence[Sample]) -> list[list[str]]:
+    """For each of some nearly identical texts, its first words that not all the others have."""
+    texts = (" ".join(each.text or "" for each in (one, one.pair) if each) for one in samples)
+    words = [dict.fromkeys(_WORD.findall(text)) for text in texts]
+    shared = set(words[0]).intersection(*words)
+    return [[word for word in own if word not in shared][:_MOST_OWN_WORDS] for own in words]
 
 
 def _first(values: list[str] | list[int]) -> list[str]:

@@ -20,8 +20,8 @@ def counted(count: int, thing: str, ending: str = "s") -> str:
     return f"{count:,} {thing}{'' if count == 1 else ending}"
 
 
-def cut(text: str) -> str:
-    return text if len(text) <= _MOST_LETTERS else f"{text[:_MOST_LETTERS]}..."
+def cut(text: str, most: int = _MOST_LETTERS) -> str:
+    return text if len(text) <= most else f"{text[:most]}..."
 
 
 def short(number: float, digits: int) -> str:

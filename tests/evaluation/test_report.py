@@ -6,8 +6,9 @@ import pytest
 import kerasrec
 from kerasrec import features
 from kerasrec.evaluation.report_confusion import confusion_of
+from kerasrec.evaluation.report_mistakes import _wrong_pixels
 from kerasrec.viewing.drawing import colour
-from tests.tiny_sources import MARKUP
+from tests.tiny_sources import MARKUP, table
 from tests.viewing.pages import Page
 
 pytestmark = pytest.mark.filterwarnings("ignore::kerasrec.DataWarning")
@@ -74,10 +75,11 @@ def test_each_target_has_its_figures_and_its_mistake(page):
     for words in (
         *("accuracy 0.667", "truth: <i>flatguess: house (95%)"),
         *("truth: big, oldguess: old (80%)", "truth: 20guess: 27.5", "mae 2.500"),
-        *("1 box, 1 missed", "1 box, 1 wrong: door (80%)", "75.0% of the pixels are wrong"),
+        *("1 box, 1 missed: 1 door", "1 box, 1 wrong: door (80%)", "Homes: scores on train"),
+        "75.0% of the pixels are wrong, most often roof taken for background",
     ):
         assert words in page.text
-    assert page.text.count("1 example has a mistake") == 5 and "<u>1" not in page.text
+    assert page.text.count("1 example has a mistake") == 4 and "<u>1" not in page.text
     for row in (["<i>flat", "1", "1"], ["house", "0", "1"], ["big", "1", "1", "0", "1"]):
         assert row in page.rows
     assert ["door", "2", "1"] in page.rows and ["(none)", "1", "0"] in page.rows
@@ -87,7 +89,8 @@ def test_each_target_has_its_figures_and_its_mistake(page):
 
 def test_only_a_confident_mistake_is_a_likely_wrong_label(page):
     assert page.text.count("Likely wrong labels") == 1
-    assert ["<u>2", "<i>flat", "house (95%)"] in page.rows
+    (example,) = (row[0] for row in page.rows if row[1:] == ["<i>flat", "house (95%)"])
+    assert example.startswith("2 ") and "<script>" in example and example.endswith("<u>2")
 
 
 def test_boxes_and_masks_are_drawn_where_they_lie_on_a_shrunk_image(page):
@@ -107,7 +110,20 @@ def test_the_page_holds_all_that_it_needs_and_users_text_stays_text(page):
     assert not page.all("script") + page.all("u") + page.all("i")
     assert "<script>alert(1)</script>" in page.text and "\x1b" not in page.text
     links = [a[key] for _, a in page.tags for key in a.keys() & {"src", "href"}]
-    assert links and all(link.startswith("data:image/") for link in links)
+    anchors = {f"#{a['id']}" for _, a in page.tags if "id" in a}
+    assert links and all(link.startswith("data:image/") or link in anchors for link in links)
+
+
+def test_the_page_is_titled_with_the_users_files(tmp_path):
+    sources = [table(tmp_path / f"{name}.csv", [(name, "a"), ("b", "b")]) for name in "xy"]
+    result = kerasrec.evaluate(lambda ids: np.ones((len(ids), 2)), kerasrec.combine(sources))
+    assert "x.csv, y.csv: scores on train" in result._repr_html_()
+
+
+def test_pixels_that_a_crop_hid_are_told_as_such(result):
+    target, truth = result._findings.targets[-1], np.ones((2, 2), np.uint8)
+    words = _wrong_pixels(truth, np.array([[1, 255], [255, 0]], np.uint8), target)
+    assert words == "75.0% of the pixels are wrong, most often roof that the model did not see"
 
 
 def test_a_notebook_keeps_its_own_styles(result):
@@ -132,3 +148,8 @@ def test_of_many_classes_the_confused_ones_are_tabled(count):
     assert [cell.text for cell in found.rows[3]] == ["0", "150k", "0", "50", "0"]
     assert found.pairs == [["c170 → c3", "150,000", "100.0%"], ["c8 → c199", "7", "12.3%"]]
     assert 0 < len(found.picture) < 20_000
+
+
+def test_of_equal_confusions_that_of_the_smaller_class_comes_first():
+    counts = np.array([[900, 1, 1], [0, 5, 0], [0, 1, 1]])
+    assert confusion_of(counts, "abc", 2).names == ["b", "c"]

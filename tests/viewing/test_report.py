@@ -90,6 +90,7 @@ def test_every_class_has_a_sample_and_a_share(tmp_path):
     assert len(page.all("img")) == 12
     for row in (["usual", "200 100.0%"], ["a", "199 99.5%"], ["pond", "8 0.1%"]):
         assert row in page.rows
+    assert "1 odd; ground" in page.text and "1 a; ground, pond" in page.text
     assert "7 x 2: 100" in page.text and "7 x 3: 100" in page.text
 
 
@@ -114,6 +115,7 @@ def test_repeats_are_counted_in_their_own_split(tmp_path):
     page = Page(kerasrec.report(source, tmp_path / "r.html"))
     assert page.text.split()[0] == tmp_path.name
     assert ["identical repeats", "5", "1"] in page.rows
+    assert ["leaked examples", "0", "2"] in page.rows and "2 of 3 examples in test" in page.text
     leaks = page.between("Leaks between splits", "Conflicting labels").partition("The cases")[0]
     assert re.findall(r"\w+.csv:\d+", leaks) == ["train.csv:8", "test.csv:2"]
     conflicts = page.between("Conflicting labels", "The cases")
@@ -136,6 +138,12 @@ def test_a_resized_copy_is_drawn_beside_its_twin(tmp_path):
     assert "Nearly identical" in leaks and "Conflicting labels" not in page.text
     assert re.findall(r"\w+/dog/\w+", leaks) == ["train/dog/b", "test/dog/copy"]
     assert [each.shape[:2] for each in page.pictures()[:2]] == [(150, 200), (90, 180)]
+
+
+def test_near_duplicate_texts_say_where_they_differ(tmp_path):
+    rows = [("Call me when you are home <b>", "a"), ("call me when you are home <b>!", "b")]
+    page = Page(kerasrec.report(table(tmp_path / "a.csv", rows), tmp_path / "r.html"))
+    assert re.findall("differs in (.*)", page.text) == ["Call", "call !"]
 
 
 def test_the_sms_set_has_403_repeats(real_data, tmp_path):
