@@ -106,14 +106,15 @@ def _paths(builder: Builder) -> list[str]:
 
 
 def _places(builder: Builder) -> list[str]:
-    of_parts = [place for part in parts_of(builder) for place in _places(part)]
+    of_parts = [place for part in parts_of(builder).values() for place in _places(part)]
     return of_parts or _paths(builder) or [builder.info.path]
 
 
 def _title(builder: Builder) -> str:
     """The names of the dataset's files or folders, or else that of its builder."""
     parts, paths = parts_of(builder), [] if isinstance(builder, StoredBuilder) else _paths(builder)
-    return titles.joined([*map(_title, parts)] or map(titles.name_of, paths)) or builder.info.name
+    names = [*map(_title, parts.values())] or [*map(titles.name_of, paths)]
+    return titles.joined(names) or builder.info.name
 
 
 def _findings(overview: Overview, duplicates: Duplicates, problems: int) -> dict[str, str]:
