@@ -75,11 +75,12 @@ def folds_of(reader: StoreReader, numbers: np.ndarray, k: int, group_by: Any = N
         fold_of = (grouping.stable_places(keys, "folds") * k).astype(np.int64)
     else:
         own = np.where(keys > 0, keys, seeds.spread(0, identical))
+        if group_by == DUPLICATES:
+            # The parts of a combination know nothing of each other's duplicates.
+            own = grouping.joined_by_inputs(own, alike)
         if len(np.unique(own)) >= k:
             strata.refuse_classes_as_groups(own)
-        # The parts of a combination know nothing of each other's duplicates.
-        copies = alike if group_by == DUPLICATES else identical
-        keys, fold_of = divide_groups(own, copies, strata, [1 / k] * k)
+        keys, fold_of = divide_groups(own, identical, strata, [1 / k] * k)
     sizes = np.bincount(fold_of, minlength=k)
     cause = grouping.what_limits(own, keys, is_stable)
     if not sizes.all():
