@@ -52,7 +52,7 @@ def mapped(function: Callable[[Any], Any], inputs: Any) -> Any:
 
 def filled(inputs: Any, count: int, size: int) -> Any:
     """A batch of `count` rows, made up to `size` with repeats."""
-    return inputs if count >= size else mapped(lambda rows: rows[np.arange(size) % count], inputs)
+    return mapped(lambda rows: rows if len(rows) >= size else rows[np.arange(size) % count], inputs)
 
 
 def in_order(
