@@ -17,7 +17,7 @@ from kerasrec.augment.specs import parse_steps
 from kerasrec.core import files, paths
 from kerasrec.core.errors import DataError, OptionError, brief
 from kerasrec.core.pipeline_options import PipelineOptions, Side
-from kerasrec.core.validation import Positive, validated
+from kerasrec.core.validation import Positive, Whole, validated
 from kerasrec.features.feature import Fitted, Statistics
 from kerasrec.features.pinning import fixed_settings
 from kerasrec.features.pins import Pin, fitted_from
@@ -61,6 +61,11 @@ class _ImageLayout(pydantic.BaseModel):
     shape: Annotated[list[Positive], pydantic.Field(max_length=3)] | None
     bits: Literal[8, 10, 12, 14, 16] = 16
     size: tuple[Side, Side] | None = None
+
+
+class _TextLayout(pydantic.BaseModel):
+    vocabulary_size: Whole | None
+    pad_id: Whole
 
 
 def write(maker: BatchMaker, details: Mapping[str, Any], path: str) -> None:
@@ -218,6 +223,8 @@ def _content(content: dict[str, Any]) -> Content:
             KINDS[pin.entry.kind](**fixed_settings(pin))
         if pin.entry.kind == "Image":
             _ImageLayout.model_validate(pin.layout | pin.settings)
+        if pin.entry.kind in ("Text", "TextPair"):
+            _TextLayout.model_validate(pin.layout)
     steps = {"augment": [], "preprocess": parse_steps(file.options["preprocess"], "preprocess")}
     options = validated(PipelineOptions, file.options | steps | {"training": False})
     return Content(fitted_from(file.features, file.statistics), options, file.details)
