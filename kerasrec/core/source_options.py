@@ -109,7 +109,9 @@ def _ids_or_file(value: Any) -> list[str] | str:
     if isinstance(value, str | os.PathLike):
         path = paths.absolute(value)
         if not files.exists(path) or files.is_folder(path):
-            raise ValueError("should be a list of ids, or an existing file of one id a line")
+            raise ValueError(
+                'should be a list of ids, such as ["cat/1.jpg"], or an existing file of one a line'
+            )
         return path
     # A data frame would give the names of its columns.
     is_flat = getattr(value, "ndim", 1) == 1 and not isinstance(value, Mapping | bytes)

@@ -71,6 +71,8 @@ class Assignment:
             if chunk.refused is not None:
                 own[chunk.refused] = -1
 
+        # The dropped duplicates whose labels differ from those of the one that was kept.
+        self._outvoted = np.empty(0, int)
         if self._options.drop_duplicates:
             self._drop_duplicates()
         if len(self._named):
@@ -104,6 +106,7 @@ class Assignment:
         kept = self._keepers()
         sets = self._label_sets
         goes = (kept >= 0) & ((self._split_of != self._split_of[kept]) | (sets != sets[kept]))
+        goes[self._outvoted] = True
         found = np.flatnonzero(goes | (self._crossings() >= 0))
         chunks = np.searchsorted(self._starts, found, side="right") - 1
         return [*zip(self._ids(found), (self._chunks[n].split for n in chunks), strict=True)]
@@ -152,11 +155,12 @@ class Assignment:
             )
         ]
         sets = self._label_sets
-        if len(doubted := np.unique(kept[dropped[sets[dropped] != sets[kept[dropped]]]])):
+        self._outvoted = dropped[sets[dropped] != sets[kept[dropped]]]
+        if len(doubted := np.unique(kept[self._outvoted])):
             message = (
                 f"{len(doubted):,} of the examples that were kept had duplicates with other "
                 f"labels: {listed(self._ids(doubted[:1000]), 5)}. The commonest label was kept, or "
-                "else the first. Check them, or leave them out with `exclude`."
+                "else the first. Check them, and `exclude` the copies whose labels are wrong."
             )
             self._note("drop_duplicates", "labels chosen among duplicates", message)
         before = self._class_counts(self._split_of >= 0)

@@ -22,7 +22,7 @@ _WORDS = {
 }
 # The values of `validation_split` with which this process has opened each source.
 _shares_used: dict[str, set[float]] = {}
-# The other options with which it first held out part of each source.
+# The other options with which it last held out part of each source.
 _ways_used: dict[str, dict[str, Any]] = {}
 
 
@@ -62,10 +62,15 @@ def _warn_of_other_shares(source: Source) -> None:
             f"{share or None}. Held-out examples of one leak into the train split of the other: "
             'use one value, as in load(..., split=["train", "validation"], validation_split=0.2).'
         )
-    elif share and (first := _ways_used.setdefault(identity, way)) != way:
-        names = ", ".join(f"`{n}`" for n in {**first, **way} if first.get(n) != way.get(n))
-        warn(
-            f"{source!r} was opened before with another {names}, so other examples were held out. "
-            "Those of one may be in the train split of the other: take both splits from one load."
-        )
+    elif share:
+        last, _ways_used[identity] = _ways_used.get(identity, way), way
+        names = {name for name in {**last, **way} if last.get(name) != way.get(name)}
+        if way.get("stable_split"):
+            names -= {"exclude", "drop_duplicates"}
+        if names:
+            warn(
+                f"{source!r} was opened before with another `{min(names)}`, so other examples were "
+                "held out. Those of one may be in the train split of the other: take both splits "
+                "from one load."
+            )
     shares.add(share)

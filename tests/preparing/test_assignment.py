@@ -279,11 +279,26 @@ def test_dropping_keeps_the_commonest_label_and_names_what_vanishes():
     ]
 
 
+def test_the_written_ids_settle_the_labels_that_dropping_chose(tmp_path):
+    train = [example("a", 1, "bad"), example("b", 1), example("c", 1), example("d", 2, "bad")]
+    options, path = {"rows": train, "drop_duplicates": True}, tmp_path / "out.txt"
+    write_exclusions(Texts, options, path)
+    assert path.read_text() == "a\n"
+    assert not Texts(**options, exclude=path).info.problems
+
+
 def test_two_loads_that_hold_out_in_other_ways_are_warned_of():
     options = {"rows": by_author(31, 6), "validation_split": 0.3}
     Texts(**options, group_by="author").prepare()
     with pytest.warns(kerasrec.DataWarning, match="opened before with another `group_by`"):
         Texts(**options).prepare()
+
+
+def test_excluding_from_a_stable_split_needs_no_warning(recwarn):
+    options = {"rows": by_author(33, 6), "validation_split": 0.3, "stable_split": True}
+    before = sides_of(Texts(**options))
+    assert sides_of(Texts(**options, exclude=[0])).items() < before.items()
+    assert not [each for each in recwarn if "opened before" in str(each.message)]
 
 
 def test_a_builders_own_options_of_these_names_stay_its_own():
