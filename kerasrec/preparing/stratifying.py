@@ -77,10 +77,13 @@ def divide_groups(
     shares: Sequence[float],
     first_trains: bool = False,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """As `divide`, but groups with equal `inputs` stay together where that does little harm.
+    """The keys that were divided, and each example's side as a position in `shares`.
 
-    A few stock phrases can chain every author to every other, and then the groups alone count.
-    Returns the keys that were divided, and the sides.
+    Args:
+        keys: A 64-bit hash for each example, which those of one group share.
+        inputs: What identical examples share. Their groups are joined where that does little
+            harm, for a few stock phrases can chain every author to every other.
+        first_trains: Whether side 0 is the one to train on, which must have every class.
     """
     joined = joined_by_inputs(keys, inputs)
     cost, sides = _best_division(joined, strata, shares, first_trains)
@@ -89,18 +92,6 @@ def divide_groups(
         if other_cost + _INPUTS_PARTED < cost:
             return keys, others
     return joined, sides
-
-
-def divide(
-    keys: np.ndarray, strata: Strata, shares: Sequence[float], first_trains: bool = False
-) -> np.ndarray:
-    """Each example's side, as a position in `shares`.
-
-    Args:
-        keys: A 64-bit hash for each example, which those of one group share.
-        first_trains: Whether side 0 is the one to train on, which must have every class.
-    """
-    return _best_division(keys, strata, shares, first_trains)[1]
 
 
 def _best_division(

@@ -5,7 +5,11 @@ import pytest
 
 from kerasrec.core import seeds
 from kerasrec.preparing.grouping import joined_by_inputs
-from kerasrec.preparing.stratifying import Strata, divide
+from kerasrec.preparing.stratifying import Strata, divide_groups
+
+
+def divide(keys, *arguments, **options):
+    return divide_groups(keys, np.arange(len(keys)), *arguments, **options)[1]
 
 
 def classes(labels):
@@ -85,3 +89,19 @@ def test_groups_are_joined_through_a_chain_of_identical_inputs():
     joined = joined_by_inputs(keys, digests)
     assert len(set(joined[:-1])) == 1
     assert joined[-1] != joined[0]
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_no_group_is_parted_and_no_side_is_empty_whatever_the_data(seed):
+    rng = np.random.default_rng(seed)
+    count, k = int(rng.integers(20, 400)), int(rng.integers(2, 6))
+    groups = np.minimum(rng.zipf(rng.uniform(1.1, 3), count), 50)
+    groups[:k] = np.arange(k)
+    inputs = rng.integers(0, count * rng.choice([1, 30]), count)
+    lengths = rng.integers(0, 3, count)
+    strata = Strata(rng.integers(0, 3, lengths.sum()), lengths, True)
+    keys, sides = divide_groups(seeds.spread(0, groups), inputs, strata, [1 / k] * k)
+    assert set(sides) == set(range(k))
+    assert len({*zip(groups, sides, strict=True)}) == len(set(groups))
+    if len(set(keys)) < len(set(groups)):
+        assert len({*zip(inputs, sides, strict=True)}) == len(set(inputs))
