@@ -20,7 +20,14 @@ from kerasrec.core.signatures import has_image_suffix
 from kerasrec.core.validation import validated
 from kerasrec.evaluation import originals
 from kerasrec.evaluation.answers import Answer, Answers
-from kerasrec.evaluation.batches import Batch, PlainBatches, in_order, loaded_pipeline, mapped
+from kerasrec.evaluation.batches import (
+    Batch,
+    PlainBatches,
+    in_order,
+    loaded_pipeline,
+    mapped,
+    unmapped,
+)
 from kerasrec.evaluation.frames import Frames
 from kerasrec.evaluation.models import Model
 from kerasrec.evaluation.saving import Origin, Part
@@ -143,11 +150,12 @@ class Prediction:
         self.origin = Origin(parts)
 
     def _of_dataset(self, dataset: Any, like: Any) -> None:
+        dataset, maps = unmapped(dataset)
         pipeline = loaded_pipeline(dataset, like)
         reader, numbers = pipeline.reader, pipeline.numbers
         self._size, self._count = pipeline.options.batch_size, len(numbers)
         self._settle_targets(reader.features, pipeline.options)
-        self._batches = PlainBatches(pipeline, self._targets)
+        self._batches = PlainBatches(pipeline, self._targets, maps)
         source = getattr(reader, "source", None)
         if receipt := read_receipt(reader.store.path):
             others = [path for path in receipt.source_files if not has_image_suffix(path)]
