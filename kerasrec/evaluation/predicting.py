@@ -32,8 +32,8 @@ from kerasrec.evaluation.frames import Frames
 from kerasrec.evaluation.models import Model
 from kerasrec.evaluation.saving import Origin, Part
 from kerasrec.evaluation.targets import Target, targets_of
-from kerasrec.evaluation.unlabelled import Finder, Inputs
-from kerasrec.evaluation.unlabelled_tables import Input, Wanted
+from kerasrec.evaluation.unlabelled import Finder
+from kerasrec.evaluation.unlabelled_values import Input, Inputs, Wanted
 from kerasrec.features.feature import Fitted
 from kerasrec.features.text_pair import FittedTextPair
 from kerasrec.info import DatasetInfo
@@ -72,7 +72,8 @@ def predict(
         split: The split of a source, which need have no labels.
         like: The `Preprocessor` of the training data, its file, or that dataset itself. Only a
             dataset from `load` needs none.
-        batch_size: How many inputs the model gets at once. By default, as many as in training.
+        batch_size: How many inputs the model gets at once. By default, as many as in a dataset
+            that is given, or else 32.
         threshold: The score above which one of several labels is chosen, 0.5 by default. Boxes
             are all kept, as mAP needs, unless this is given.
         **options: For a table, `text_column`, `image_column`, `id_column`, `images`, `encoding`,
@@ -136,7 +137,8 @@ class Prediction:
         finder = _finder(preprocessor, self.origin.parts, options)
         found = finder.find(source, split)
         if isinstance(found, Builder):
-            self._of_dataset(finder.stored_split(source, split, preprocessor, self._size), None)
+            dataset = finder.stored_split(source, split, preprocessor, self._size)
+            self._of_dataset(dataset, preprocessor if isinstance(source, Builder) else None)
         else:
             self._batches: Any = _RawBatches(found, preprocessor, self._targets, self._size)
             self._count, self._finish = found.count, self._batches.finish
@@ -211,10 +213,8 @@ def _finder(preprocessor: Preprocessor, parts: Sequence[Part], options: dict[str
         for key in [each.name, *[f"{each.name}_pair"] * isinstance(each, FittedTextPair)]
     }
     details = preprocessor.details
-    wanted = Wanted(features, details.get("columns", {}))
-    return Finder(
-        wanted, parts, "_text_files" in details, raw_batcher(preprocessor).as_many, options
-    )
+    wanted = Wanted(features, details.get("columns", {}), raw_batcher(preprocessor).as_many)
+    return Finder(wanted, parts, "_text_files" in details, options)
 
 
 def _category_ids(

@@ -3,27 +3,23 @@
 import dataclasses
 import functools
 import itertools
-import json
 import os
 import re
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
-
-import numpy as np
 
 from kerasrec import config, loading
 from kerasrec.builders import Builder, StoredBuilder, state_of
+from kerasrec.combining import CombinedBuilder
 from kerasrec.core import files, paths
 from kerasrec.core.errors import DataError, KerasrecError, OptionError, brief, listed
 from kerasrec.core.paths import Listing, is_documentation
 from kerasrec.core.problems import Problem, Unusable
 from kerasrec.core.signatures import has_image_suffix
-from kerasrec.core.splits import TRAIN, split_of, usual_split
+from kerasrec.core.splits import TRAIN, usual_split
 from kerasrec.core.validation import validated
-from kerasrec.datasets.annotation_files import preview
 from kerasrec.datasets.formats import coco_json
-from kerasrec.datasets.formats.arrays import npz
 from kerasrec.datasets.formats.arrays.source import Arrays
 from kerasrec.datasets.formats.class_folders.sources import images_in, is_text, text_of
 from kerasrec.datasets.formats.idx import Idx
@@ -37,11 +33,21 @@ from kerasrec.evaluation import unlabelled_splits
 from kerasrec.evaluation.originals import source_examples
 from kerasrec.evaluation.saving import Part
 from kerasrec.evaluation.unlabelled_records import Records, files_of_split
-from kerasrec.evaluation.unlabelled_tables import Input, Rows, TableOptions, Wanted
+from kerasrec.evaluation.unlabelled_tables import Rows, TableOptions
+from kerasrec.evaluation.unlabelled_values import (
+    Input,
+    Inputs,
+    Wanted,
+    array_in,
+    copied,
+    of_npz,
+    of_values,
+    texts_in,
+)
 from kerasrec.features import image_checks
 from kerasrec.features.boxes import own_image_id
-from kerasrec.features.feature import own_copy
 from kerasrec.features.image_storage import Stored
+from kerasrec.preparing.like import Like
 from kerasrec.preparing.source import Source
 from kerasrec.records.manifest import is_store
 
@@ -51,32 +57,12 @@ _PASSED = "the split's files were read in place of its table."
 _BESIDE_INPUTS = (*table_files.TABLE_SUFFIXES, ".xml", ".yaml", ".yml", ".md", ".names", ".cache")
 
 
-@dataclasses.dataclass
-class Inputs:
-    """What there is to predict.
-
-    Attributes:
-        read: Gives the inputs in order, anew at each call.
-        count: How many there are, if that is cheap to know.
-        notices: Gives what else the user should know, once all has been read.
-        category_ids: The ids that an annotation file gives the classes, by name.
-        files: The tables and annotation files that were read, which no output may replace.
-    """
-
-    read: Callable[[], Iterator[Input]]
-    count: int | None = None
-    notices: Callable[[], Iterable[Problem]] = tuple
-    category_ids: Mapping[str, int | str] = dataclasses.field(default_factory=dict)
-    files: Sequence[str] = ()
-
-
 class Finder:
     """Finds the inputs of one model.
 
     Args:
         parts: The model's targets. They tell whether masks or COCO files among images matter.
         reads_whole_files: Whether it was trained on one text a file.
-        as_many: Tells one input in memory from several.
         options: How to read a table, and any source options of `load`.
     """
 
@@ -85,10 +71,9 @@ class Finder:
         wanted: Wanted,
         parts: Sequence[Part],
         reads_whole_files: bool,
-        as_many: Callable[[Any], Iterable[Any]],
         options: Mapping[str, Any],
     ) -> None:
-        self._wanted, self._reads_whole, self._as_many = wanted, reads_whole_files, as_many
+        self._wanted, self._reads_whole = wanted, reads_whole_files
         self._has_boxes = any(each.has_boxes for each in parts)
         self._has_masks = any(each.has_mask for each in parts)
         self._given = dict(options)
@@ -96,6 +81,8 @@ class Finder:
         self._options = validated(TableOptions, own)
         # Those that only a builder can take, and those that it takes as well.
         self._for_builder = self._given | {n: v for n, v in own.items() if n != "id_column"}
+        # It asks for no store, and only says where one would be kept.
+        self._given.pop("data_dir", None)
 
     def find(self, source: Any, split: str | None) -> Inputs | Builder:
         """The inputs, or else the builder whose stored split holds them."""
@@ -106,10 +93,11 @@ class Finder:
             if split or self._given:
                 unused = "split" if split else next(iter(self._given))
                 raise OptionError(f"`{unused}` has no meaning for inputs that are no files.")
-            return self._of_values(source)
+            is_frame = hasattr(source, "columns") and not isinstance(source, Mapping)
+            return self._of_tables([source]) if is_frame else of_values(source, self._wanted)
         split = split and (usual_split(split) or split)
         is_archive = len(found) == 1 and found[0].lower().endswith(".npz") and not self._given
-        if is_archive and (arrays := self._of_npz(found[0], split)):
+        if is_archive and (arrays := of_npz(found[0], split, self._wanted)):
             return arrays
         if split:
             return self._of_split(source, found, split)
@@ -119,7 +107,9 @@ class Finder:
 
     def stored_split(self, source: Any, split: str | None, like: Any, batch_size: int) -> Any:
         """The dataset, where `find` gave a builder."""
-        options = {"like": like, "batch_size": batch_size, "training": False}
+        # A builder that is already made has its classes and vocabulary, but can be served alike.
+        alike = Like(like).preset.shared if isinstance(source, Builder) else {"like": like}
+        options = {**alike, "batch_size": batch_size, "training": False}
         return loading.load(source, split, **options, **self._for_builder)
 
     def _paths(self, source: Any) -> list[str] | None:
@@ -203,11 +193,11 @@ class Finder:
     def _of_one_file(self, name: str, path: str) -> Inputs:
         wanted, lower = self._wanted, path.lower()
         if lower.endswith(".npy"):
-            return self._of_values(_array_in(path))
+            return of_values(array_in(path), wanted)
         if wanted.is_image and lower.endswith(".json") and coco_json.lists_images(path):
             return self._of_listed(unlabelled_splits.coco_images(path, self._options.images))
-        if wanted.is_text and lower.endswith(".json") and (texts := _texts_in(path)):
-            return dataclasses.replace(self._of_values(texts), files=[path])
+        if wanted.is_text and lower.endswith(".json") and (texts := texts_in(path)):
+            return dataclasses.replace(of_values(texts, wanted), files=[path])
         if wanted.is_text and self._reads_whole and is_text(path):
             return self._of_examples({path: name})
         if not wanted.is_image and has_image_suffix(path):
@@ -223,16 +213,6 @@ class Finder:
                     "first, and save a workbook as CSV."
                 )
         return self._of_tables([path])
-
-    def _of_npz(self, path: str, split: str | None) -> Inputs | None:
-        """None unless the arrays' names tell which holds the inputs."""
-        arrays = npz.load_arrays(path)
-        keys = [key for key in arrays if npz.INPUT_KEY.fullmatch(npz.role_of(key))] or [*arrays]
-        keys = [key for key in keys if split in (None, split_of(key))]
-        if len(keys) != 1:
-            return None
-        rows, name = self._of_values(arrays[keys[0]]), f"{os.path.basename(path)}:{keys[0]}"
-        return Inputs(lambda: (e._replace(id=f"{name}[{e.id}]") for e in rows.read()), rows.count)
 
     def _of_packed(self, found: Any) -> Inputs | None:
         """Records, arrays and the like, if that is what these paths hold."""
@@ -286,7 +266,7 @@ class Finder:
 
     def _of_builder(self, builder: Builder, split: str | None) -> Inputs | Builder:
         """A split is read from its source where that can be, so that no store need be made."""
-        if isinstance(builder, StoredBuilder):
+        if isinstance(builder, StoredBuilder | CombinedBuilder):
             return builder
         source = state_of(builder).source
         split = split and (usual_split(split) or split)
@@ -339,7 +319,7 @@ class Finder:
 
         def read() -> Iterator[Input]:
             for example in source_examples(source, split):
-                value = {key: _own(example[key]) for key in keys & example.keys()}
+                value = {key: copied(example[key]) for key in keys & example.keys()}
                 if example.get("_exif") == "stored":
                     value["image"] = _unturned(value["image"])
                 place = example.get("image") if isinstance(example.get("image"), str) else None
@@ -382,25 +362,6 @@ class Finder:
             raise faults[0]
         return None
 
-    # Values
-
-    def _of_values(self, source: Any) -> Inputs:
-        if hasattr(source, "columns") and not isinstance(source, Mapping):
-            return self._of_tables([source])
-        keys = self._wanted.features
-        if isinstance(source, Mapping) and (missing := [key for key in keys if key not in source]):
-            raise OptionError(f"The dict lacks {listed(missing)}, which the model takes.")
-        if source is None:
-            raise OptionError(
-                "A source is a path, a list of inputs, or a dataset from `load`. Received: None."
-            )
-        source = self._as_many(source)
-        if isinstance(source, Iterator):
-            return Inputs(_Remembered(source, self._wanted).read)
-        named = functools.partial(_named, self._wanted)
-        count = len(source) if isinstance(source, Sized) else None
-        return Inputs(lambda: itertools.starmap(named, enumerate(source)), count)
-
 
 def _each_once(inputs: Iterable[Input]) -> Iterator[Input]:
     """A table of boxes names an image in several rows, and COCO would count each box again."""
@@ -409,48 +370,6 @@ def _each_once(inputs: Iterable[Input]) -> Iterator[Input]:
         if each.id not in seen:
             seen.add(each.id)
             yield each
-
-
-def _named(wanted: Wanted, position: int, value: Any) -> Input:
-    if isinstance(value, Mapping) and value.get("id") is not None:
-        return Input(str(value["id"]), value, own_id=own_image_id(value))
-    if wanted.is_image and isinstance(value, str | os.PathLike):
-        return Input(str(os.fspath(value)), os.path.expanduser(value))
-    return Input(str(position), value, f"input {position}")
-
-
-class _Remembered:
-    """The inputs of an iterator. Texts and paths are kept, in case they must be read again."""
-
-    def __init__(self, values: Iterator[Any], wanted: Wanted) -> None:
-        self._values, self._wanted, self._count = values, wanted, 0
-        self._kept: list[Input] = []
-
-    def read(self) -> Iterator[Input]:
-        if len(self._kept) < self._count:
-            raise OptionError(
-                "The model's first outputs looked like probabilities and later ones like logits, "
-                "and an iterator of images cannot be read again. Pass a list, or end the model "
-                "with a softmax or a sigmoid."
-            )
-        yield from [*self._kept]
-        for value in self._values:
-            each = _named(self._wanted, self._count, _own(value))
-            self._count += 1
-            if not any(f.is_image for f in self._wanted.features.values()) or _is_path(value):
-                self._kept.append(each)
-            yield each
-
-
-def _own(value: Any) -> Any:
-    """A copy, since an iterator may fill one array or dict again and again."""
-    if isinstance(value, Mapping):
-        return {key: _own(each) for key, each in value.items()}
-    if isinstance(value, tuple):
-        return value._make(map(_own, value)) if hasattr(value, "_make") else (*map(_own, value),)
-    if isinstance(value, bytearray | memoryview):
-        return bytes(value)
-    return value.copy() if hasattr(value, "getexif") else own_copy(value)
 
 
 def _is_path(value: Any) -> bool:
@@ -514,23 +433,6 @@ def _about_others(others: Sequence[str]) -> list[Problem]:
         for cause, group in groups.items()
         if group
     ]
-
-
-def _texts_in(path: str) -> list[Any]:
-    """The items of a JSON file that is a plain list of texts, and so no table."""
-    if not re.match(r'[\s\ufeff]*\[\s*"', preview(path, 256)):
-        return []
-    try:
-        return list(json.loads(files.read_bytes(path)))
-    except (ValueError, RecursionError) as error:
-        raise DataError(f"{path} is not valid JSON: {error}. Export it again.") from None
-
-
-def _array_in(path: str) -> np.ndarray:
-    try:
-        return np.asarray(np.load(path, "r", allow_pickle=False))
-    except (OSError, ValueError, EOFError) as error:
-        raise DataError(f"{path} cannot be read as an array of numbers: {error}") from None
 
 
 def _unturned(image: Any) -> Any:

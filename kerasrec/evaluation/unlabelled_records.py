@@ -11,7 +11,7 @@ from kerasrec.datasets.formats.tfrecords.source import InputDecoder, TfRecords
 from kerasrec.datasets.record_files import by_split
 from kerasrec.datasets.record_source import RecordSource
 from kerasrec.datasets.record_values import text_of
-from kerasrec.evaluation.unlabelled_tables import Input, Wanted
+from kerasrec.evaluation.unlabelled_values import Input, Wanted
 from kerasrec.features.boxes import own_image_id
 from kerasrec.records.features import Features, read_features
 from kerasrec.records.scanning import RecordFault, place

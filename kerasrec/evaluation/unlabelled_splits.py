@@ -18,7 +18,7 @@ from kerasrec.datasets.formats import coco_json
 from kerasrec.datasets.formats.tables import table_files
 from kerasrec.datasets.formats.yolo import descriptions, locating
 from kerasrec.datasets.image_matching import ImageMatcher, holds_images, is_word_of
-from kerasrec.evaluation.unlabelled_tables import Input
+from kerasrec.evaluation.unlabelled_values import Input
 from kerasrec.features.boxes import own_image_id
 
 # A folder with more holds one JSON file an image, and none for them all.

@@ -7,8 +7,8 @@ import json
 import math
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Annotated, Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Annotated, Any
 
 import numpy as np
 import pydantic
@@ -42,6 +42,7 @@ from kerasrec.datasets.formats.tables.table import (
     positions_of,
 )
 from kerasrec.datasets.image_matching import ImageMatcher, holds_images
+from kerasrec.evaluation.unlabelled_values import Input, Wanted
 from kerasrec.features.feature import Fitted
 from kerasrec.features.tensor import FittedTensor
 
@@ -64,47 +65,6 @@ class TableOptions(pydantic.BaseModel):
     separator: Annotated[str, pydantic.AfterValidator(source.a_separator)] | None = None
     header: bool | None = None
     quoting: bool | None = None
-
-
-class Wanted(NamedTuple):
-    """What a model takes.
-
-    Attributes:
-        features: The feature behind each key of an input. A pair of texts has two keys.
-        columns: The columns that the training table had for each role.
-    """
-
-    features: Mapping[str, Fitted]
-    columns: Mapping[str, Any]
-
-    @property
-    def lone(self) -> Fitted | None:
-        """The feature, if there is only one."""
-        first, *others = self.features.values()
-        return first if all(each is first for each in others) else None
-
-    @property
-    def is_image(self) -> bool:
-        return bool(self.lone and self.lone.is_image)
-
-    @property
-    def is_text(self) -> bool:
-        """Whether an input is one text, and no pair."""
-        return len(self.features) == 1 and bool(self.lone and self.lone.is_text)
-
-
-class Input(NamedTuple):
-    """One input, or the `Problem` that stands in its place.
-
-    Attributes:
-        where: Its file or row, if that says more than its id.
-        own_id: The id that an annotation file gives its image.
-    """
-
-    id: str
-    value: Any
-    where: str = ""
-    own_id: int | str | None = None
 
 
 class Rows:

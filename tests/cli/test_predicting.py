@@ -24,7 +24,7 @@ def predict(command, tmp_path):
 
 def test_a_saved_model_answers_new_files(predict, tmp_path):
     (tmp_path / "new/0.jpg").write_text("not an image")
-    status, out, err = predict("new", "-o", "out.csv")
+    status, out, err = predict("new", "-o", "out.csv", "--data-dir", "elsewhere")
     assert (status, out) == (0, "Wrote 1 answer to out.csv\n")
     assert "0.jpg" in err
     rows = [*csv.reader((tmp_path / "out.csv").read_text().splitlines())]

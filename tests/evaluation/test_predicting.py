@@ -359,9 +359,21 @@ def test_a_competitions_table_orders_its_test_images(colours, home, tmp_path, co
     assert said(answers) == [*zip(content.split()[1:], ["red", "green"], strict=True)]
 
 
+def test_a_combination_is_a_source(colours, home, tmp_path):
+    picture(tmp_path / "red/b.png", "red", (0, 0, 9, 9))
+    picture(tmp_path / "blue/b.png", "blue", (0, 0, 9, 9))
+    both = kerasrec.combine([home / "colours", tmp_path])
+    for answers in (
+        kerasrec.predict(by_colour, both, "train", like=colours),
+        kerasrec.predict(by_colour, both.as_dataset(image_size=80)),
+    ):
+        assert [a.id for a in answers] == [each["id"] for each in both.examples("train")]
+
+
 def test_a_slice_of_train_needs_no_more_words(colours, home):
-    answers = kerasrec.predict(by_colour, home / "colours", "train[:100%]", like=colours)
-    assert sorted(said(answers)) == [(f"train/{name}/a.png", name) for name in sorted(COLOURS)]
+    for source in (home / "colours", kerasrec.builder(home / "colours")):
+        answers = kerasrec.predict(by_colour, source, "train[:100%]", like=colours)
+        assert sorted(said(answers)) == [(f"train/{name}/a.png", name) for name in sorted(COLOURS)]
 
 
 def test_an_image_in_several_rows_of_boxes_gets_one_answer(boxes, tmp_path):

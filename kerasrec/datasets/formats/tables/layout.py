@@ -135,7 +135,7 @@ def top_row(head: list[HeadRow], options: ReadOptions) -> int:
     width = usual_width(head)
     top = head[:_MOST_TITLE_ROWS]
     # pandas gives its row numbers no name, so the header of one column looks like a title.
-    if [each.row[:-1] for each in top[:2]] == [[""], ["0"]]:
+    if [each.row[:-1] for each in top[:2]] == [[""], ["0"]] and _count_names(top[0].row, options):
         return 0
     sizes = [sum(bool(cell.strip()) for cell in each.row) for each in top]
     full = [
