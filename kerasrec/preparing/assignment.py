@@ -323,7 +323,7 @@ class Assignment:
         return np.bincount(ids, minlength=len(self._class_names))
 
     def _named_classes(self, marks: np.ndarray) -> list[str]:
-        return [self._class_names[n] for n in np.flatnonzero(marks)]
+        return [self._class_names[n] for n in np.flatnonzero(marks).tolist()]
 
     def _by_chunk(self, values: np.ndarray) -> list[np.ndarray]:
         return np.split(values, self._starts[1:-1])

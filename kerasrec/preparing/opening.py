@@ -52,7 +52,7 @@ def _reminder(manifest: Manifest) -> str:
 
 def _warn_of_other_shares(source: Source) -> None:
     others = {**source.options, "validation_split": None, "data_dir": None, "on_error": None}
-    way = others.pop(SPLIT_OPTIONS, {})
+    way: dict[str, Any] = others.pop(SPLIT_OPTIONS, None) or {}
     identity = fingerprint.digest(source.kind, source.paths_by_split or others)
     shares = _shares_used.setdefault(identity, set())
     share = source.validation_split or 0
