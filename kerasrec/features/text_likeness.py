@@ -221,18 +221,16 @@ def _join_edited(first: np.ndarray, inputs: Inputs) -> np.ndarray:
 
     def alike(one: int, other: int, own: list[str], others: list[str]) -> bool:
         count = max(len(own), len(others))
-        (lost, new), moves = _differences(own, others), _differences(*map(_steps, (own, others)))
+        if count < _LONG and inputs.labels[one] != inputs.labels[other]:
+            return False
+        own, others = _differing_parts(own, others)
+        lost, new = _differences(own, others)
+        if count < _LONG and _changes_meaning(lost, new):
+            return False
+        moves = _differences(_steps(own), _steps(others))
         edits = max(lost.total(), new.total(), *((each.total() + 1) // 2 for each in moves))
         # Without a difference in words, the signs have decided already.
         if not 0 < edits <= _most_edits(count):
-            return False
-        if count < _LONG and (
-            inputs.labels[one] != inputs.labels[other]
-            or not (lost or new)
-            or any(map(_matters, lost + new))
-            # Where characters stand for words, such a text is too short to have one replaced.
-            or (lost and new and all(map(_stands_alone, lost + new)))
-        ):
             return False
         for word in lost if new else ():
             replaced[one, word] += 1
@@ -277,13 +275,23 @@ def _most_edits(count: Any) -> Any:
     return np.minimum(count // 10, 3 + count // 20) * (count >= _MANY)
 
 
-def _matters(word: str) -> bool:
-    """A longer number is that of a telephone or an order."""
-    return bool(_NEGATION.fullmatch(word)) or (word.isdigit() and len(word) < 7)
+def _changes_meaning(lost: Counter[str], new: Counter[str]) -> bool:
+    """Whether these words may be what a short text is about, or only their order differs."""
+    words = [*lost, *new]
+    # Where characters stand for words, the text is too short to have one replaced.
+    if lost and new and all(len(word) == 1 and word >= "\u0e00" for word in words):
+        return True
+    # A longer number is that of a telephone or an order.
+    return not words or any(_NEGATION.fullmatch(w) or (w.isdigit() and len(w) < 7) for w in words)
 
 
-def _stands_alone(word: str) -> bool:
-    return len(word) == 1 and word >= "\u0e00"
+def _differing_parts(one: list[str], other: list[str]) -> tuple[list[str], list[str]]:
+    """Without the start and the end that they share, but for one word of each."""
+    for _ in range(2):
+        pairs = enumerate(zip(one, other, strict=False))
+        shared = next((n for n, (a, b) in pairs if a != b), min(len(one), len(other)))
+        one, other = one[max(shared - 1, 0) :][::-1], other[max(shared - 1, 0) :][::-1]
+    return one, other
 
 
 def _differences(one: list[Any], other: list[Any]) -> tuple[Counter[Any], Counter[Any]]:

@@ -90,6 +90,8 @@ def _grouped(
         found = found if keys is None else firsts(keys << 32 | found)
         some = np.flatnonzero(np.bincount(found)[found] > 1)
         among, keys = among[some], among[found[some]]
+        if not len(among):
+            break
     first[among] = keys
     return first
 

@@ -99,6 +99,13 @@ def test_all_the_inputs_of_an_example_must_match(tmp_path):
         assert (group.ids, group.labels) == (["train/0", "train/4"], [None, None])
 
 
+@pytest.mark.filterwarnings("error")
+def test_nothing_is_left_to_compare_where_an_exact_input_always_differs(tmp_path):
+    inputs = {"image": features.Image(), "size": features.Tensor(())}
+    rows = {"train": [image | {"size": n} for n, image in enumerate(IMAGES)]}
+    assert builder_of(kerasrec.Builder, rows, tmp_path, {"inputs": inputs}).duplicates() == []
+
+
 def test_token_ids_match_only_if_identical():
     builder = Texts(rows=[([5, 6, 7], "a"), ([5, 6], "b"), ([5, 6, 7], "a")])
     assert [(each.ids, each.exact) for each in builder.duplicates()] == [
