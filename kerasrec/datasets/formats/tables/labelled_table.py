@@ -23,6 +23,7 @@ from kerasrec.datasets.tasks import short_name
 from kerasrec.features.labels import Refused, folded
 from kerasrec.features.schema import TASKS
 from kerasrec.preparing import plausibility
+from kerasrec.preparing.class_choice import LIKE
 
 CLASSES, MULTILABEL, REGRESSION = "classification", "multilabel", "regression"
 # Of each table, so that telling the task takes bounded time and memory.
@@ -92,6 +93,14 @@ class LabelledTable(TableSource):
     def _doubts(self, table: Table, roles: Roles) -> Iterator[tuple[str, str]]:
         yield from super()._doubts(table, roles)
         flags = roles["label"]
+        if self.options.get(LIKE) and not isinstance(flags, int) and self._task != REGRESSION:
+            unused = self._unused(table)
+            if others := [n for n in one_hot.flags(table) if n in unused]:
+                message = (
+                    f"{listed(map(table.title, others))} may be classes, but `like` does not know "
+                    "them, so they were not read. To learn them, leave out `like`."
+                )
+                yield "unknown class column", message
         if isinstance(flags, int) or self.label_column is not None or self._given_task:
             return
         taken = {*range(table.width)} - {*self._unused(table)}
