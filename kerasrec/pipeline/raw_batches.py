@@ -70,6 +70,8 @@ class RawBatcher:
         first = self._inputs[0]
         if isinstance(given, str | bytes | bytearray | memoryview | Mapping):
             return True
+        if hasattr(given, "read"):
+            return True
         if not isinstance(given, list | tuple | np.ndarray) or not len(given):
             return not np.iterable(given)
         if len(self.keys) > 1:
@@ -123,6 +125,9 @@ class RawBatcher:
 
     def _checked(self, given: Any, place: str, slots: Arrays) -> tuple[Example, Sizes | None]:
         example = self._given.as_example(given) | {"id": place}
+        # Such as an upload. It is read here, since a second look would find it at its end.
+        for key in (key for key in self.keys if hasattr(example.get(key), "read")):
+            example[key] = _content_of(example[key])
         if self._image:
             try:
                 return self._made(example, slots, is_trusted=True)
@@ -146,6 +151,14 @@ class RawBatcher:
         return example, sizes
 
 
+def _content_of(file: Any) -> Any:
+    try:
+        return file.read()
+    except (OSError, ValueError) as error:
+        message = f"the file cannot be read ({error}). Give one that is open in the mode 'rb'."
+        raise Unusable("bad input", message) from None
+
+
 def _is_column(value: Any, batcher: Batcher) -> bool:
     """Whether a dict's value holds this feature for many inputs, as Keras's dicts do."""
     if not (isinstance(value, list | tuple) or len(getattr(value, "shape", ()))):
@@ -163,6 +176,11 @@ def _is_one(array: np.ndarray, image: ImageBatcher) -> bool:
     if array.dtype.kind not in "buif":
         return False
     if array.ndim == 3:
+        if len(array) == 3 == image.channels and array.shape[2] > 4:
+            raise OptionError(
+                f"An array of shape {array.shape} may be one image with its channels first, or "
+                "three grey ones. Give an image as (height, width, 3), or a list of images."
+            )
         return array.shape[2] <= 4
     is_flattened = array.ndim == 2 and array.shape[1] == np.prod(image.feature.layout["shape"] or 0)
     return array.ndim < 3 and not is_flattened
