@@ -1,5 +1,6 @@
 """Makes a model's inputs from raw values, with neither a store nor TensorFlow."""
 
+import io
 import numbers
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -71,7 +72,8 @@ class RawBatcher:
         if isinstance(given, str | bytes | bytearray | memoryview | Mapping):
             return True
         if hasattr(given, "read"):
-            return True
+            # An open file of texts gives its lines.
+            return not (first.feature.is_text and isinstance(given, io.TextIOBase))
         if not isinstance(given, list | tuple | np.ndarray) or not len(given):
             return not np.iterable(given)
         if len(self.keys) > 1:

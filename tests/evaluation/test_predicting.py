@@ -287,6 +287,11 @@ def test_another_column_than_in_training_is_named(reviews, tmp_path):
     assert not reviews(path, text_column="text").problems
 
 
+def test_an_open_file_of_texts_gives_its_lines(reviews, tmp_path):
+    with open(write(tmp_path / "a.txt", "good\nbad\n")) as file:
+        assert said(reviews(file)) == [("0", "good"), ("1", "bad")]
+
+
 def test_a_folder_of_texts_has_one_a_file(reviews, tmp_path):
     write(tmp_path / "a.txt", "really\ngood")
     write(tmp_path / "b/c.txt", "bad")
