@@ -1,7 +1,10 @@
 """Texts with their tokens, as plain lines and as HTML."""
 
 import dataclasses
+import functools
+import operator
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from kerasrec.features.sample import Sample
@@ -57,9 +60,9 @@ def as_markup(sample: Sample, with_tokens: bool = True) -> str:
 def own_words(samples: Sequence[Sample]) -> list[list[str]]:
     """For each of some nearly identical texts, its first words that not all the others have."""
     texts = (" ".join(each.text or "" for each in (one, one.pair) if each) for one in samples)
-    words = [dict.fromkeys(_WORD.findall(text)) for text in texts]
-    shared = set(words[0]).intersection(*words)
-    return [[word for word in own if word not in shared][:_MOST_OWN_WORDS] for own in words]
+    words = [Counter(_WORD.findall(text)) for text in texts]
+    shared = functools.reduce(operator.and_, words)
+    return [[*(own - shared)][:_MOST_OWN_WORDS] for own in words]
 
 
 def _first(values: list[str] | list[int]) -> list[str]:
