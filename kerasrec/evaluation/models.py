@@ -121,6 +121,8 @@ class Model:
                 elif title and done != total and time.monotonic() - started > _QUIET_SECONDS:
                     bar = stack.enter_context(progress_bar())
                     bar.add_task(title, total=total, completed=done)
+                    # The rate would otherwise count what is done, but not the time that it took.
+                    bar.tasks[0].start_time = bar.get_time() - (time.monotonic() - started)
 
     def _outputs(self, batch: Batch, is_first: bool) -> list[Any]:
         """Each target's outputs, as arrays with a row for each example."""
