@@ -34,6 +34,7 @@ from kerasrec.features.pinned_masks import pixel_meanings
 from kerasrec.features.pins import Pin
 from kerasrec.records.manifest import FeatureEntry
 
+_FIXED_SETTINGS = ("max_side", "exif", "max_tokens")
 # The names that values get where nothing names them.
 _NUMBERED = re.compile(r"(value|column) \d+")
 
@@ -49,13 +50,13 @@ def pinned(pin: Pin, own: Feature | None = None) -> Feature:
         if given[name] not in (value, defaults[name]):
             raise contradiction(name, given[name], value)
     vars(feature).update(defaults | given | fixed, pin=pin)
-    return feature  # type: ignore[no-any-return]
+    return feature
 
 
 def fixed_settings(pin: Pin) -> dict[str, Any]:
     """The settings that new data must share, by the names that they have as options."""
     kind, layout = pin.entry.kind, pin.layout
-    fixed = {n: pin.settings[n] for n in ("max_side", "exif", "max_tokens") if n in pin.settings}
+    fixed = {n: value for n, value in pin.settings.items() if n in _FIXED_SETTINGS}
     if kind in ("Text", "TextPair"):
         tokenizer = {} if layout["tokenizer"] == "ids" else {"tokenizer": layout["tokenizer"]}
         return fixed | tokenizer | ({"max_length": n} if (n := layout["max_length"]) else {})

@@ -130,7 +130,8 @@ class ClassChoice:
 
         "labels" has the class, or None, of each name and id that the options did not leave alone.
         """
-        declared, by_id, by_name = self._naming.declared or [], {}, {}
+        declared, by_name = self._naming.declared or [], {}
+        by_id: dict[str, str | None] = {}
         written = {str(number): name for number, name in enumerate(declared)} | self._seen
         for label, name in written.items():
             target = self._target(name, label)

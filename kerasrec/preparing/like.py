@@ -38,7 +38,7 @@ class Like:
         options, applying = preprocessor.options, pipeline_options_of([p.entry for p in self.pins])
         shared = {name: getattr(options, name) for name in ("preprocess", *sorted(applying))}
         images = [each for each in preprocessor.images if each.chain]
-        found = {
+        found: dict[str, set[Any]] = {
             "image_size": {chain.size for chain in preprocessor.chains.values()},
             "resize": {chain.rules.resize for chain in preprocessor.chains.values()},
             "channels": {each.channels for each in images},
