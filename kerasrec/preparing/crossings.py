@@ -71,7 +71,7 @@ def surplus(reader: StoreReader, held_out: np.ndarray) -> Iterator[tuple[int, st
     (splits, split_of, part_of), found = _places(store, train_first=False), []
     split_of[held_out] = len(splits) - 1
     for numbers, _ in groups_of_stores([reader]):
-        keeper = numbers[np.argmin(split_of[numbers])]
+        keeper = numbers[np.lexsort([part_of[numbers], split_of[numbers]])[0]]
         found += numbers[part_of[numbers] != part_of[keeper]].tolist()
     for number, name in zip(found, reader.ids(np.array(found, int)), strict=True):
         yield part_of[number], splits[split_of[number]], name
