@@ -187,9 +187,11 @@ def _hashes(spectra: np.ndarray, among: np.ndarray) -> np.ndarray:
 
     A mirror changes no strength, and what all the images share uses up no bit.
     """
-    usual = np.median(np.abs(_unit(spectra[among[:: len(among) // 4096 + 1]])), axis=0)
+    usual: Any = _USUAL_STRENGTH
     # A few images, or many copies of one, would otherwise lie right at the median.
-    usual = 0.8 * usual + 0.2 * _USUAL_STRENGTH if len(among) > 64 else _USUAL_STRENGTH
+    if len(among) > 64:
+        some = spectra[among[:: len(among) // 4096 + 1]]
+        usual = 0.8 * np.median(np.abs(_unit(some)), axis=0) + 0.2 * usual
     hashes = np.empty(len(among), np.uint64)
     for start in range(0, len(among), 2048):
         strengths = np.abs(_unit(spectra[among[start : start + 2048]]))
