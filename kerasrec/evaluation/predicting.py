@@ -103,6 +103,9 @@ class Prediction:
         origin: What `saving.checked_output` needs.
     """
 
+    origin: Origin
+    _finish: Callable[[list[Answer], Origin], Answers]
+
     def __init__(
         self,
         source: Any,
@@ -175,9 +178,7 @@ class Prediction:
             for each in DatasetInfo(reader).problems
             if each.action == "example left out" and each.split in splits
         ]
-        self._finish: Callable[[list[Answer], Origin], Answers] = lambda answers, origin: Answers(
-            answers, left_out, origin
-        )
+        self._finish = lambda answers, origin: Answers(answers, left_out, origin)
 
     def by(self, model: Any) -> Answers:
         called = Model(model, self._targets, self._size)
@@ -224,7 +225,7 @@ def _category_ids(
     names = next((each.class_names for each in targets if each.feature.entry.leads), [])
     trained, own = preprocessor.details.get("category_ids"), inputs.category_ids
     if not own.keys() & names:
-        return trained  # type: ignore[no-any-return]
+        return trained
     pairs = [*zip(names, trained or [None] * len(names), strict=True)]
     # A class that was renamed has its id only from training.
     is_numbered_alike = all(own.get(name, number) == number for name, number in pairs if number)

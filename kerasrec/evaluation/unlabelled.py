@@ -330,7 +330,7 @@ class Finder:
             source.problems = []
 
         hint = getattr(source, "count_hint", lambda _: None)(split)
-        ids = getattr(source, "own_class_ids", lambda _: {})(split)
+        ids: dict[str, Any] = getattr(source, "own_class_ids", lambda _: {})(split)
         watched = [path for path in source.watched_files() if path.lower().endswith(".json")]
         return Inputs(read, hint, lambda: notices, ids, watched)
 
