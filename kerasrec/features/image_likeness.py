@@ -154,8 +154,8 @@ def proposals(sketches: np.ndarray, among: np.ndarray) -> Proposals:
     among, hashes = among[hashes != 0], hashes[hashes != 0]
     limits = np.where(_pixel_counts(sketches) <= TINY, _LEAST_TINY_COSINE, _LEAST_COSINE)
     # For each image, the closest so far, and their cosines.
-    closest = np.full((len(sketches), _CROWD), -1, np.int32)
-    cosines = np.zeros(closest.shape, np.float32)
+    closest: np.ndarray = np.full((len(sketches), _CROWD), -1, np.int32)
+    cosines: np.ndarray = np.zeros(closest.shape, np.float32)
     for found in _close_hashes(hashes):
         earlier, later = among[found]
         is_new = (closest.take(later, axis=0) != earlier[:, None]).all(axis=1)

@@ -81,7 +81,7 @@ def _grouped(
 ) -> np.ndarray:
     """The first of each example's group. Those that are not `among` stay alone."""
     first = np.arange(len(labels))
-    keys = None
+    keys: Any = None
     # Exact comparisons go first, and leave less for the others to do.
     for likeness, sketches, fetch in sorted(parts, key=lambda p: type(p.likeness) is not Likeness):
         own = slice(None) if len(among) == len(first) else among
@@ -227,7 +227,8 @@ def described_groups(reader: StoreReader) -> list[DuplicateGroup]:
         return []
     target = _leader(reader) or next((f for f in reader.features if f.entry.is_target), None)
     numbers = np.concatenate([group.numbers for group in groups])
-    ids, labels = [], []
+    ids: list[str] = []
+    labels: list[Any] = []
     for block in store.blocks(numbers):
         parsed = reader.whole(block)
         ids += [each.decode() for each in parsed["id"]]
