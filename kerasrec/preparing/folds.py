@@ -171,7 +171,7 @@ def refuse_slices(source: Source, splits: Sequence[Any]) -> None:
     """Two slices of train make a hold-out that knows nothing of groups or of content."""
     given = sorted(source.split_options.given.keys() & {"group_by", "stable_split"})
     names = [re.match(r"\s*(\w+)\s*\[", str(each)) for each in splits]
-    if given and sum(bool(each) and usual_split(each[1]) == TRAIN for each in names) > 1:
+    if given and sum(usual_split(each[1]) == TRAIN for each in names if each) > 1:
         raise OptionError(
             f"Slices cut train by position, whatever `{given[0]}` says. Hold out with "
             'validation_split=0.2 and split=["train", "validation"], or use `builder.folds`.'
