@@ -117,7 +117,8 @@ def test_thucnews(real_data):
     info = kerasrec.builder({"train": folder / "dev.txt", "test": folder / "test.txt"}).info
     assert counts(info) == {"train": 10_000, "test": 10_000}
     assert list(info.class_names) == list("0123456789")
-    assert {problem.kind for problem in info.problems} == {"leak", "conflicting labels"}
+    kinds = {problem.kind for problem in info.problems}
+    assert kinds == {"leak", "near leak", "conflicting labels"}
 
 
 def test_class_folders_of_texts_are_not_tables(tmp_path):
