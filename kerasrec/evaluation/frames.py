@@ -208,7 +208,8 @@ class Frames:
         example: Example = {"id": "", rules.image_key: image}
         for each in features:
             if isinstance(each, Dense):
-                example[each.name] = rng.integers(0, min(len(each.class_names), 2), size, np.int32)
+                count = min(len(getattr(each, "class_names", ())), 2)
+                example[each.name] = rng.integers(0, count, size).astype(np.int32)
             else:
                 corners = np.sort(rng.uniform(0, (width, height), (4, 2, 2)), axis=1)
                 example[each.name] = corners.reshape(4, 4).astype(np.float32)
@@ -260,8 +261,8 @@ def _contexts(count: int) -> Iterator[Context]:
 
 
 def _moves(step: Step) -> bool:
-    is_bridge = isinstance(step, AlbumentationsStep | KerasStep)
-    return bool(step.composes or step.is_function or step.partners or (is_bridge and step.moves))
+    bridge_moves = isinstance(step, AlbumentationsStep | KerasStep) and step.moves
+    return bool(step.composes or step.is_function or step.partners or bridge_moves)
 
 
 def _watchable(step: Step) -> Step:
@@ -277,7 +278,7 @@ def _watchable(step: Step) -> Step:
 
 def _grid(size: Size, count: int) -> np.ndarray:
     """`count` by `count` boxes with gaps between them."""
-    starts = np.stack(np.mgrid[:count, :count], axis=-1).reshape(-1, 2) + 0.25
+    starts = np.indices((count, count)).reshape(2, -1).T + 0.25
     return (np.hstack([starts, starts + 0.5]) / count * (size[::-1] * 2)).astype(np.float32)
 
 

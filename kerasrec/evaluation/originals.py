@@ -38,8 +38,8 @@ def original_sizes(reader: StoreReader, source: Source | None) -> np.ndarray | N
     assert image is not None
     if isinstance(store, JoinedStore):
         return _sizes_of_parts(store)
-    if (sizes := store.side_table(f"{image.prefix}original_size")) is not None:
-        return sizes
+    if (table := store.side_table(f"{image.prefix}original_size")) is not None:
+        return table
     if source is None:
         with once_for(store.path):
             warn(

@@ -278,7 +278,7 @@ def _category_ids(names: Sequence[str], own: Sequence[OwnId] | None) -> dict[str
 
 
 def _write_masks(answers: Rows, parts: Sequence[Part], folder: Path, scratch: Path) -> None:
-    names, moves = mask_names([each["id"] for each in answers]), {}
+    names, moves = mask_names([each["id"] for each in answers]), dict[Path, Path]()
     for part in parts:
         own = folder / part.key if part.key and len(parts) > 1 else folder
         for name in names:

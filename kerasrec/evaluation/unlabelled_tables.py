@@ -134,7 +134,7 @@ class Rows:
             return lines.settled() if table.separator == "\n" else table
         return table_files.open_table(path, how)
 
-    def _choose(self) -> list[Column]:
+    def _choose(self) -> Sequence[Column]:
         """The column of each key."""
         table, keys, lone = self.table, [*self._wanted.features], self._wanted.lone
         role = "" if lone is None else "image" if lone.is_image else "text" * lone.is_text
@@ -400,7 +400,7 @@ class _DataFrame(Table):
         return super().values(column)
 
     def _blocks(self, positions: Sequence[int], report: Report) -> Iterator[Block]:
-        yield range(self.count_hint or 0), *(map(_cell, self._columns[n]) for n in positions)  # type: ignore[misc]
+        yield range(self.count_hint or 0), *([*map(_cell, self._columns[n])] for n in positions)
 
 
 def _cell(value: Any) -> Any:

@@ -3,7 +3,7 @@
 import io
 import numbers
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,8 +59,10 @@ class RawBatcher:
             return list(inputs.to_dict("records"))
         first = self._inputs[0]
         if isinstance(inputs, Mapping) and _is_column(inputs.get(first.name), first):
-            columns = {key: inputs[key] for key in (*self.keys, "id") if key in inputs}
-            if len({len(each) if np.iterable(each) else -1 for each in columns.values()}) > 1:
+            columns: dict[str, Any] = {
+                key: inputs[key] for key in (*self.keys, "id") if key in inputs
+            }
+            if len({len(each) if isinstance(each, Sized) else -1 for each in columns.values()}) > 1:
                 raise OptionError(f"The lists of {listed(columns)} must have one length.")
             rows = zip(*columns.values(), strict=True)
             return [dict(zip(columns, row, strict=True)) for row in rows]
