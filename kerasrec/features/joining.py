@@ -209,7 +209,8 @@ class _TextJoin(Join):
                 "The parts are `like` data with other vocabularies. Give all one `like`."
             )
         limits = [each for each in asked if each] or [Text()]
-        self._text: Any = KINDS[self.entry.kind](
+        kind: Any = KINDS[self.entry.kind]
+        self._text = kind(
             tokenizer=first.layout["tokenizer"] if first.tokenizer else None,
             max_tokens=max(each.max_tokens for each in limits),
             max_length=max(each.max_length or 0 for each in limits) or None,

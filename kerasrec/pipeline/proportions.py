@@ -148,7 +148,7 @@ def _by_class(labels: StoredLabels) -> tuple[np.ndarray, np.ndarray]:
     if lengths.max() <= 1:
         kinds = np.zeros(count, np.int64)
         kinds[~is_bare] = ids + 1
-        rates = (count - bare_draws) / max(classes, 1) / np.bincount(kinds)[kinds]
+        rates: np.ndarray = (count - bare_draws) / max(classes, 1) / np.bincount(kinds)[kinds]
     else:
         rates = np.bincount(np.repeat(np.arange(count), lengths), amounts / totals[ids], count)
         rates = np.maximum(rates * (count - bare_draws) / classes, _LEAST_RATE)

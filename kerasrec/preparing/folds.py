@@ -141,12 +141,12 @@ def _strata(reader: StoreReader, numbers: np.ndarray) -> Strata:
 
 def _warn_of_classes(names: Sequence[str], strata: Strata, fold_of: np.ndarray, k: int) -> None:
     folds = strata.holders(fold_of, len(names))
-    if lone := [names[n] for n in np.flatnonzero(folds == 1)]:
+    if lone := [names[n] for n in np.flatnonzero(folds == 1).tolist()]:
         warn(
             f"These classes cannot be on both sides of any fold, as each has all its examples in "
             f"one: {listed(lone)}. Add examples of them, from other groups if there are groups."
         )
-    if few := [names[n] for n in np.flatnonzero((folds > 1) & (folds < k))]:
+    if few := [names[n] for n in np.flatnonzero((folds > 1) & (folds < k)).tolist()]:
         warn(
             f"Some of the {k} folds have no validation example of these classes: {listed(few)}. "
             "Ask for fewer folds, or add examples."
