@@ -79,9 +79,10 @@ class OutlineSource(MaskOptions, AnnotationSource[Part]):
                 is_relative = self.bounding_box_format.startswith("rel_")
                 label, shape = None, {"polygons": [ring], "relative": is_relative}
             is_crowd = "is_crowd" in example and example["is_crowd"][position]
-            objects.append((area, None if is_crowd else label, shape))
-        # Largest first, so that a table does not hide the cups on it.
-        objects.sort(key=lambda each: -each[0])
+            layer = example["_layers"][position] if "_layers" in example else 0
+            objects.append(((layer, -area), None if is_crowd else label, shape))
+        # Within a layer the largest come first, so that a table does not hide the cups on it.
+        objects.sort(key=lambda each: each[0])
         kept = example.keys() & {"id", "image", "_where", "_size", "_exif", "_places", GROUP}
         return {key: example[key] for key in kept} | {"mask": {"objects": [o[1:] for o in objects]}}
 

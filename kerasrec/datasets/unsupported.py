@@ -7,16 +7,10 @@ from kerasrec.datasets.annotation_files import preview
 # By suffix and tool, what the ends of a file must all hold.
 _SIGNS: dict[str, dict[str, tuple[str, ...]]] = {
     ".json": {
-        "LabelMe": (r'"shapes"\s*:\s*\[', r'"(imagePath|imageData|shape_type)"\s*:'),
-        "Label Studio": (
-            r'"(annotations|completions)"\s*:\s*\[[^\]]*"result"\s*:\s*\[|'
-            r'"(rectangle|polygon|brush|keypoint)labels"\s*:\s*\[',
-        ),
         "VGG Image Annotator": (r'"shape_attributes"\s*:\s*\{',),
         "Create ML": (r'"annotations?"\s*:\s*\[', r'"coordinates"\s*:\s*\{'),
         "Supervisely": (r'"classTitle"\s*:', r'"objects"\s*:\s*\['),
     },
-    ".xml": {"CVAT": (r"<annotations[\s>]", r"<(image|track)\s|<meta>")},
 }
 SUFFIXES = tuple(_SIGNS)
 REMEDY = (

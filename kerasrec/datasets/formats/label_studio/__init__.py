@@ -1,0 +1,1 @@
+"""Label Studio: a JSON list of tasks, each with its data and its annotations."""
