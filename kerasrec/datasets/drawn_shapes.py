@@ -1,6 +1,7 @@
 """From the shapes that people draw in a labelling tool to objects with a box, a mask and points."""
 
 import dataclasses
+import functools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -150,6 +151,22 @@ def _around(figure: Figure, objects: Mapping[Hashable, DrawnObject]) -> Iterator
         left, top, right, bottom = each.box
         if left <= x <= right and top <= y <= bottom and each.shape.role != "skeleton":
             yield each
+
+
+def as_skeletons(shapes: Sequence[Shape], label: str) -> list[Shape]:
+    """Joins the points of each group, and those in none, to one object if no name repeats."""
+
+    def joined(points: Sequence[Shape], size: Size) -> Figure:
+        return named_points({n: p for each in points for n, p in each.draw(size).points.items()})
+
+    groups, found = defaultdict(list), []
+    for shape in shapes:
+        groups[shape.group].append(shape)
+    for own in groups.values():
+        is_one = len({each.label for each in own}) == len(own)
+        draw = functools.partial(joined, own)
+        found += [Shape(own[0].where, label, "skeleton", draw)] if is_one else own
+    return found
 
 
 def numbers(values: Mapping[str, Any], *names: str, default: float | None = None) -> list[float]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from kerasrec.core.boxes import to_xyxy
 from kerasrec.core.errors import ambiguous
@@ -16,7 +16,7 @@ from kerasrec.preparing.source import Part, Plan
 class OutlineSource(MaskOptions, AnnotationSource[Part]):
     """`read` yields boxes and masks, and `task="segmentation"` turns them into objects to paint."""
 
-    tasks = ("detection", "segmentation")
+    tasks: ClassVar[tuple[str, ...]] = ("detection", "segmentation")
 
     task: Literal["detection", "segmentation"] | None = None
 

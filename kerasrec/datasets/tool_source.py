@@ -13,7 +13,7 @@ from kerasrec.core.keypoint_options import MOST_KEYPOINTS, FlipIndices
 from kerasrec.core.paths import common_folder
 from kerasrec.core.problems import Unusable
 from kerasrec.datasets import tasks
-from kerasrec.datasets.drawn_shapes import Assembly, Figure, Shape, Size, assembled
+from kerasrec.datasets.drawn_shapes import Assembly, Figure, Shape, Size, as_skeletons, assembled
 from kerasrec.datasets.outline_source import OutlineSource
 from kerasrec.datasets.rotated_boxes import Angle
 from kerasrec.datasets.tool_files import ToolFiles
@@ -28,6 +28,8 @@ _TARGETS = {
     "multilabel": "tags",
     "regression": "numbers",
 }
+# The class of an object that has only its points.
+_UNNAMED = "object"
 # It stands in for a size that nothing depends on.
 _ANY_SIZE = (100, 100)
 
@@ -75,7 +77,13 @@ class ToolSource(OutlineSource[Item], ToolFiles):
 
     @functools.cached_property
     def items(self) -> list[Item]:
-        return [item for item in self.all_parts if not (item.fault or item.skipped)]
+        items = [item for item in self.all_parts if not (item.fault or item.skipped)]
+        roles = {shape.role for item in items for shape in item.shapes}
+        # Landmarks are often labelled with no box. Points of one name are things to count.
+        if roles == {"points"} and len({s.label for item in items for s in item.shapes}) > 1:
+            for item in items:
+                item.shapes = as_skeletons(item.shapes, _UNNAMED)
+        return items
 
     @functools.cached_property
     def place(self) -> str:

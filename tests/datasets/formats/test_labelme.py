@@ -105,6 +105,13 @@ def test_a_group_is_one_object_with_its_keypoints(tmp_path):
     assert kinds(builder) == [("keypoints by position", "kept"), ("labels not read", "kept")]
 
 
+def test_landmarks_need_no_box(tmp_path):
+    save(tmp_path / "a.png", [shape([BOX[:2]], "point", "head"), shape([BOX[2:]], "point", "tail")])
+    example = only(prepared(tmp_path))
+    assert example["boxes"].tolist() == [list(BOX)]
+    assert example["keypoints"].tolist() == [[[8, 16, 2], [40, 32, 2]]]
+
+
 def test_later_shapes_paint_over_earlier_ones(tmp_path):
     shapes = [
         ring((10, 18, 14, 22), label="hidden"),
