@@ -1,10 +1,20 @@
-"""Files that may be local, or anywhere that `tf.io.gfile` reads. Failures are `OSError`s."""
+"""Files that may be local, or at any URL that fsspec or `tf.io.gfile` reads.
+
+A fault of one file is an `OSError`. A server that fails for good raises `Unreachable`.
+"""
 
 import contextlib
 import glob
+import io
 import os
-from collections.abc import Iterator
-from typing import IO, Any, NamedTuple
+import tempfile
+from collections.abc import Iterable, Iterator
+from typing import IO, NamedTuple
+
+from kerasrec.core import remote_files, remote_look
+from kerasrec.core.credentials import without_secrets as without_secrets
+from kerasrec.core.remote_look import one_look as one_look
+from kerasrec.core.tf_file_system import gfile as gfile
 
 
 class Status(NamedTuple):
@@ -20,47 +30,56 @@ def is_remote(path: str) -> bool:
 
 
 @contextlib.contextmanager
-def gfile() -> Iterator[Any]:
-    """Gives `tf.io.gfile`, with its errors turned into Python's."""
-    import tensorflow as tf
-
-    try:
-        yield tf.io.gfile
-    except tf.errors.NotFoundError as error:
-        raise FileNotFoundError(error.message) from error
-    except (tf.errors.PermissionDeniedError, tf.errors.UnauthenticatedError) as error:
-        raise PermissionError(error.message) from error
-    except tf.errors.OpError as error:
-        raise OSError(error.message) from error
-
-
-@contextlib.contextmanager
 def open_binary(path: str) -> Iterator[IO[bytes]]:
-    if is_remote(path):
-        with gfile() as remote, remote.GFile(path, "rb") as file:
-            yield file
-    else:
+    if not is_remote(path):
         with open(path, "rb") as file:
             yield file
+    elif size := size_and_time(path)[0]:
+        head = remote_look.current().read(path, only_head=True)
+        yield io.BufferedReader(remote_files.RangeReader(path, size, head))
+    else:
+        yield io.BytesIO(read_bytes(path))
 
 
 def read_bytes(path: str) -> bytes:
-    with open_binary(path) as file:
+    if is_remote(path):
+        return remote_look.current().read(path)
+    with open(path, "rb") as file:
         return file.read()
+
+
+def expect(paths: Iterable[object]) -> None:
+    """Within `one_look`, has the URLs among these fetched side by side as they are read in turn."""
+    if urls := [*dict.fromkeys(p for p in paths if isinstance(p, str) and is_remote(p))]:
+        remote_look.current().expect(urls)
+
+
+def upload(local: str, url: str) -> None:
+    """Copies a file to a URL, all at once, and makes the folders that it needs."""
+    remote_files.upload(local, url)
+    remote_look.forget()
+
+
+@contextlib.contextmanager
+def uploading(url: str) -> Iterator[IO[bytes]]:
+    """A file that appears at the URL once it has been written without an error."""
+    with tempfile.TemporaryDirectory(prefix="kerasrec-") as folder:
+        with open(local := os.path.join(folder, "upload"), "wb") as file:
+            yield file
+        upload(local, url)
 
 
 def exists(path: str) -> bool:
     if not is_remote(path):
         return os.path.exists(path)
-    with gfile() as remote:
-        return bool(remote.exists(path))
+    return remote_look.current().entry(path) is not None
 
 
 def is_folder(path: str) -> bool:
     if not is_remote(path):
         return os.path.isdir(path)
-    with gfile() as remote:
-        return bool(remote.isdir(path))
+    entry = remote_look.current().entry(path)
+    return entry is not None and entry.is_folder
 
 
 def size_and_time(path: str) -> tuple[int, int]:
@@ -68,9 +87,9 @@ def size_and_time(path: str) -> tuple[int, int]:
     if not is_remote(path):
         status = os.stat(path)
         return status.st_size, status.st_mtime_ns
-    with gfile() as remote:
-        remote_status = remote.stat(path)
-        return remote_status.length, remote_status.mtime_nsec
+    if (entry := remote_look.current().entry(path)) is None:
+        raise FileNotFoundError(f"{without_secrets(path)} does not exist")
+    return entry.size, entry.modified
 
 
 def status(path: str) -> Status | None:
@@ -101,13 +120,15 @@ def children(folder: str) -> list[str]:
     """The names in a folder, sorted; none if there is no such folder."""
     if not is_remote(folder):
         return sorted(os.listdir(folder)) if os.path.isdir(folder) else []
-    with contextlib.suppress(FileNotFoundError), gfile() as remote:
-        return sorted({name.rstrip("/") for name in remote.listdir(folder)})
-    return []
+    return sorted(remote_look.current().children(folder))
+
+
+def walk_remote(folder: str) -> list[str]:
+    """The sorted relative path of every file under a URL, from one paged listing."""
+    return remote_look.current().walk(folder)
 
 
 def matching(pattern: str) -> list[str]:
     if not is_remote(pattern):
         return sorted(glob.glob(pattern, recursive=True))
-    with gfile() as remote:
-        return sorted(remote.glob(pattern))
+    return remote_files.matching(pattern)
