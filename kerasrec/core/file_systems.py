@@ -110,11 +110,13 @@ def adopt(given: Access) -> None:
 def is_tensorflows(url: str) -> bool:
     """Whether this URL is read through `tf.io.gfile`, and not through a library of fsspec's."""
     scheme = scheme_of(url)
+    if _options_for(url) and scheme in _EXTRAS:
+        return False
     if not _is_installed(scheme):
         return tensorflow_reads(scheme)
     # A plugin, such as tensorflow-io, that the program has loaded.
     may_be_plugged_in = scheme not in ("file", "gs") and "tensorflow" in sys.modules
-    return may_be_plugged_in and not _options_for(url) and tensorflow_reads(scheme)
+    return may_be_plugged_in and tensorflow_reads(scheme)
 
 
 def call(url: str, request: Callable[[Any, str], Result]) -> Result:
@@ -160,7 +162,7 @@ def _file_system(url: str) -> tuple[Any, str]:
     # Data may name any address, and only the user may send us to one.
     if not scheme or (scheme in _WEB and root not in _options):
         raise NoFileSystem(f"{without_secrets(url)} is not fetched. Download it first.")
-    if is_tensorflows(url) and not (options and scheme in _EXTRAS):
+    if is_tensorflows(url):
         return TensorFlowFileSystem(), url.rstrip("/")
     if not _is_installed(scheme):
         raise NoFileSystem(f"{without_secrets(url)} cannot be used: {_remedy(scheme)}")

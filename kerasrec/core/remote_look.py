@@ -113,6 +113,7 @@ class Look:
             self._waiting, self._waiting_bytes, self._next = {}, 0, {}
             self._folders, self._trees, self._singles = {}, {}, {}
             self._questions.clear()
+            self._begun.clear()
 
     def _begin(self, wish: _Wish) -> None:
         folder, _, name = wish[0].rpartition("/")
@@ -183,6 +184,6 @@ def one_look() -> Iterator[None]:
 
 
 def forget() -> None:
-    """After a write, which the open looks know nothing of."""
+    """Has the open looks ask anew, as they must after a write."""
     for look in [*_open_looks]:
         look.forget()

@@ -170,6 +170,9 @@ def _with_length(dataset: tf.data.Dataset, steps: int | None) -> tf.data.Dataset
 
 def _tuning(pipeline: Pipeline) -> tf.data.Options:
     threads = pipeline.options.parallelism or usable_cores()
+    if pipeline.store.is_remote:
+        # Some only wait for the server.
+        threads = max(threads + 1, pipeline.loader.calls)
     options = without_tuning_thread()
     # Callbacks block their threads, and must not take those that run the model.
     options.threading.private_threadpool_size = threads

@@ -76,6 +76,8 @@ class Loader:
         cache, each = self.options.cache, max(self.preprocessor.bytes_in_hand, 1)
         budget = Budget(None if isinstance(cache, bool | str) else cache)
         useful = usable_cores() if self.is_heavy else min(usable_cores(), _MOST_LIGHT_CALLS)
+        # While one call waits for a server, another can work.
+        useful *= 2 if self.reader.store.is_remote and not self.options.streaming else 1
         fitting = max((budget.size + _FREE_WORKING_BYTES) // each, 1)
         self.calls = self.options.parallelism or min(useful, fitting)
         self.working_bytes = max(self.calls * each - _FREE_WORKING_BYTES, 0)

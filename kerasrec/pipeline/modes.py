@@ -2,9 +2,11 @@
 
 import re
 
-from kerasrec.core import files
 from kerasrec.core.errors import OptionError, brief
+from kerasrec.core.file_systems import is_tensorflows, scheme_of
 from kerasrec.core.pipeline_options import PipelineOptions
+from kerasrec.core.tf_file_system import tensorflow_reads
+from kerasrec.interop.warning_place import once_for, warn
 from kerasrec.pipeline.joined_store import JoinedStore
 from kerasrec.pipeline.proportions import is_uneven
 from kerasrec.records.store import Store
@@ -22,7 +24,13 @@ def choose_mode(store: Store, options: PipelineOptions) -> None:
     if options.service is not None:
         _check_service(store, options)
     if options.streaming is None:
-        options.streaming = bool(options.service) or files.is_remote(store.path)
+        options.streaming = bool(options.service) or store.is_remote
+    if scheme_of(store.path) == "gs" and is_tensorflows(store.path) and not options.service:
+        with once_for(store.path):
+            warn(
+                f"{store.path} is read through TensorFlow, which may fetch many times the bytes "
+                'that are wanted. To fetch only those, pip install "kerasrec[gcs]".'
+            )
     if not options.streaming:
         return
     if options.cache not in ("auto", False):
@@ -55,6 +63,11 @@ def _check_service(store: Store, options: PipelineOptions) -> None:
         raise OptionError(
             "`length_buckets` cannot group examples that the workers of a `service` shuffle. "
             "Leave out one of them."
+        )
+    if store.is_remote and not tensorflow_reads(scheme := scheme_of(store.path)):
+        raise OptionError(
+            f"The workers of a `service` read with TensorFlow alone, which has no {scheme}://. "
+            "Keep the store in a folder that they mount or at gs://, or leave out `service`."
         )
     if store.manifest.linked_files:
         raise OptionError(

@@ -1,6 +1,7 @@
-"""A `tf.data` dataset that reads runs of records with native ops, a window at a time.
+"""A `tf.data` dataset that reads runs of records, a window at a time.
 
-The index turns any window of records into a few sequential reads.
+The index turns any window of records into a few sequential reads. Native ops make them where only
+TensorFlow has the file system, and on a service's workers. Otherwise each is one ranged request.
 """
 
 from collections.abc import Callable
@@ -10,18 +11,17 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
+from kerasrec.core.file_systems import is_tensorflows
 from kerasrec.features.feature import Arrays
 from kerasrec.interop.shutdown import exit_safe
 from kerasrec.pipeline.batching import Pipeline
 from kerasrec.pipeline.indexed import Spans, as_written, batches_of, steps_per_block
 from kerasrec.records import columns
 from kerasrec.records.manifest import damaged
-from kerasrec.records.store import Store
+from kerasrec.records.ranges import LONGEST_GAP_BYTES
+from kerasrec.records.store import DEFAULT_READERS, SPARE_SHARE, Store
 
-_DEFAULT_READERS = 16
 _LONGEST_READ_BYTES = 4 << 20
-# Reading through a gap up to this size costs less than a new request.
-_LONGEST_GAP_BYTES = 256 << 10
 _LONGEST_GAP_RECORDS = 128
 
 
@@ -41,11 +41,25 @@ def streamed_batches(pipeline: Pipeline) -> tf.data.Dataset:
     windows = Spans(pipeline, sampler.window_steps)
     block_size = steps_per_block(pipeline) * sampler.batch_size
 
-    def plan(*window: np.ndarray) -> list[Any]:
+    def wanted(*window: np.ndarray) -> tuple[np.int64, np.ndarray, np.ndarray]:
         epoch, first, stop = windows.steps(*window)
         positions = sampler.batches(epoch, first, stop)
         numbers, ranks = np.unique(pipeline.numbers[positions], return_inverse=True)
-        return [np.int64(epoch), ranks.astype(np.int64), *plan_reads(store, numbers)]
+        return np.int64(epoch), ranks.astype(np.int64), numbers.astype(np.int64)
+
+    def plan(*window: np.ndarray) -> list[Any]:
+        epoch, ranks, numbers = wanted(*window)
+        return [epoch, ranks, *plan_reads(store, numbers)]
+
+    def fetch(*window: np.ndarray) -> list[Any]:
+        epoch, ranks, numbers = wanted(*window)
+        records = store.streamed(numbers, spare, pipeline.options.num_readers)
+        return [epoch, ranks, numbers, np.array(records, object)]
+
+    def fetch_window(*window: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        dtypes = [tf.int64, tf.int64, tf.int64, tf.string]
+        fetched = tf.numpy_function(exit_safe(fetch), window, dtypes)
+        return tuple(map(tf.ensure_shape, fetched, [[], [None], [None], [None]]))
 
     def read_window(*window: tf.Tensor) -> tf.data.Dataset:
         dtypes = [tf.int64, tf.int64, tf.int64, tf.string]
@@ -58,8 +72,12 @@ def streamed_batches(pipeline: Pipeline) -> tf.data.Dataset:
         blocks = parsed_blocks(pipeline.loader.parse, block_size, *window)
         return blocks.map(as_written(lambda block: (epoch, block)))
 
-    ahead = windows.dataset().flat_map(as_written(read_window)).prefetch(1)
-    blocks = ahead.flat_map(as_written(blocks_of))
+    if store.is_remote and not is_tensorflows(store.path):
+        spare = _spare_share(pipeline)
+        read = windows.dataset().map(as_written(fetch_window))
+    else:
+        read = windows.dataset().flat_map(as_written(read_window))
+    blocks = read.prefetch(1).flat_map(as_written(blocks_of))
     names = list(blocks.element_spec[1])
 
     def load(epoch: np.ndarray, *arrays: np.ndarray) -> Arrays:
@@ -67,6 +85,13 @@ def streamed_batches(pipeline: Pipeline) -> tf.data.Dataset:
 
     flat = blocks.map(as_written(lambda epoch, block: (epoch, *(block[name] for name in names))))
     return batches_of(pipeline, flat, load)
+
+
+def _spare_share(pipeline: Pipeline) -> float:
+    """An epoch over a part of the store may read through more gaps, and still fetch no more."""
+    _, starts, ends = pipeline.store.locate(pipeline.numbers)
+    own_bytes = max(int((ends - starts).sum()), 1) / pipeline.sampler.shard[1]
+    return (1 + SPARE_SHARE) * int(pipeline.store.first_bytes[-1]) / own_bytes - 1
 
 
 def parsed_blocks(
@@ -100,7 +125,7 @@ def plan_reads(store: Store, numbers: np.ndarray) -> Reads:
         (np.diff(shards) != 0)
         | (np.diff(starts // _LONGEST_READ_BYTES) != 0)
         | (np.diff(numbers) > _LONGEST_GAP_RECORDS)
-        | (starts[1:] - ends[:-1] > _LONGEST_GAP_BYTES)
+        | (starts[1:] - ends[:-1] > LONGEST_GAP_BYTES)
     )
     first = np.flatnonzero(np.append(True, is_cut))
     last = np.append(first[1:], len(numbers)) - 1
@@ -135,7 +160,7 @@ def read_planned(store: Store, reads: Reads, readers: int | None) -> tf.data.Dat
         path = tf.gather(store.shard_paths, shard)
         return _records_or_none(path, offset, size, count).map(as_written(chosen))
 
-    readers = readers or _DEFAULT_READERS
+    readers = readers or DEFAULT_READERS
     parts = tf.data.Dataset.from_tensor_slices(tuple(reads)).interleave(
         as_written(one_read), readers, num_parallel_calls=readers, deterministic=True
     )

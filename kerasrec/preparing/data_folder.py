@@ -11,8 +11,9 @@ from typing import Any
 import filelock
 import platformdirs
 
-from kerasrec.core import files, paths
+from kerasrec.core import files, paths, remote_files, remote_look
 from kerasrec.core.errors import DataError, StoreError
+from kerasrec.core.file_systems import without_login
 from kerasrec.preparing import fingerprint
 from kerasrec.preparing.building import Built, build
 from kerasrec.preparing.freshness import Snapshot, content_digests, note_opening, opened_files
@@ -24,17 +25,19 @@ from kerasrec.records.store import Store
 
 UNFINISHED_PREFIX = ".unfinished-"
 _MOST_ATTEMPTS = 3
+_MOST_UPLOADS = 4
 
 
 def stores_root(data_dir: paths.OnePath | None = None) -> str:
     chosen = data_dir or os.environ.get("KERASREC_DATA_DIR")
-    return paths.absolute(chosen or platformdirs.user_cache_dir("kerasrec"))
+    return without_login(paths.absolute(chosen or platformdirs.user_cache_dir("kerasrec")))
 
 
 def lock_path(home: str, key: str) -> str:
     return os.path.join(home, f".{key}.lock")
 
 
+@files.one_look()
 def find_or_prepare(source: Source, beam_options: Any) -> tuple[Store, bool]:
     """Returns the store, and whether it is new.
 
@@ -57,6 +60,7 @@ def find_or_prepare(source: Source, beam_options: Any) -> tuple[Store, bool]:
             )
             with opened_files(snapshot.files if snapshot.has_users_code else None) as opened:
                 built = build(source, work, runner_for(beam_options, work))
+            remote_look.forget()
             changes = snapshot.compare(opened)
             contents = content_digests(changes.edited)
             # A change that leaves two readings alike, such as one to a stray file, mixes nothing.
@@ -115,6 +119,9 @@ def _workplace(home: str, key: str) -> Iterator[str]:
     with contextlib.ExitStack() as stack:
         with _writing_to(home):
             if files.is_remote(home):
+                # Also shows, before the work, whether the place can be written.
+                with files.uploading(os.path.join(home, paths.MARKER_NAME)):
+                    pass
                 work = stack.enter_context(tempfile.TemporaryDirectory(prefix="kerasrec-"))
             else:
                 os.makedirs(home, exist_ok=True)
@@ -142,10 +149,11 @@ def _publish(work: str, folder: str) -> None:
             raise StoreError(f"{folder} has lost its {manifests.MANIFEST_NAME}. Delete the folder.")
         os.rename(work, folder)
         return
+
     # Object stores cannot rename a folder, so the manifest goes last and marks the store finished.
-    with files.gfile() as remote:
-        remote.makedirs(folder)
-        for name in sorted(os.listdir(work), key=lambda name: name == manifests.MANIFEST_NAME):
-            partial = os.path.join(folder, f".{os.path.basename(work)}")
-            remote.copy(os.path.join(work, name), partial, overwrite=True)
-            remote.rename(partial, os.path.join(folder, name), overwrite=True)
+    def upload(name: str) -> None:
+        files.upload(os.path.join(work, name), os.path.join(folder, name))
+
+    others = sorted(set(os.listdir(work)) - {manifests.MANIFEST_NAME})
+    remote_files.side_by_side(upload, others, _MOST_UPLOADS)
+    upload(manifests.MANIFEST_NAME)

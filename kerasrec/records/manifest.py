@@ -9,7 +9,7 @@ import numpy as np
 import pydantic
 
 from kerasrec.core import files
-from kerasrec.core.errors import StoreError
+from kerasrec.core.errors import KerasrecError, StoreError
 from kerasrec.core.paths import MARKER_NAME
 
 FORMAT_VERSION = 2
@@ -144,6 +144,8 @@ def unreadable(path: str, error: OSError) -> StoreError:
     """Only a file that is gone counts as damage: deleting a store mends no other fault."""
     if isinstance(error, FileNotFoundError | IsADirectoryError | NotADirectoryError):
         return damaged(path, "is missing")
+    if isinstance(error, KerasrecError):
+        return NoAccess(str(error))
     if isinstance(error, PermissionError):
         return NoAccess(
             f"{path} cannot be read: permission denied. Give this user the right to read it and "
@@ -162,6 +164,11 @@ def damaged(path: str, fault: str) -> StoreError:
 
 
 def unwritable(path: str, error: OSError) -> StoreError:
+    if files.is_remote(path):
+        return StoreError(
+            f"The store cannot be written at {path}: {str(error).rstrip('.')}. Check that the "
+            "place exists and may be written, or choose another with `data_dir=`."
+        )
     return StoreError(
         f"The store cannot be written at {path}: {error.strerror or error}. Nothing of it was "
         "kept. Make room, or choose another place with `data_dir=` or KERASREC_DATA_DIR."

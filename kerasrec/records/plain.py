@@ -37,7 +37,7 @@ def write(
 
     Args:
         examples: Dicts of numbers, strings and bytes, and of lists, arrays or tensors of those.
-        path: A local file, or any path that `tf.io.gfile` writes.
+        path: A local file, or a URL.
         compression: By default GZIP for a name ending in .gz, ZLIB for .zlib or .zz, else none.
 
     Returns:
@@ -197,16 +197,17 @@ def _replacing(path: str) -> Iterator[IO[bytes]]:
     folder, name = os.path.split(path)
     partial = os.path.join(folder, f".{name}.{uuid.uuid4().hex[:8]}")
     try:
-        with contextlib.ExitStack() as stack:
-            remote = stack.enter_context(files.gfile()) if files.is_remote(path) else None
-            if not remote:
-                os.makedirs(folder or ".", exist_ok=True)
-            try:
-                with (remote.GFile if remote else open)(partial, "wb") as file:
-                    yield file
-                remote.rename(partial, path, True) if remote else os.replace(partial, path)
-            finally:
-                if files.exists(partial):
-                    (remote or os).remove(partial)
+        if files.is_remote(path):
+            with files.uploading(path) as file:
+                yield file
+            return
+        os.makedirs(folder or ".", exist_ok=True)
+        try:
+            with open(partial, "wb") as file:
+                yield file
+            os.replace(partial, path)
+        finally:
+            if os.path.exists(partial):
+                os.remove(partial)
     except OSError as error:
         raise DataError(f"{path} was not written: {error}") from error

@@ -1,5 +1,6 @@
 """An opened store: any records by number, each checked against the index."""
 
+import contextlib
 import functools
 import io
 import itertools
@@ -10,8 +11,9 @@ from collections.abc import Iterator
 import google_crc32c
 import numpy as np
 
-from kerasrec.core import files
+from kerasrec.core import files, remote_files
 from kerasrec.core.errors import StoreError
+from kerasrec.records import ranges
 from kerasrec.records.columns import FOOTER_BYTES, HEADER_BYTES, offsets_of
 from kerasrec.records.manifest import (
     INDEX_DTYPE,
@@ -27,6 +29,12 @@ _LARGEST_MAPPED_RECORD = 4096
 # Each map holds a file descriptor.
 _MOST_MAPPED_SHARDS = 128
 _BLOCK_BYTES, _MOST_BLOCK_RECORDS = 4 << 20, 4096
+# A remote block is several requests side by side, and a stream's may each be longer.
+_REMOTE_BLOCK_BYTES, _REQUEST_BYTES, _STREAMED_REQUEST_BYTES = 16 << 20, 1 << 20, 4 << 20
+# What requests may fetch beyond the records that are wanted, as a share of those.
+SPARE_SHARE = 0.15
+DEFAULT_READERS = 16
+_LARGEST_PAGED_STORE = 512 << 20
 _PAYLOAD = slice(HEADER_BYTES, -FOOTER_BYTES)
 
 
@@ -51,11 +59,20 @@ class Store:
         self.check_sizes()
         self.check_access()
 
+    @functools.cached_property
+    def is_remote(self) -> bool:
+        return any(map(files.is_remote, self.shard_paths))
+
     def check_sizes(self) -> None:
-        for shard, path in zip(self.shards, self.shard_paths, strict=True):
-            _check_size(path, shard.num_bytes)
-        for name, asset in self.manifest.assets.items():
-            _check_size(os.path.join(self.path, name), asset.num_bytes)
+        with files.one_look() if self.is_remote else contextlib.nullcontext():
+            if self.is_remote:
+                # One listing answers for every file, where listing is allowed.
+                with contextlib.suppress(OSError):
+                    files.children(self.path)
+            for shard, path in zip(self.shards, self.shard_paths, strict=True):
+                _check_size(path, shard.num_bytes)
+            for name, asset in self.manifest.assets.items():
+                _check_size(os.path.join(self.path, name), asset.num_bytes)
         for path, size in self.manifest.linked_files.items():
             try:
                 if files.size_and_time(path)[0] != size:
@@ -77,6 +94,7 @@ class Store:
         """Lets go of the maps and the index. They come back when next needed."""
         self._maps = {}
         vars(self).pop("index", None)
+        vars(self).pop("_pages", None)
 
     def numbers(self, split: str) -> range:
         """The numbers of a split's records."""
@@ -114,12 +132,13 @@ class Store:
                 index["end"][numbers.start : numbers.stop] += index["end"][numbers.start - 1]
         return index
 
-    def locate(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def locate(self, numbers: np.ndarray) -> ranges.Places:
         """Each record's shard, and the start and end of its frame in that shard."""
         shards = np.searchsorted(self.first_numbers, numbers, side="right") - 1
         ends = self.index["end"]
         starts = np.where(numbers > 0, ends[numbers - 1], 0)
-        return shards, starts - self.first_bytes[shards], ends[numbers] - self.first_bytes[shards]
+        before = self.first_bytes[shards]
+        return ranges.Places(shards, starts - before, ends[numbers] - before)
 
     def read(self, numbers: np.ndarray) -> list[bytes]:
         """The serialised examples with these numbers, in this order."""
@@ -129,14 +148,30 @@ class Store:
         """As `read`, with one copy less: quicker for large records, and slower for small."""
         return [memoryview(frame)[_PAYLOAD] for frame in self._checked_frames(numbers)]
 
+    def streamed(self, numbers: np.ndarray, spare: float, readers: int | None) -> list[bytes]:
+        """As `read`, for many ascending numbers of a remote store. Nothing of them is kept."""
+        places = self.locate(numbers)
+
+        def records(run: slice) -> list[bytes]:
+            frames = ranges.frames_of_run(self._fetch, places.at(run))
+            return [frame[_PAYLOAD] for frame in self._checked(numbers[run], frames)]
+
+        runs = ranges.runs(places, spare, _STREAMED_REQUEST_BYTES)
+        parts = remote_files.side_by_side(records, runs, readers or DEFAULT_READERS)
+        return [*itertools.chain.from_iterable(parts)]
+
     def _checked_frames(self, numbers: np.ndarray) -> list[bytes]:
-        shards, starts, ends = self.locate(numbers)
-        if self._is_mapped and not files.is_remote(self.path):
-            frames = self._slice_maps(shards, starts, ends)
-        else:
-            frames = self._read_files(shards, starts, ends)
+        if not self.is_remote:
+            read = self._slice_maps if self._is_mapped else self._read_files
+            return self._checked(numbers, read(*self.locate(numbers)))
+        pages = self._pages
+        frames = pages.frames(self.locate(numbers)) if pages else self._request_frames(numbers)
+        return self._checked(numbers, frames)
+
+    def _checked(self, numbers: np.ndarray, frames: list[bytes]) -> list[bytes]:
         crcs = np.fromiter(map(google_crc32c.value, frames), np.uint32, len(frames))
         for wrong in np.flatnonzero(crcs != self.index["crc"][numbers]):
+            shards, starts, _ = self.locate(numbers)
             shard = shards[wrong]
             record = numbers[wrong] - self.first_numbers[shard]
             raise damaged(
@@ -151,7 +186,9 @@ class Store:
             some = numbers[first : first + _MOST_BLOCK_RECORDS]
             _, starts, ends = self.locate(some)
             sizes = ends - starts
-            begins_in = (np.cumsum(sizes) - sizes) // _BLOCK_BYTES
+            begins_in = (np.cumsum(sizes) - sizes) // (
+                _REMOTE_BLOCK_BYTES if self.is_remote else _BLOCK_BYTES
+            )
             yield from np.split(some, np.flatnonzero(np.diff(begins_in)) + 1)
 
     def faults(self) -> Iterator[StoreError]:
@@ -169,6 +206,34 @@ class Store:
                     self.read(block)
             except StoreError as error:
                 yield error
+
+    @functools.cached_property
+    def _pages(self) -> ranges.Pages | None:
+        size, count = self.first_bytes[-1], self.first_numbers[-1]
+        is_worth_it = size <= min(_LARGEST_MAPPED_RECORD * count, _LARGEST_PAGED_STORE)
+        sizes = [shard.num_bytes for shard in self.shards]
+        return ranges.Pages(self._fetch, sizes) if is_worth_it else None
+
+    def _request_frames(self, numbers: np.ndarray) -> list[bytes]:
+        distinct, ranks = np.unique(numbers, return_inverse=True)
+        places = self.locate(distinct)
+        runs = map(places.at, ranges.runs(places, SPARE_SHARE, _REQUEST_BYTES))
+        parts = remote_files.side_by_side(
+            functools.partial(ranges.frames_of_run, self._fetch), runs
+        )
+        frames = [*itertools.chain.from_iterable(parts)]
+        return [frames[rank] for rank in ranks.tolist()]
+
+    def _fetch(self, shard: int, start: int, end: int) -> bytes:
+        path = self.shard_paths[shard]
+        try:
+            content = remote_files.read(path, start, end)
+        except OSError as error:
+            _check_size(path, self.shards[shard].num_bytes)
+            raise unreadable(path, error) from error
+        if len(content) != end - start:
+            _check_size(path, self.shards[shard].num_bytes)
+        return content
 
     def _slice_maps(self, shards: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> list[bytes]:
         maps = {shard: self._map(shard) for shard in np.flatnonzero(np.bincount(shards)).tolist()}
@@ -191,7 +256,7 @@ class Store:
         frames = [b""] * len(shards)
         for shard in np.unique(shards):
             try:
-                with files.open_binary(self.shard_paths[shard]) as file:
+                with open(self.shard_paths[shard], "rb") as file:
                     for position in np.flatnonzero(shards == shard).tolist():
                         file.seek(int(starts[position]))
                         frames[position] = file.read(int(ends[position] - starts[position]))
