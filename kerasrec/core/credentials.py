@@ -17,6 +17,10 @@ _SIGNING_NAME = re.compile(
     r"x-(amz|goog|oss)-.*|expires|policy|key-pair-id|googleaccessid|s(k?[etsv]|pr?|rt?|ip?|k[ot]id)",
     re.IGNORECASE,
 )
+_PUBLIC_NAMES = {
+    *("anon", "endpoint_url", "region_name", "profile", "requester_pays", "use_ssl", "verify"),
+    *("addressing_style", "project", "account_name", "account_host", "host", "port"),
+}
 # A shorter value, such as gcsfs's token="anon", would also be found in ordinary words.
 _SHORTEST_SECRET = 8
 
@@ -43,6 +47,17 @@ def note_secrets(options: Mapping[str, Any]) -> None:
             note_secrets(value)
         elif _SECRET_NAME.search(str(name)) and len(str(value)) >= _SHORTEST_SECRET:
             _secrets.add(str(value))
+
+
+def public_part(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The `storage_options` that are known to be no credentials, and so may be written down."""
+    kept = {}
+    for name, value in options.items():
+        if isinstance(value, Mapping):
+            kept |= {name: inner} if (inner := public_part(value)) else {}
+        elif name in _PUBLIC_NAMES:
+            kept[name] = without_secrets(value) if isinstance(value, str) else value
+    return kept
 
 
 def _unsigned(url: re.Match[str]) -> str:

@@ -9,7 +9,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any, TypeVar
 
 from kerasrec.core.credentials import fit_to_show, note_secrets, without_secrets
@@ -76,15 +76,29 @@ def noted(options: Mapping[str, Any]) -> dict[str, Any]:
     }
     data_dir = rest.get("data_dir") or without_login(os.environ.get("KERASREC_DATA_DIR", ""))
     urls = [*_urls_in([*places.values(), data_dir])]
-    for place in {*(url.rstrip("/") for url in urls), *map(_root_of, urls)}:
-        if given is not None:
-            _options[place] = given
-        elif place == _root_of(place):
-            _options.setdefault(place, {})
+    folders = {url.rstrip("/") for url in urls}
+    if given is not None:
+        inner = [place for place in [*_options] if nearest(place, folders)]
+        _options.update(dict.fromkeys([*inner, *folders, *map(_root_of, urls)], given))
+    for url in urls:
+        _options.setdefault(_root_of(url), {})
     # A table or a user's builder may name files in another bucket of the same service.
     for scheme in ({*map(scheme_of, urls)} or _EXTRAS.keys()) & _EXTRAS.keys() if given else ():
         _options[f"{scheme}:/"] = given or {}
     return rest | places
+
+
+def noted_with_path(path: Any, options: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """As `noted`, for a path that is given apart from its options."""
+    rest = noted({**options, "path": path})
+    return rest.pop("path"), rest | {key: options[key] for key in options.keys() & {"path"}}
+
+
+def nearest(url: str, folders: Container[str]) -> str:
+    """The innermost of these folders that is the URL or holds it, or else ""."""
+    while url and url not in folders:
+        url = url.rpartition("/")[0]
+    return url
 
 
 def without_login(url: str) -> str:
@@ -200,9 +214,7 @@ def _remedy(scheme: str) -> str:
 
 def _given_for(url: str) -> Mapping[str, Any]:
     """The options of the nearest folder that has any."""
-    while url and url not in _options:
-        url = url.rpartition("/")[0]
-    return _options.get(url, {})
+    return _options.get(nearest(url, _options), {})
 
 
 def _options_for(url: str) -> dict[str, Any]:

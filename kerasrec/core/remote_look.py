@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 
 from kerasrec.core import remote_files
-from kerasrec.core.file_systems import MOST_REQUESTS
+from kerasrec.core.file_systems import MOST_REQUESTS, nearest
 from kerasrec.core.remote_files import HEAD_BYTES, Entry
 
 # After this many questions about single files of a folder, listing it is cheaper.
@@ -43,7 +43,7 @@ class Look:
         """The relative path of every file under a folder."""
         folder = folder.rstrip("/")
         with self._lock:
-            if root := _nearest(folder, self._trees):
+            if root := nearest(folder, self._trees):
                 prefix = f"{folder}/"[len(root) + 1 :]
                 return [n[len(prefix) :] for n in self._trees[root] if n.startswith(prefix)]
             found = remote_files.entries(folder, deep=True)
@@ -142,10 +142,10 @@ class Look:
             latest[kind] = url
 
     def _is_walked(self, folder: str) -> bool:
-        return bool(_nearest(folder, self._trees))
+        return bool(nearest(folder, self._trees))
 
     def _list_if_worth_it(self, folder: str) -> None:
-        root = _nearest(folder, _walked)
+        root = nearest(folder, _walked)
         self._questions[root or folder] += 1
         if self._questions[root or folder] == _MOST_SINGLE_QUESTIONS:
             # One may be allowed to read files and not to list them.
@@ -155,13 +155,6 @@ class Look:
 
 def _fetched(url: str, only_head: bool) -> bytes:
     return remote_files.read(url, 0, HEAD_BYTES) if only_head else remote_files.read(url)
-
-
-def _nearest(url: str, folders: dict[str, list[str]] | set[str]) -> str:
-    """The innermost of these folders that is the URL or holds it, or else ""."""
-    while url and url not in folders:
-        url = url.rpartition("/")[0]
-    return url
 
 
 _open_looks: list[Look] = []
