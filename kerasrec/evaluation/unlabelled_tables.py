@@ -2,19 +2,18 @@
 
 import dataclasses
 import functools
-import itertools
 import json
 import math
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
 import numpy as np
 import pydantic
 
 from kerasrec.core import files, paths
-from kerasrec.core.errors import DataError, OptionError, brief
+from kerasrec.core.errors import DataError, OptionError, brief, listed
 from kerasrec.core.problems import Action, Problem, Unusable
 from kerasrec.core.signatures import IMAGE_SUFFIXES
 from kerasrec.core.splits import split_of
@@ -23,24 +22,28 @@ from kerasrec.datasets.formats.tables import (
     cells,
     columns,
     decimals,
+    frames,
     not_text,
     pixels,
+    sheets,
     source,
     split_column,
     table_files,
 )
 from kerasrec.datasets.formats.tables.delimited import DelimitedTable
 from kerasrec.datasets.formats.tables.table import (
-    SAMPLE_ROWS,
     Block,
     Column,
+    InnerTable,
     ReadOptions,
     Report,
     Table,
-    as_cell,
+    file_of,
+    held_image,
     ignore,
     positions_of,
 )
+from kerasrec.datasets.formats.tables.workbook_file import is_workbook
 from kerasrec.datasets.image_matching import ImageMatcher, holds_images
 from kerasrec.evaluation.unlabelled_values import Input, Wanted
 from kerasrec.features.feature import Fitted
@@ -60,6 +63,7 @@ class TableOptions(pydantic.BaseModel):
     image_column: source.ColumnOption | None = None
     id_column: source.ColumnOption | None = None
     split_column: source.ColumnOption | None = None
+    sheet: sheets.SheetOption | None = None
     images: paths.OnePath | None = None
     encoding: Encoding = "utf-8"
     separator: Annotated[str, pydantic.AfterValidator(source.a_separator)] | None = None
@@ -71,19 +75,21 @@ class Rows:
     """The inputs in one table, or in those of its rows that a column puts in a split."""
 
     def __init__(
-        self, given: Any, wanted: Wanted, options: TableOptions, split: str | None = None
+        self, path: str, wanted: Wanted, options: TableOptions, split: str | None = None
     ) -> None:
-        """`given` is a path or a data frame."""
+        """`path` is one of those that `tables_in` gives."""
         self._wanted, self._options, self._split = wanted, options, split
         self.notices: list[Problem] = []
-        self.table = table = self._open(given) if isinstance(given, str) else _DataFrame(given)
+        self.table = table = self._open(path)
+        self.file = file_of(path)
         if not table.sample:
             raise DataError(f"{table.path} has no rows of data. Export it again.")
         self._columns = self._choose()
         self._id = self._id_column()
         self._divided = self._split_column() if split else None
-        self._base = paths.absolute(options.images or os.path.dirname(table.path) or ".")
-        self._prefix = os.path.basename(table.path) + table.unit if isinstance(given, str) else ""
+        self._base = paths.absolute(options.images or table.folder)
+        own = table.id_prefix
+        self._prefix = os.path.basename(table.path) + table.unit if own is None else own
         self._readers = [*map(self._reader, wanted.features.values(), self._columns)]
 
     def __iter__(self) -> Iterator[Input]:
@@ -232,7 +238,7 @@ class Rows:
 
     def _image(self, cell: Any) -> Any:
         if isinstance(cell, dict):
-            cell = cell.get("bytes") or cell.get("path") or ""
+            cell = cell.get("path") or "" if held_image(cell) is None else held_image(cell)
         if not isinstance(cell, str):
             return cell
         if not (name := cell.strip().strip('"')):
@@ -254,9 +260,9 @@ class Rows:
 
         def matcher(is_beside: bool) -> ImageMatcher:
             """The folder above is never walked whole, nor the working directory for a frame."""
-            folders = [base] if self._options.images or self._prefix else []
+            folders = [base] if self._options.images or self.file else []
             if is_beside:
-                above = os.path.dirname(base) if self._prefix else base
+                above = os.path.dirname(base) if self.file else base
                 near = [c for c in files.children(above) if holds_images(c) or split_of(c)]
                 folders = [] if self._options.images else [os.path.join(above, c) for c in near]
             listings = map(paths.Listing, filter(files.is_folder, folders))
@@ -265,6 +271,30 @@ class Rows:
             return ImageMatcher(images, self._split or named, base)
 
         return functools.cache(matcher)
+
+
+def tables_in(given: Any, options: TableOptions, split: str | None) -> list[tuple[str, str | None]]:
+    """The tables in a file or in frames, each with the split that only a column can tell."""
+    found: Mapping[Any, Sequence[str]] = {None: [given]}
+    if frames.holds_frames(given):
+        found = {
+            name: [_as_table(each, len(group) > 1) for each in group]
+            for name, group in frames.by_split(frames.captured(given)).items()
+        }
+    elif is_workbook(given) and not isinstance(given, InnerTable):
+        found = sheets.tables_in(given, options.sheet, lambda sheet: f"sheet={sheet!r}", 1)
+    if None in found:
+        return [(each, split) for each in found[None]]
+    if split not in found and (split or len(found) > 1):
+        subject = given if isinstance(given, str) else "The mapping"
+        raise OptionError(f"{subject} has the splits {listed(found)}. Choose one with `split=`.")
+    return [(each, None) for each in found[split or next(iter(found))]]
+
+
+def _as_table(given: Any, is_one_of_several: bool) -> str:
+    if not isinstance(given, frames.Frame):
+        return paths.absolute(given)
+    return given.as_table(f"{given.name}, row " if is_one_of_several else "")
 
 
 def _as_list(value: Any) -> list[Any]:
@@ -278,7 +308,7 @@ def _named(table: Table, name: str) -> list[int]:
 
 def _numbers(number: decimals.Reader, shape: tuple[int, ...], cell: Any) -> Any:
     """A cell such as `1,5`, `[2, 1]` or `2 1`. What is no number is left to the feature."""
-    value = cell
+    value = held_image(cell) if isinstance(cell, dict) and "bytes" in cell else cell
     if isinstance(cell, str) and math.prod(shape) == 1 and "[" not in cell:
         flag = cells.is_set(cell) if cells.is_flag(cell) else None
         # A float would change a long whole number.
@@ -378,37 +408,3 @@ class _OneColumn(DelimitedTable):
 
 def _looks_like_data(cell: str) -> bool:
     return cells.is_image(cell) or cells.is_number(cell) or cells.word_count(cell) > 3
-
-
-class _DataFrame(Table):
-    """A frame of pandas, or of any library that has its `columns`."""
-
-    unit = ", row "
-
-    def __init__(self, frame: Any) -> None:
-        super().__init__("the data frame", ReadOptions())
-        self._columns = [frame[name] for name in frame.columns]
-        self.names = [*map(str, frame.columns)]
-        self.width, self.count_hint = len(self.names), len(frame)
-        rows = itertools.islice(zip(*self._columns, strict=True), SAMPLE_ROWS)
-        self.sample = [[*map(_cell, row)] for row in rows]
-
-    def values(self, column: Column) -> list[Any]:
-        """Arrays and images tell nothing of a column's role."""
-        if isinstance(column, int) and not isinstance(self.sample[0][column], str | list | dict):
-            return [b"?"]
-        return super().values(column)
-
-    def _blocks(self, positions: Sequence[int], report: Report) -> Iterator[Block]:
-        yield range(self.count_hint or 0), *([*map(_cell, self._columns[n])] for n in positions)
-
-
-def _cell(value: Any) -> Any:
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if isinstance(value, tuple) or (isinstance(value, np.ndarray) and value.ndim == 1):
-        return np.asarray(value).tolist()
-    if isinstance(value, str | int | float | np.generic | None):
-        return as_cell(value)
-    # pandas has NA for a missing value.
-    return "" if type(value).__name__ == "NAType" else value

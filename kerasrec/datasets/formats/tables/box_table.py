@@ -17,9 +17,10 @@ from kerasrec.core.problems import Unusable
 from kerasrec.core.source_options import GROUP, ImageOptions
 from kerasrec.datasets.formats.tables import cells, columns
 from kerasrec.datasets.formats.tables.image_table import ImageTableSource
-from kerasrec.datasets.formats.tables.source import ColumnOption, Roles, TableFile
+from kerasrec.datasets.formats.tables.source import ColumnOption, Roles
 from kerasrec.datasets.formats.tables.table import Column, Table, ignore
-from kerasrec.datasets.formats.tables.table_files import is_not_data
+from kerasrec.datasets.formats.tables.table_files import below_other_layouts, is_not_data
+from kerasrec.datasets.formats.tables.table_parts import TableFile
 
 _BOX, _SIZE = ("box 1", "box 2", "box 3", "box 4"), ("width", "height")
 _ONLY_CLASS = "object"
@@ -68,8 +69,8 @@ class BoxTable(ImageTableSource, ImageOptions):
         return not is_not_data(table.path) and cls._is_own(table, Listing(table.path))
 
     @classmethod
-    def recognise(cls, listing: Listing) -> int:
-        return 2 if any(cls._previews(listing)) else 0
+    def recognise(cls, listing: Listing) -> float:
+        return below_other_layouts(listing, 2 if any(cls._previews(listing)) else 0)
 
     def _choose(self, table: Table) -> Roles:
         image = self._column(table, "image", columns.image_candidates(table))

@@ -33,6 +33,14 @@ def given(table: Table, option: str, column: int | str | list[Any]) -> int:
     if isinstance(column, list):
         raise OptionError(f"`{option}` must be one column here. Received: {brief(column)}.")
     if isinstance(column, int):
+        own = table.numbered.get(column, column)
+        if own != column and column < table.width:
+            raise OptionError(
+                f"{option}={column} could be a name or a position in {table.path}. Pass "
+                f"{str(column)!r} for the name, or {str(table.title(column))!r} for the position."
+            )
+        if own != column:
+            return own
         if -table.width <= column < table.width:
             return column % table.width
         raise OptionError(

@@ -16,9 +16,17 @@ from kerasrec.core.source_options import ImageOptions
 from kerasrec.core.splits import split_of
 from kerasrec.datasets.formats.tables import cells, columns, one_hot, pixels, source, table_files
 from kerasrec.datasets.formats.tables.labelled_table import LabelledTable, class_flags
-from kerasrec.datasets.formats.tables.source import Roles, TableFile
-from kerasrec.datasets.formats.tables.table import Column, Table, ignore, positions_of
+from kerasrec.datasets.formats.tables.source import Roles
+from kerasrec.datasets.formats.tables.table import (
+    Column,
+    Table,
+    file_of,
+    held_image,
+    ignore,
+    positions_of,
+)
 from kerasrec.datasets.formats.tables.table_files import is_plain_text, preview, split_of_table
+from kerasrec.datasets.formats.tables.table_parts import TableFile
 from kerasrec.datasets.image_matching import ImageMatcher, holds_images
 
 _MOST_PREVIEWS = 12
@@ -37,6 +45,9 @@ class ImageTableSource(source.TableSource):
             self.images = self.options["images"] = paths.absolute(self.images).rstrip("/") or "/"
             if not files.is_folder(self.images):
                 raise OptionError(f"`images` must name a folder, and {self.images} is none.")
+        elif self._frames:
+            # The images' ids begin there.
+            self.options["_folders"] = [frame.folder for frame in self._frames]
         self._matcher = functools.cache(self._find_images)
         self._candidates: set[str] = set()
         self._used: set[str] = set()
@@ -58,11 +69,11 @@ class ImageTableSource(source.TableSource):
         names = table_files.table_names(listing)
         names = [name for name in names if name.lower().endswith(table_files.TABLE_SUFFIXES)]
         for name in sorted(names, key=is_plain_text)[:_MOST_PREVIEWS]:
-            if (table := preview(listing.full(name))) and cls._is_own(table, listing):
-                yield table
+            tables = table_files.previews(listing.full(name))
+            yield from (table for table in tables if cls._is_own(table, listing))
 
     def _own_tables(self, listing: Listing) -> list[str]:
-        names = table_files.table_names(listing)
+        names = table_files.table_names(listing, self.separator)
         names = [name for name in names if not is_plain_text(name)] or names
         tables = {name: preview(listing.full(name)) for name in names}
         own = [name for name, table in tables.items() if table and self._is_own(table, listing)]
@@ -123,6 +134,8 @@ class ImageTableSource(source.TableSource):
 
     def _note_if_outside(self, part: TableFile, name: str, path: str, where: str) -> None:
         """Reports a row that leaves the dataset, unless the table reaches all its images so."""
+        if file_of(part.path) is None:
+            return  # A frame lies in no folder.
         if path in self._candidates or not (route := _route(name)) or files.is_remote(path):
             return
         homes = [self.images, *(each.folder for each in self.listings())]
@@ -151,7 +164,7 @@ class ImageTableSource(source.TableSource):
         return any(os.path.basename(name) in own for name in self._sample_names(part))
 
     def _base(self, part: TableFile) -> str:
-        return str(self.images or os.path.dirname(part.path))
+        return str(self.images or os.path.dirname(part.path) or part.listing.folder)
 
     def _expected(self, part: TableFile, name: str) -> str:
         """Returns where an image is looked for first."""
@@ -173,8 +186,17 @@ class ImageTableSource(source.TableSource):
     def _find_images(self, part: TableFile) -> ImageMatcher:
         names = self._sample_names(part)
         given = next(split for split, some in self.parts.items() if part in some)
-        named = split_of_table(os.path.relpath(part.path, part.listing.folder))
-        split = named or (None if None in self.paths_by_split else given)
+        file = file_of(part.path)
+        named = file and split_of_table(os.path.relpath(file, part.listing.folder))
+        is_sheet_of_split = file and file != part.path and len(self.parts) > 1
+        split = named or (given if self.has_given_splits or is_sheet_of_split else None)
+        if (
+            file_of(part.path) is None
+            and self.images is None
+            and (named_files := self._named_files(part))
+        ):
+            self._candidates.update(named_files)
+            return ImageMatcher(named_files, split, self._base(part))
         for folders in self._places(part):
             listings = map(self.listing, folders)
             images = [at.full(name) for at in listings for name in at.with_suffix(*IMAGE_SUFFIXES)]
@@ -190,13 +212,24 @@ class ImageTableSource(source.TableSource):
             "`images=`, or their column with `image_column=`."
         )
 
+    def _named_files(self, part: TableFile) -> list[str]:
+        """Returns the files that a frame names from the working directory, if it names them so."""
+        table = self._table(part)
+        rows = table.rows([(self._roles(table) or {})["image"]], ignore)
+        names = dict.fromkeys(name for _, name in rows if isinstance(name, str))
+        found = (paths.absolute(self._expected(part, name.replace("\\", "/"))) for name in names)
+        return [path for path in found if not files.is_remote(path) and os.path.isfile(path)]
+
     def _places(self, part: TableFile) -> Iterator[list[str]]:
         """Yields where to look. The folder above is never walked whole: it may be a home folder."""
         if self.images is not None:
             yield [str(self.images)]
             return
-        yield [part.listing.folder]
-        above = os.path.dirname(part.listing.folder)
+        above = part.listing.folder
+        # Nor is the working directory, for a frame.
+        if file_of(part.path) is not None:
+            yield [above]
+            above = os.path.dirname(above)
         first_steps = {name.replace("\\", "/").split("/")[0] for name in self._sample_names(part)}
         beside = [
             os.path.join(above, child)
@@ -235,6 +268,10 @@ class ImageTable(ImageTableSource, LabelledTable, ImageOptions):
 
     @classmethod
     def recognise(cls, listing: Listing) -> float:
+        return table_files.below_other_layouts(listing, cls._sureness(listing))
+
+    @classmethod
+    def _sureness(cls, listing: Listing) -> float:
         sureness = 0.0
         images = listing.with_suffix(*IMAGE_SUFFIXES)
         folders = {name.split("/")[-2] for name in images if "/" in name}
@@ -303,7 +340,7 @@ class ImageTable(ImageTableSource, LabelledTable, ImageOptions):
         first_rows: dict[str, int] = {}
         for number, name, label in self._labelled_rows(part, roles):
             where = table.place(number)
-            if isinstance(name, dict) and (image := name.get("bytes")):
+            if isinstance(name, dict) and (image := held_image(name)) is not None:
                 yield {"id": f"{prefix}{number}", "image": image, key: label, "_where": where}
                 continue
             name = name.get("path") if type(name) is dict else name
@@ -315,8 +352,8 @@ class ImageTable(ImageTableSource, LabelledTable, ImageOptions):
             self._note_if_outside(part, str(name), path, where)
             if (first := first_rows.setdefault(path, number)) != number:
                 message = (
-                    f"{name!r} is also named at {prefix}{first}, and each row is an example. "
-                    "Remove one if that is not meant."
+                    f"{name!r} is also named at {prefix or 'row '}{first}, and each row is an "
+                    "example. Remove one if that is not meant."
                 )
                 self.report(where, "image named twice", message, "kept")
             yield {"id": self._image_id(path), "image": path, key: label, "_where": where}

@@ -11,7 +11,7 @@ import pydantic
 from kerasrec.core.errors import DataError, OptionError, ambiguous, listed
 from kerasrec.core.problems import Unusable
 from kerasrec.datasets.formats.tables import cells, columns, decimals, label_lists, one_hot
-from kerasrec.datasets.formats.tables.source import Roles, TableFile, TableSource
+from kerasrec.datasets.formats.tables.source import Roles, TableSource
 from kerasrec.datasets.formats.tables.table import (
     MOST_READINGS,
     Column,
@@ -19,6 +19,7 @@ from kerasrec.datasets.formats.tables.table import (
     ignore,
     positions_of,
 )
+from kerasrec.datasets.formats.tables.table_parts import TableFile
 from kerasrec.datasets.tasks import short_name
 from kerasrec.features.labels import Refused, folded
 from kerasrec.features.schema import TASKS
@@ -82,7 +83,11 @@ class LabelledTable(TableSource):
 
     def _class_names(self, table: Table) -> tuple[str, ...]:
         are_cells = not (isinstance(self._main_roles["label"], int) or self._has_class_columns)
-        return () if are_cells or self._task == REGRESSION else super()._class_names(table)
+        # A frame's categories are whole cells, which in other tasks are no classes.
+        is_other = not (table.has_class_ids or self._has_class_columns or self._task == CLASSES)
+        if are_cells or is_other or self._task == REGRESSION:
+            return ()
+        return super()._class_names(table)
 
     def how_read(self) -> list[str]:
         first, *others = super().how_read()

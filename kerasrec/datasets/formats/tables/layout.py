@@ -109,7 +109,7 @@ def _aligned(text: str, options: ReadOptions, rival: Dialect | None) -> Dialect 
 def _is_spaced(rows: list[list[str]], options: ReadOptions) -> bool:
     """Whether a space follows the separators of the header, or of nearly every row."""
     rows = [row for row in rows if len(row) > 1]
-    headers = [row for row in rows[:1] if _count_names(row, options) > 1]
+    headers = [row for row in rows[:1] if count_names(row, options) > 1]
     return cells.mostly(lambda row: row[1].startswith(" "), headers or rows, 0.9)
 
 
@@ -118,7 +118,7 @@ def _score(head: list[HeadRow], options: ReadOptions, dialect: Dialect) -> float
     if width == 1:
         return 0
     first = head[top_row(head, options)]
-    names = _count_names(first.row, options)
+    names = count_names(first.row, options)
     rows = [each.row for each in head if len(each.row) == width]
     share = len(rows) / sum(len(each.row) > 1 or each > first for each in head)
     if names < 2 and (share < 0.5 or len(rows) * 3 < len(head)):
@@ -135,7 +135,7 @@ def top_row(head: list[HeadRow], options: ReadOptions) -> int:
     width = usual_width(head)
     top = head[:_MOST_TITLE_ROWS]
     # pandas gives its row numbers no name, so the header of one column looks like a title.
-    if [each.row[:-1] for each in top[:2]] == [[""], ["0"]] and _count_names(top[0].row, options):
+    if [each.row[:-1] for each in top[:2]] == [[""], ["0"]] and count_names(top[0].row, options):
         return 0
     sizes = [sum(bool(cell.strip()) for cell in each.row) for each in top]
     full = [
@@ -145,7 +145,7 @@ def top_row(head: list[HeadRow], options: ReadOptions) -> int:
     ]
     # Notes above a header may be as wide as the table, but they are few.
     reach = full[:4][-1] + 1 if full else len(top)
-    named = [_count_names(each.row, options) for each in top[:reach]]
+    named = [count_names(each.row, options) for each in top[:reach]]
     if max(named, default=0) > 1:
         position = next(n for n, count in enumerate(named) if count > 1)
         above = {cell for each in top[:position] for cell in each.row if cell.strip()}
@@ -172,7 +172,7 @@ def is_header(
     columns = [[row[n] for row in rows if row[n]] for n in range(len(first))]
     pairs = [(cell, column) for cell, column in zip(first, columns, strict=True) if cell]
     filled = [cell for cell, _ in pairs]
-    known = _count_names(filled, options)
+    known = count_names(filled, options)
     # pandas numbers the columns that have no name.
     if known == len(filled) or (len(filled) > 1 and filled == [*map(str, range(len(filled)))]):
         return True
@@ -211,7 +211,7 @@ def is_header(
     )
 
 
-def _count_names(row: Row, options: ReadOptions) -> int:
+def count_names(row: Row, options: ReadOptions) -> int:
     """Counts the cells that are names that columns usually have, or that the user gave."""
     wanted = set(map(cells.plain, options.wanted_names)) - {""}
     names = [

@@ -30,7 +30,7 @@ class ParquetTable(Table):
             self.count_hint = file.metadata.num_rows
             size = min(_batch_size(file), 20 if options.is_preview else SAMPLE_ROWS)
             batch = next(file.iter_batches(size), None)
-            columns = [] if batch is None else map(_cells, batch.columns)
+            columns = [] if batch is None else map(cells_of, batch.columns)
             self.sample = [list(row) for row in zip(*columns, strict=True)]
         # Hugging Face stores class ids, and their names beside the schema.
         for position, name in enumerate(schema.names):
@@ -45,7 +45,7 @@ class ParquetTable(Table):
         names, number = [self.names[position] for position in positions], 1
         with self._open_parquet() as file:
             for batch in file.iter_batches(_batch_size(file), columns=list(dict.fromkeys(names))):
-                yield range(number, number + len(batch)), *(_cells(batch[n]) for n in names)
+                yield range(number, number + len(batch)), *(cells_of(batch[n]) for n in names)
                 number += len(batch)
 
     @contextlib.contextmanager
@@ -92,7 +92,7 @@ def _batch_size(file: Any) -> int:
     return int(min(max(_BATCH_BYTES * group.num_rows // (group.total_byte_size + 1), 16), 8192))
 
 
-def _cells(column: Any) -> list[Any]:
+def cells_of(column: Any) -> list[Any]:
     import pyarrow as pa
 
     if pa.types.is_integer(column.type) or pa.types.is_temporal(column.type):

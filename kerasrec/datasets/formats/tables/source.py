@@ -4,17 +4,16 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import pydantic
 
 from kerasrec.core.errors import DataError, OptionError, ambiguous, listed
-from kerasrec.core.paths import Listing, common_folder
+from kerasrec.core.paths import common_folder
 from kerasrec.core.problems import Action
 from kerasrec.core.source_options import GROUP, OWN_ID
 from kerasrec.core.splits import TRAIN
 from kerasrec.core.validation import Encoding
-from kerasrec.datasets.file_source import FileSource
 from kerasrec.datasets.formats.tables import (
     cells,
     columns,
@@ -29,10 +28,13 @@ from kerasrec.datasets.formats.tables.table import (
     Column,
     ReadOptions,
     Table,
+    file_of,
     ignore,
     positions_of,
 )
 from kerasrec.datasets.formats.tables.table_files import TABLE_SUFFIXES, is_not_data, preview
+from kerasrec.datasets.formats.tables.table_parts import TableFile, TableParts
+from kerasrec.datasets.formats.tables.workbook_file import is_workbook
 from kerasrec.preparing.source import Plan
 
 # What datasets put where a label is withheld.
@@ -69,20 +71,8 @@ ColumnsOption = Annotated[int | str | list[int | str], pydantic.PlainValidator(_
 _SplitOption = Annotated[int | str, pydantic.PlainValidator(_a_column_or_false)]
 
 
-class TableFile(NamedTuple):
-    """One table and the listing that it was found in. With `split`, only that split's rows."""
-
-    path: str
-    listing: Listing
-    split: str | None = None
-
-    @property
-    def whole(self) -> "TableFile":
-        return self._replace(split=None) if self.split else self
-
-
-class TableSource(FileSource[TableFile]):
-    """Finds tables and their splits, and reads the same columns from each.
+class TableSource(TableParts):
+    """Reads the same columns from each table of a dataset.
 
     A format says which files are its tables, chooses columns, and turns them into examples.
     """
@@ -111,21 +101,17 @@ class TableSource(FileSource[TableFile]):
         # The cells of `_noted_columns` in the row that `_rows` gave last.
         self._noted: dict[str, Any] = {}
         self._divided: dict[str, SplitColumn] = {}
-        # The place, kind and message of what is seen before any row is read.
-        self._notices: list[tuple[str, str, str]] = []
 
     @classmethod
     def holds_labels(cls, path: str) -> bool:
-        table = preview(path) if path.lower().endswith(TABLE_SUFFIXES) else None
+        # A stray workbook is reported unopened, and never stops the data that it lies in.
+        is_opened = path.lower().endswith(TABLE_SUFFIXES) and not is_workbook(path)
+        table = preview(path) if is_opened else None
         return bool(table and cls._is_labelled(table))
 
     @classmethod
     def _is_labelled(cls, table: Table) -> bool:
         """Whether a table that nobody pointed at plainly holds examples of this format."""
-        raise NotImplementedError
-
-    def _own_tables(self, listing: Listing) -> list[str]:
-        """Returns the names, in a folder, of the tables that this format reads."""
         raise NotImplementedError
 
     def _choose(self, table: Table) -> Roles:
@@ -189,36 +175,18 @@ class TableSource(FileSource[TableFile]):
             )
             yield "unused label column", message
 
-    def find(self, listing: Listing) -> Mapping[str, Sequence[TableFile]]:
-        names = self._own_tables(listing) if listing.is_folder else listing.names
-        if not names:
-            raise DataError(
-                f"{listing.path} holds no table for {self.name}; its files are "
-                f"{listed(listing.names, 6) or 'none'}. Give the table's own path."
-            )
-        found = table_files.by_split(names)
-        for split, group in found.items():
-            if len(table_files.rivals(group)) > 1:
-                raise table_files.which_table(self, listing, found, split)
-        return {
-            split: [TableFile(listing.full(name), listing) for name in group]
-            for split, group in found.items()
-        }
-
     def scan(self) -> Plan[TableFile]:
         column = self.split_options.group_column
         is_column = not self.split_options.group_pattern
         if column is not None and is_column and self._group_column(self._main_table) is None:
             columns.given(self._main_table, "group_by", column)
         self._note_unread_tables()
+        self._note_unread_sheets()
         plan = super().scan()
         splits = self._divide(plan.splits)
         main = self._main_table
         self._notices += [(main.path, *doubt) for doubt in self._doubts(main, self._main_roles)]
         return dataclasses.replace(plan, splits=splits)
-
-    def watched_files(self) -> Iterable[str]:
-        return [part.path for part in self.all_parts]
 
     def count_hint(self, split: str) -> int | None:
         hints = [self._table(part).count_hint for part in self.parts[split]]
@@ -273,7 +241,9 @@ class TableSource(FileSource[TableFile]):
         asked = [*itertools.chain(*splits.values())] if is_given else splits.get(TRAIN, ())
         parts = [] if self.split_column is False else asked
         found = {p.path: each for p in parts if (each := self._split_column(self._table(p)))}
-        if is_given or split_column.is_followed(self, found, set(splits), self._notices.append):
+        if is_given or split_column.is_followed(
+            self, found, set(splits), self.has_given_splits, self._notices.append
+        ):
             self._divided = found
         result: dict[str, list[TableFile]] = {}
         for split, part in [(name, each) for name in splits for each in splits[name]]:
@@ -351,7 +321,11 @@ class TableSource(FileSource[TableFile]):
             rows = table.rows(wanted, report)
         rows = map(noting, rows) if noted else rows
         label = roles.get("label", -1)
-        if isinstance(label, int) and (names := [*self._class_names(table)]):
+        if (
+            isinstance(label, int)
+            and table.has_class_ids
+            and (names := [*self._class_names(table)])
+        ):
             return parquet.with_classes(rows, names, names == self.plan.class_names, report)
         return rows
 
@@ -368,7 +342,7 @@ class TableSource(FileSource[TableFile]):
         if not candidates:
             raise OptionError(
                 f"{table.path} has no column that looks like the {role}. Its columns are "
-                f"{columns.described(table)}. Name it with `{option}=`."
+                f"{columns.described(table)}. Name it with `{option}=`.{table.empty_because}"
             )
         raise self._several_columns(table, role, candidates)
 
@@ -383,6 +357,8 @@ class TableSource(FileSource[TableFile]):
 
     def _id_prefix(self, table: Table) -> str:
         """Returns what stands before a row's number in its id, such as "train/reviews.csv:"."""
+        if table.id_prefix is not None:
+            return table.id_prefix
         return table.path.removeprefix(self._root).lstrip("/") + table.unit
 
     @functools.cached_property
@@ -402,10 +378,13 @@ class TableSource(FileSource[TableFile]):
     def _main_roles(self) -> Roles:
         table = self._main_table
         if table.width < 2:
+            hint = (
+                " If its cells are not separated by commas, tabs, semicolons or bars, pass "
+                "`separator=`."
+            )
             raise DataError(
                 f"{table.path} has only one column, {columns.described(table)}, and labels need "
-                "another. If its cells are not separated by commas, tabs, semicolons or bars, "
-                "pass `separator=`."
+                f"another.{hint if table.separator else ''}"
             )
         roles = self._choose(table)
         used = [position for column in roles.values() for position in positions_of(column)]
@@ -470,10 +449,10 @@ class TableSource(FileSource[TableFile]):
 
     def _note_unread_tables(self) -> None:
         for part in self._unlabelled:
-            self.pass_over("without labels", [part.path])
+            self.pass_over("without labels", [part.path] * (file_of(part.path) == part.path))
             message = "it has no labels, so it was not read. Add them to make it a split."
             self._notices.append((part.path, "table without labels", message))
-        used = {part.path for part in self.all_parts}
+        used = {file_of(part.path) for part in self.all_parts}
         for listing in filter(lambda each: each.is_folder, self.listings()):
             notes = map(listing.full, filter(is_not_data, listing.with_suffix(*TABLE_SUFFIXES)))
             harmless = [path for path in notes if not self.holds_labels(path)]

@@ -137,6 +137,7 @@ def is_followed(
     source: Source,
     found: dict[str, SplitColumn],
     taken: set[str],
+    has_given_splits: bool,
     note: Callable[[tuple[str, str, str]], None],
 ) -> bool:
     """Whether a column that the user did not name decides the splits. If not, it is noted.
@@ -144,6 +145,7 @@ def is_followed(
     Args:
         found: The split column of each train table that has one, by the table's path.
         taken: The splits that have tables of their own.
+        has_given_splits: Whether the user has said which table is which split.
         note: Takes the place, kind and message of a notice.
     """
     named = {split for each in found.values() for split in each.named}
@@ -153,7 +155,7 @@ def is_followed(
         return False
     path, column = next(iter(found.items()))
     seen = f"the column {column.title!r} seems to name splits ({listed(column.counts, 5)})"
-    if TRAIN in named and not named & (taken - {TRAIN}) and None in source.paths_by_split:
+    if TRAIN in named and not named & (taken - {TRAIN}) and not has_given_splits:
         ignoring = {"To read all rows as train": source.load_line(split_column=False)}
         if source.validation_split and VALIDATION in named:
             line = source.load_line(split_column=column.title, validation_split=None)

@@ -2,9 +2,11 @@
 
 import contextlib
 import dataclasses
+import datetime
 import functools
 import gzip
 import itertools
+import os
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -52,18 +54,26 @@ class ReadOptions:
 
 
 class Table:
-    """One table file. Opening it reads only its start.
+    """One table. Opening a file of text or Parquet reads only its start.
 
     Attributes:
         names: The column names, if it has any.
         sample: The first rows of data, each `width` long.
         unit: What joins the file's name to a number, to name a place.
         separator: What lies between its cells, or "" if the file keeps their types.
-        class_names: By column, the names that the file gives to the ids in it.
+        class_names: By column, the classes that the table declares.
+        has_class_ids: Whether the cells of such a column are positions among them, and not names.
+        folder: From where it names images.
+        id_prefix: What stands before a row's number in its id, if that is not the table's path.
+        numbered: The position of each column whose name is an `int`, as a frame's may be.
+        empty_because: Sentences on why some columns have no values, for a message.
     """
 
     unit = ":"
     separator = ""
+    has_class_ids = True
+    id_prefix: str | None = None
+    empty_because = ""
 
     def __init__(self, path: str, options: ReadOptions) -> None:
         self.path, self.options = path, options
@@ -73,6 +83,8 @@ class Table:
         self.class_names: dict[int, list[str]] = {}
         self.count_hint: int | None = None
         self.hidden: int | None = None
+        self.folder = os.path.dirname(path)
+        self.numbered: dict[int, int] = {}
 
     def hide(self, position: int) -> None:
         """Keeps a column out of every guess at roles. `rows` still reads it."""
@@ -124,7 +136,7 @@ class Table:
                 is_gzip = self.path.lower().endswith(".gz")
                 yield gzip.GzipFile(fileobj=file, mode="rb") if is_gzip else file
         except text_files.Undecodable as error:
-            raise DataError(f"{error} A workbook must first be saved as CSV.") from None
+            raise DataError(f"{error} A workbook needs its suffix, such as .xlsx.") from None
         except (OSError, EOFError, zlib.error) as error:
             raise DataError(f"{self.path} cannot be read: {error}. Restore the file.") from error
 
@@ -158,6 +170,32 @@ class Table:
             yield held
 
 
+class InnerTable(str):
+    """Stands where the path of a table does, for one that is no whole file: a sheet or a frame.
+
+    Attributes:
+        file: The workbook's path, or None for a frame.
+    """
+
+    file: str | None
+    open: Callable[[ReadOptions], Table]
+
+    @classmethod
+    def of(cls, name: str, file: str | None, open: Callable[[ReadOptions], Table]) -> "InnerTable":
+        made = cls(name)
+        made.file, made.open = file, open
+        return made
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A problem that it is the place of must not take the rows along.
+        return str, (str(self),)
+
+
+def file_of(path: str) -> str | None:
+    """Returns the file that holds a table."""
+    return path.file if isinstance(path, InnerTable) else path
+
+
 def positions_of(column: Column) -> tuple[int, ...]:
     return (column,) if isinstance(column, int) else column
 
@@ -174,6 +212,18 @@ def as_cell(value: Any) -> Any:
     if value is None or value != value:
         return ""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def typed_cell(value: Any) -> Any:
+    """`as_cell` for sheets and frames, which keep a day as its midnight."""
+    is_day = isinstance(value, datetime.datetime) and value.timetz() == datetime.time()
+    return str(value.date()) if is_day else as_cell(value)
+
+
+def held_image(cell: dict[str, Any]) -> Any:
+    """Returns the bytes, the array or the Pillow image in a cell, or None if it only names one."""
+    image = cell.get("bytes")
+    return None if isinstance(image, bytes | str) and not image else image
 
 
 def ignore(*_: Any) -> None:

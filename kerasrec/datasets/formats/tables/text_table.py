@@ -12,15 +12,17 @@ from kerasrec.core.source_options import TextOptions
 from kerasrec.core.splits import split_of
 from kerasrec.datasets.formats.tables import cells, columns, not_text, pixels
 from kerasrec.datasets.formats.tables.labelled_table import LabelledTable, class_flags
-from kerasrec.datasets.formats.tables.source import ColumnsOption, Roles, TableFile
+from kerasrec.datasets.formats.tables.source import ColumnsOption, Roles
 from kerasrec.datasets.formats.tables.table import Column, Table, positions_of
 from kerasrec.datasets.formats.tables.table_files import (
     TABLE_SUFFIXES,
+    below_other_layouts,
     is_plain_text,
     preview,
     split_of_table,
     table_names,
 )
+from kerasrec.datasets.formats.tables.table_parts import TableFile
 from kerasrec.features.text_pair import PAIRS
 
 # Names of the second text of a pair, as `cells.plain` spells them.
@@ -32,7 +34,7 @@ _FIRST_TEXTS = {"hypothesis": {"premise", "text", "sentence"}, "2string": {"1str
 
 
 class TextTable(LabelledTable, TextOptions):
-    """Texts and labels in CSV, TSV, JSON Lines, JSON or Parquet."""
+    """Texts and labels in CSV, TSV, JSON Lines, JSON, Parquet, a workbook or a data frame."""
 
     name = "text_table"
     input_kind = "text"
@@ -63,7 +65,7 @@ class TextTable(LabelledTable, TextOptions):
         return bool(labels) and not is_log
 
     @classmethod
-    def recognise(cls, listing: Listing) -> int:
+    def recognise(cls, listing: Listing) -> float:
         if not listing.is_folder:
             name = listing.names[0].lower()
             if "." not in name or name.endswith((".data", ".dat", ".train", ".dev", ".test")):
@@ -79,10 +81,11 @@ class TextTable(LabelledTable, TextOptions):
         if len(in_folders) > len(sure):
             return 0
         some = ([name for name in names if split_of_table(name)] or names)[:3]
-        return int(any(not is_plain_text(n) or preview(listing.full(n)) for n in some))
+        is_table = any(not is_plain_text(n) or preview(listing.full(n)) for n in some)
+        return below_other_layouts(listing, int(is_table))
 
     def _own_tables(self, listing: Listing) -> list[str]:
-        names = table_names(listing)
+        names = table_names(listing, self.separator)
         # Notes and lists of names lie about as .txt files.
         doubtful = [n for n in names if is_plain_text(n) and not split_of_table(n)]
         notes = {name for name in doubtful[:20] if not preview(listing.full(name))}
@@ -168,6 +171,13 @@ class TextTable(LabelledTable, TextOptions):
             yield "unused text column", message
 
     def _examples(self, part: TableFile, roles: Roles) -> Iterator[dict[str, Any]]:
+        table, examples = self._table(part), self._with_ids(part, roles)
+        if table.id_prefix != "":
+            return examples
+        # The label of a frame's row is an id, but no place.
+        return (each | {"_where": table.place(each["id"])} for each in examples)
+
+    def _with_ids(self, part: TableFile, roles: Roles) -> Iterator[dict[str, Any]]:
         prefix, key = self._id_prefix(self._table(part)), self._target_key
         rows = self._labelled_rows(part, roles)
         if isinstance(roles["text"], int):

@@ -28,6 +28,23 @@ def written(rows, **dialect):
     return text.getvalue()
 
 
+def workbook(path, edit=None, **sheets):
+    """Saves the rows of each sheet. `edit` is first given the first sheet."""
+    import openpyxl
+
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    if edit:
+        edit(book.worksheets[0])
+    path.parent.mkdir(parents=True, exist_ok=True)
+    book.save(path)
+    return path
+
+
 def joined(rows, separator="\t"):
     return "".join(separator.join(row) + "\n" for row in rows)
 
