@@ -30,6 +30,8 @@ from kerasrec.core.splits import TRAIN, usual_split
 from kerasrec.core.validation import validated
 from kerasrec.datasets import tasks
 from kerasrec.datasets.catalogue import built_in_sources
+from kerasrec.datasets.formats.tables import frames
+from kerasrec.datasets.formats.tables.table_parts import TableParts
 from kerasrec.datasets.users_builder import UsersBuilder
 from kerasrec.features.reading import StoreReader
 from kerasrec.features.schema import CUSTOM
@@ -130,8 +132,15 @@ class Builder(SourceOptions):
         # Where it is no option, it only confirms the task, and so stays out of the store's key.
         task = None if "task" in model.model_fields else options.pop("task", None)
         options = dict(vars(validated(model, options)))
+        if frames.holds_frames(options["path"]):
+            if not issubclass(self._kerasrec_source or object, TableParts):
+                raise OptionError(
+                    "Only text_table, image_table and box_table take a data frame as `path`."
+                )
+            options["path"] = frames.captured(options["path"])
         for name in ("path", "data_dir"):
-            allowed = (str, os.PathLike, list, tuple, Mapping)[: 5 if name == "path" else 2]
+            several = (list, tuple, Mapping, frames.Frame) if name == "path" else ()
+            allowed = (str, os.PathLike, *several)
             if not isinstance(options[name], (*allowed, type(None))):
                 raise OptionError(f"`{name}` must be a path. Received: {brief(options[name])}.")
         if like and self._kerasrec_source:

@@ -77,7 +77,8 @@ def predict(
         threshold: The score above which one of several labels is chosen, 0.5 by default. Boxes
             are all kept, as mAP needs, unless this is given.
         **options: For a table, `text_column`, `image_column`, `id_column`, `images`, `encoding`,
-            `separator`, `header` and `quoting`. With `split`, any source options of `load`.
+            `separator`, `header`, `quoting` and `sheet`. With `split`, any source options of
+            `load`.
 
     Returns:
         A sequence of answers, which `save(path)` writes. Each has an `id`, and `label` and

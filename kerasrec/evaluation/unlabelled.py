@@ -23,8 +23,9 @@ from kerasrec.datasets.formats import coco_json
 from kerasrec.datasets.formats.arrays.source import Arrays
 from kerasrec.datasets.formats.class_folders.sources import images_in, is_text, text_of
 from kerasrec.datasets.formats.idx import Idx
-from kerasrec.datasets.formats.tables import table_files
+from kerasrec.datasets.formats.tables import frames, table_files
 from kerasrec.datasets.formats.tables.labelled_table import LabelledTable
+from kerasrec.datasets.formats.tables.workbook_file import is_workbook
 from kerasrec.datasets.formats.tfds.source import Tfds
 from kerasrec.datasets.mask_pairs import masks_among
 from kerasrec.datasets.record_files import first_record_file
@@ -33,7 +34,7 @@ from kerasrec.evaluation import unlabelled_splits
 from kerasrec.evaluation.originals import source_examples
 from kerasrec.evaluation.saving import Part
 from kerasrec.evaluation.unlabelled_records import Records, files_of_split
-from kerasrec.evaluation.unlabelled_tables import Rows, TableOptions
+from kerasrec.evaluation.unlabelled_tables import Rows, TableOptions, tables_in
 from kerasrec.evaluation.unlabelled_values import (
     Input,
     Inputs,
@@ -86,15 +87,17 @@ class Finder:
 
     def find(self, source: Any, split: str | None) -> Inputs | Builder:
         """The inputs, or else the builder whose stored split holds them."""
-        if _names_builder(source):
+        has_frames = frames.holds_frames(source)
+        if has_frames and not self._given:
+            return self._of_tables([source], split and (usual_split(split) or split))
+        if has_frames or _names_builder(source):
             return self._of_builder(loading.builder(source, **self._for_builder), split)
         found = self._paths(source)
         if found is None:
             if split or self._given:
                 unused = "split" if split else next(iter(self._given))
                 raise OptionError(f"`{unused}` has no meaning for inputs that are no files.")
-            is_frame = hasattr(source, "columns") and not isinstance(source, Mapping)
-            return self._of_tables([source]) if is_frame else of_values(source, self._wanted)
+            return of_values(source, self._wanted)
         split = split and (usual_split(split) or split)
         is_archive = len(found) == 1 and found[0].lower().endswith(".npz") and not self._given
         if is_archive and (arrays := of_npz(found[0], split, self._wanted)):
@@ -163,6 +166,8 @@ class Finder:
             if not (each.is_folder and table_files.is_not_data(name))
             and not (self._wanted.is_text and table_files.is_plain_text(name))
         ]
+        if listings[0].is_folder and (own or not all(map(is_workbook, tables))):
+            tables = [each for each in tables if not is_workbook(each)]
         if len(own) <= len(tables) and (self._wanted.is_text or not own) and tables:
             splits = {table_files.split_of_table(os.path.basename(each)) for each in tables}
             if len(splits - {None}) > 1 and listings[0].is_folder:
@@ -210,7 +215,7 @@ class Finder:
             if wanted.is_image or zipfile.is_zipfile(path):
                 raise DataError(
                     f"{path} is no image, no table and no file of records. Unpack an archive "
-                    "first, and save a workbook as CSV."
+                    "first, and save a workbook as .xlsx."
                 )
         return self._of_tables([path])
 
@@ -242,14 +247,15 @@ class Finder:
         return Inputs(images.__iter__, len(images), tuple, found.category_ids, found.files)
 
     def _of_tables(self, given: Sequence[Any], split: str | None = None) -> Inputs:
-        tables = [Rows(each, self._wanted, self._options, split) for each in given]
+        found = [table for each in given for table in tables_in(each, self._options, split)]
+        tables = [Rows(path, self._wanted, self._options, own) for path, own in found]
         every = functools.partial(itertools.chain.from_iterable, tables)
         hints = [None if split else each.table.count_hint for each in tables]
         return Inputs(
             (lambda: _each_once(every())) if self._has_boxes else every,
             None if None in hints else sum(filter(None, hints)),
             lambda: [notice for each in tables for notice in each.notices],
-            files=[each for each in given if isinstance(each, str)],
+            files=[each.file for each in tables if each.file],
         )
 
     # Splits

@@ -184,6 +184,9 @@ class Reading:
         tables = [
             f for f in self.side_files if f.examples & own and not side_columns.is_of_a_model(f)
         ]
+        if not tables and classes and prefix and not self._named(examples, classes):
+            books = (f for f in self._reader.workbooks if not side_columns.is_of_a_model(f))
+            tables = [f for f in books if f.examples & own]
         chosen = self._choices.split_lists or {}
         tables = [f for f in tables if f.columns and self.listing.full(f.name) in chosen] or tables
         codes = side_columns.codes_in(self.side_files, self._label_of()) if tables else {}
@@ -210,6 +213,9 @@ class Reading:
                 self.findings.doubts += split_lists.about_labels(tables, self.listing)
             for file in given:
                 self.findings.follow(file)
+                if file not in self.side_files:
+                    message = f"it gave the labels of {place}. Move it away if that is not meant."
+                    self.findings.notices.append(Notice(file.name, "workbook read", message))
             self.findings.sentences.append(
                 f"The labels of {place} are in {listed(f.name for f in given)}."
             )

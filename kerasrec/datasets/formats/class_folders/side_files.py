@@ -1,5 +1,6 @@
 """Lists and small tables beside the folders, whose rows name examples."""
 
+import contextlib
 import csv
 import dataclasses
 import functools
@@ -11,10 +12,13 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from kerasrec.core import files, text_files
+from kerasrec.core.errors import DataError
 from kerasrec.core.paths import Listing, shared_start, stem, steps
 from kerasrec.core.signatures import has_image_suffix
 from kerasrec.core.splits import TEST, TRAIN, split_of, usual_split
 from kerasrec.datasets.formats.class_folders import names
+from kerasrec.datasets.formats.tables import sheets
+from kerasrec.datasets.formats.tables.workbook_file import WORKBOOK_SUFFIXES, is_workbook
 from kerasrec.datasets.image_matching import bare_name, best, folded
 
 # Tiny ImageNet keeps such a file in each class folder.
@@ -24,7 +28,7 @@ _SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list")
 _SEPARATORS = ("\t", ",", ";", "|", " ")
 _OF_LABELS = re.compile(r"label|annot|solution|truth|answer|split|class|meta|list", re.IGNORECASE)
 _OF_BOTH = re.compile(r"train[ _-]?val", re.IGNORECASE)
-_MOST_OPENED = 48
+_MOST_OPENED, _MOST_WORKBOOKS = 48, 4
 _MOST_NAMESAKES = 32
 _HEAD_BYTES = 16_384
 _HEAD_ROWS, _SPREAD_ROWS = 24, 500
@@ -148,6 +152,16 @@ class SideFileReader:
         header = [cell.lower() for row in titles[-1:] for cell in row.cells]
         return SideFile(name, split, header, [r for r in found_rows if r not in titles], fault)
 
+    @functools.cached_property
+    def workbooks(self) -> list[SideFile]:
+        """They are slow to open, so they are read only for labels that nothing else gives."""
+        found = []
+        for name in self._listing.with_suffix(*WORKBOOK_SUFFIXES)[:_MOST_WORKBOOKS]:
+            # One that is damaged is reported as a file that was not read.
+            with contextlib.suppress(DataError):
+                found.append(self.read(name))
+        return [file for file in found if file]
+
     def read_by_ids(self, ids: SideFile, name: str) -> SideFile:
         """Reads CUB's train_test_split.txt, whose rows have the ids that images.txt gives."""
         by_id = {row.cells[0]: row for row in ids.rows if row.cells}
@@ -184,13 +198,15 @@ class SideFileReader:
     def _head(self, name: str) -> str:
         if not files.can_open(path := self._listing.full(name)):
             return ""
+        if is_workbook(name):
+            return sheets.as_text(path)
         with files.open_binary(path) as file:
             data = file.read(_HEAD_BYTES)
         lines = text_files.preview(data).splitlines()
         return "\n".join(lines if len(data) < _HEAD_BYTES else lines[:-1])
 
     def _text(self, name: str) -> tuple[str, text_files.Undecodable | None]:
-        if self._only_heads:
+        if self._only_heads or is_workbook(name):
             return self._head(name), None
         data = files.read_bytes(path := self._listing.full(name))
         try:

@@ -35,7 +35,8 @@ _MOST_OPENED = 20
 
 
 # Scores that lie between those of the other formats.
-_IF_NO_OTHER_FITS, _ABOVE_TABLES = 0.5, 2.5
+# A table format that finds only a workbook scores between the first two.
+_ONLY_TO_EXPLAIN, _IF_NO_OTHER_FITS, _ABOVE_TABLES = 0.3, 0.5, 2.5
 
 
 class ClassFolder(NamedTuple):
@@ -323,7 +324,7 @@ class ImageFolder(ClassFolderSource, ImageOptions):
         can_explain = len(labels) < 2 and (unread_labels(listing) or reading.layout.flat_splits)
         others = map(listing.full, listing.with_suffix(*unsupported.SUFFIXES)[:_MOST_OPENED])
         if can_explain and not any(map(unsupported.tool_of, others)):
-            return _IF_NO_OTHER_FITS
+            return _ONLY_TO_EXPLAIN
         return 0
 
 
