@@ -1,0 +1,1 @@
+"""Writes a store back out in the formats that other tools read."""

@@ -1,0 +1,77 @@
+"""The objects of one image, for the formats that hold boxes."""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from kerasrec.augment.packed_masks import Patch
+from kerasrec.augment.scene import Example
+from kerasrec.exporting.notes import Notes
+from kerasrec.features import masks
+from kerasrec.features.feature import Fitted
+
+CROWD = "is_crowd"
+_MEANINGS = {
+    CROWD: "the format has no crowds, so it is written as an ordinary object.",
+    "difficult": "the format has no flag `difficult`, so it is written as an ordinary object.",
+}
+
+
+class Objects:
+    """One example's boxes, with all that belongs to them.
+
+    Attributes:
+        boxes: Pixel `xyxy`.
+        masks: COCO's compressed runs for each box, which are empty where it has no mask.
+        points: `[N, K, 3]`, if the dataset has keypoints.
+        fields: By name, a further value for each box. `image_fields` has those of the image.
+    """
+
+    def __init__(self, example: Example, feature: Fitted) -> None:
+        assert feature.image is not None
+        self.height, self.width, self.channels = example[feature.image.name].shape
+        self.boxes, self.labels = example[feature.name].astype(float), example["labels"].tolist()
+        stored = feature.layout["fields"]
+        self.masks = example["masks"] if "masks" in stored else [b""] * len(self.labels)
+        self.points = example["keypoints"].astype(float) if "keypoints" in stored else None
+        self.fields: dict[str, list[Any]] = {}
+        self.image_fields: dict[str, Any] = {}
+        for kind, _, name in (key.partition("_") for key in stored):
+            if kind == "object":
+                self.fields[name] = np.asarray(example[name]).tolist()
+            elif kind == "extra":
+                self.image_fields[name] = example[name]
+
+    @property
+    def box_areas(self) -> np.ndarray:
+        return (self.boxes[:, 2:] - self.boxes[:, :2]).prod(axis=1)
+
+    def flags(self, name: str) -> list[int]:
+        return [int(bool(each)) for each in self.fields.get(name, [0] * len(self.labels))]
+
+    def patch(self, position: int) -> Patch:
+        """One mask, cut to its own bounds."""
+        return masks.decode([self.masks[position]], self.height, self.width).patches[0]
+
+    def note_all_but(self, kept: Collection[str], notes: Notes) -> None:
+        """Counts what is not written. A value of 0, or one that the box tells, is no loss."""
+        if "masks" not in kept:
+            notes.count(sum(map(bool, self.masks)), "mask", 'not written. "coco" holds them.')
+        if "keypoints" not in kept and self.points is not None:
+            outcome = 'its keypoints are not written. "coco" and "yolo" hold them.'
+            notes.count(self.points[..., 2].any(axis=1).sum(), "box", outcome)
+        for name in (name for name in self.fields if name not in kept):
+            values = self.fields[name]
+            if name == "area" and not any(isinstance(each, str) for each in values):
+                values = [*~np.isclose(values, self.box_areas, rtol=1e-3)]
+            outcome = _MEANINGS.get(name, f"its field `{name}` is not written.")
+            notes.count(sum(map(bool, values)), "box", outcome)
+        for name, value in self.image_fields.items():
+            notes.count(value != "", "image", f"its field `{name}` is not written.")
+
+
+def rounded(value: float) -> float:
+    """Pixels without the digits that float32 adds. A whole number is an int."""
+    value = round(value, 4 if value < 100 else 3)
+    return int(value) if value.is_integer() else value
