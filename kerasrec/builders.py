@@ -4,6 +4,7 @@ import functools
 import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self, Unpack
 
 import numpy as np
@@ -280,6 +281,29 @@ class Builder(SourceOptions):
         return described_groups(self._kerasrec.reader)
 
     @public_entry
+    def export(self, path: str | os.PathLike[str], format: str) -> Path:
+        """Writes the checked and repaired data of every split, for other tools to read.
+
+        Images that needed no change are copied byte for byte. A `DataWarning` counts whatever the
+        format cannot hold.
+
+        Args:
+            path: A new or empty folder, outside the source. It appears only once it is whole.
+            format: "coco", "yolo", "voc", "folders" or "csv".
+
+        Returns:
+            The folder.
+
+        Example:
+            ```python
+            kerasrec.builder("shapes_detection").export("shapes-coco", "coco")
+            ```
+        """
+        from kerasrec.exporting.exporting import Export
+
+        return Export(path, format).write(self._kerasrec.reader, _sources_at_hand(self))
+
+    @public_entry
     def encode(
         self,
         texts: str | Sequence[Any],
@@ -329,6 +353,13 @@ class Builder(SourceOptions):
     def __repr__(self) -> str:
         place = "" if self.path is None else f" of {brief(self.path, 200)}"
         return f"<{self.name or type(self).__name__} builder{place}>"
+
+
+def _sources_at_hand(builder: Builder) -> list[Source]:
+    """Those of a combination's parts, or else its own. A store that was opened by path has none."""
+    if parts := getattr(state_of(builder), "parts", ()):
+        return [source for part in parts for source in _sources_at_hand(part)]
+    return [] if isinstance(builder, StoredBuilder) else [state_of(builder).source]
 
 
 def _text_feature(builder: Builder, name: str | None) -> FittedText:

@@ -2,7 +2,7 @@
 
 import sys
 
-from kerasrec.cli import evaluating, predicting  # noqa: F401  # They add their commands.
+from kerasrec.cli import converting, evaluating, predicting  # noqa: F401  # They add commands.
 from kerasrec.cli.commands import app
 from kerasrec.cli.messages import hide_native_logs, plain_messages
 

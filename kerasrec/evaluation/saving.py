@@ -20,6 +20,7 @@ from kerasrec.augment.scene import Dense, Objects
 from kerasrec.core import files, paths
 from kerasrec.core.errors import OptionError, brief, listed
 from kerasrec.core.signatures import has_image_suffix
+from kerasrec.core.spreadsheets import as_text_cell
 from kerasrec.datasets.image_matching import folded
 from kerasrec.features.feature import Fitted
 from kerasrec.features.multi_label import FittedMultiLabel
@@ -30,9 +31,6 @@ OwnId = int | str | None
 Rows = Sequence[Mapping[str, Any]]
 
 _MASKS = "a folder"
-# What a spreadsheet would work out. Where it cuts cells at ";", any of those starts a cell too.
-_FORMULA = re.compile(r"^(?=\s*[-+=@]|[\t\r])|(?<=[;\t\r\n])(?=[=@]|[-+][^\s\d]*[(|!])")
-_NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")
 _UNSAFE = re.compile(r'[\0-\x1f<>:"|?*\ud800-\udfff]')
 _LONGEST_NAME = 200
 # By this a mask of ours is told from an image of the user's, which is never replaced.
@@ -224,8 +222,7 @@ def _cells(answer: Mapping[str, Any], parts: Sequence[Part]) -> dict[str, Any]:
 def _as_cell(value: Any) -> Any:
     if isinstance(value, np.generic | int | float | None):
         return "" if value is None else str(value)
-    text = value if isinstance(value, str) else _as_json(value)
-    return text if _NUMBER.fullmatch(text) else _FORMULA.sub("'", text)
+    return as_text_cell(value if isinstance(value, str) else _as_json(value))
 
 
 def _write_coco(answers: Rows, origin: Origin, file: IO[str]) -> None:
