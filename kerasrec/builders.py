@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, Unpack
 import numpy as np
 
 from kerasrec.augment.specs import parse_steps
-from kerasrec.core import registry
+from kerasrec.core import file_systems, registry
 from kerasrec.core.boxes import BOX_FORMATS
 from kerasrec.core.config_origin import ConfigOrigin
 from kerasrec.core.declared_options import options_model
@@ -120,6 +120,8 @@ class Builder(SourceOptions):
         model = options_model(type(self))
         for name in options.keys() & {*pipeline_names(model.model_fields), "split"}:
             raise OptionError(f"`{name}` decides how data is served: pass it to `as_dataset`.")
+        if "storage_options" not in model.model_fields:
+            options = file_systems.noted(options)
         apart: dict[str, Any] = {}
         given_like = None if "like" in model.model_fields else options.pop("like", None)
         if like := None if given_like is None else Like(given_like):

@@ -83,7 +83,8 @@ def _options(flags: dict[str, Any], settings: list[str]) -> dict[str, Any]:
         key, equals, text = setting.partition("=")
         key = key.strip().replace("-", "_")
         if not (key and equals):
-            raise OptionError(f"--set takes KEY=VALUE, as in seed=1. Received: {brief(setting)}.")
+            shown = brief("storage_options" if key.startswith("storage_options") else setting)
+            raise OptionError(f"--set takes KEY=VALUE, as in seed=1. Received: {shown}.")
         if key in options:
             raise OptionError(f"The option {key!r} is given twice. Give it once.")
         options[key] = _value(key, text)
@@ -103,4 +104,5 @@ def _value(key: str, text: str) -> Any:
         return text
     if text == "None":
         return None
-    return parse_option(key, text, f"The value {brief(text)} of {key!r} is not plain YAML")
+    shown = "" if key == "storage_options" else f" {brief(text)}"
+    return parse_option(key, text, f"The value{shown} of {key!r} is not plain YAML")

@@ -42,6 +42,8 @@ class SourceKeywords(TypedDict, total=False):
             crosses splits, train gives it up.
         on_error: What an unusable example causes: `"warn"` (the default), `"raise"` or `"skip"`.
         data_dir: Where stores are kept. The default is `KERASREC_DATA_DIR`, or your cache folder.
+        storage_options: What the fsspec file system of a URL takes, such as `{"anon": True}`.
+            They are neither stored nor shown.
         max_side: Larger images are shrunk to this longest side when they are stored.
         exif: Whether an image's rotation tag applies: `"auto"`, `"upright"` or `"stored"`.
         ignore_id: The id of a mask's pixels that belong to no class, which is 255 by default.
@@ -63,6 +65,7 @@ class SourceKeywords(TypedDict, total=False):
     drop_duplicates: bool | None
     on_error: Literal["warn", "raise", "skip"]
     data_dir: OnePath | None
+    storage_options: Mapping[str, Any] | None
     max_side: int | None
     exif: Literal["auto", "upright", "stored"]
     ignore_id: int

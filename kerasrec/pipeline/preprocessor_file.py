@@ -136,10 +136,8 @@ def _tried(maker: BatchMaker) -> np.ndarray:
 def _replace(path: str, data: bytes) -> None:
     ending = f".{uuid.uuid4().hex[:8]}.partial"
     if files.is_remote(path):
-        with files.gfile() as remote:
-            with remote.GFile(path + ending, "wb") as stream:
-                stream.write(data)
-            remote.rename(path + ending, path, overwrite=True)
+        with files.uploading(path) as stream:
+            stream.write(data)
         return
     _require_file(path)
     path = os.path.realpath(path)

@@ -22,6 +22,7 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.runners.portability.prism_runner import PrismRunner
 from apache_beam.runners.runner import PipelineState, create_runner
 
+from kerasrec.core import file_systems, files
 from kerasrec.core.errors import DataError, KerasrecError, OptionError, brief
 from kerasrec.records.manifest import unwritable
 
@@ -55,7 +56,9 @@ class OnBeam:
 
     def _run(self, folder: str, count: int) -> None:
         pipeline = beam.Pipeline(_runner(self._options), self._options)
-        pipeline | beam.Create(range(count), reshuffle=True) | beam.Map(_do_job, folder)
+        # Credentials go with the pipeline, and never into the folder of stores.
+        jobs = beam.Map(_do_job, folder, file_systems.access())
+        pipeline | beam.Create(range(count), reshuffle=True) | jobs
         try:
             result = pipeline.run()
             result.wait_until_finish()
@@ -78,12 +81,14 @@ class OnBeam:
         return result
 
 
-def _do_job(number: int, folder: str) -> None:
+def _do_job(number: int, folder: str, access: Any) -> None:
     """Runs on a worker. The caller is told of a fault that trying again would not mend."""
     if not os.path.isdir(folder):
         return
+    file_systems.adopt(access)
     try:
-        result = _load(folder, _FUNCTION)(_load(folder, f"{number}.job"))
+        with files.one_look():
+            result = _load(folder, _FUNCTION)(_load(folder, f"{number}.job"))
     except KerasrecError as error:
         result = error
     _save(result, folder, f"{number}.result")

@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from kerasrec.augment.scene import Example
+from kerasrec.core import files
 from kerasrec.core.errors import DataError, brief, listed
 from kerasrec.core.problems import LeftOut, Problem
 from kerasrec.core.source_options import GROUP
@@ -188,6 +189,8 @@ def _as_dict(given: Any, checker: Checker, source: Source) -> Example:
 
 def check(checker: Checker, raw: RawChunk) -> Chunk:
     problems = list(raw.problems)
+    of_files = [each.name for each in checker.features if each.entry.kind in ("Image", "Mask")]
+    files.expect(example.get(name) for example in raw.examples for name in of_files)
     ids, groups, digests, found, left_out, sketches = checker.check(raw.examples, problems)
     spool_bytes = 0
     if ids:

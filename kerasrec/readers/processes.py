@@ -26,6 +26,7 @@ import cloudpickle
 import numpy as np
 
 from kerasrec.core.errors import KerasrecError, OptionError, brief
+from kerasrec.core.file_systems import access
 from kerasrec.readers.base import Reader, check_readers, opened
 from kerasrec.readers.stopping import how_it_ended, readable, running
 from kerasrec.readers.threads import buffer_limit, buffered
@@ -34,8 +35,10 @@ _BOOTSTRAP = """\
 import sys
 from multiprocessing.connection import Connection
 connection = Connection(int(sys.argv[1]))
-sys.path[:], sys.argv[:], seed = connection.recv()
+sys.path[:], sys.argv[:], seed, access = connection.recv()
+from kerasrec.core.file_systems import adopt
 from kerasrec.readers.processes import serve
+adopt(access)
 serve(connection, seed)
 """
 _SAMPLE, _ERROR, _END = range(3)
@@ -125,7 +128,7 @@ class _Child:
                 "connections and locks inside the reader, not outside it."
             ) from error
         try:
-            self.connection.send((sys.path, sys.argv, random.getrandbits(32)))
+            self.connection.send((sys.path, sys.argv, random.getrandbits(32), access()))
             self.connection.send_bytes(packed)
         except OSError:
             raise self.death() from None

@@ -11,8 +11,10 @@ import yaml
 from kerasrec import config, loading
 from kerasrec.builders import Builder, StoredBuilder, state_of
 from kerasrec.core import files, paths, registry
+from kerasrec.core.credentials import public_part
 from kerasrec.core.declared_options import options_model
 from kerasrec.core.errors import OptionError
+from kerasrec.core.file_systems import noted
 from kerasrec.features.schema import pipeline_options_of
 from kerasrec.viewing.checking import read_first
 from kerasrec.viewing.outputs import output_path, writing
@@ -61,7 +63,7 @@ def write_config(source: str | list[str], options: Mapping[str, Any], output: st
     with writing(path), open(path, "x", encoding="utf-8") as file:
         file.write(text)
     try:
-        loading.builder(path)
+        loading.builder(path, **{key: options[key] for key in options.keys() & {"storage_options"}})
     except BaseException:
         path.unlink()
         raise
@@ -97,8 +99,11 @@ def _lines(builder: Builder, source: Any, options: Mapping[str, Any], path: Path
         # Unless the source is a builder's name, it became one of these options.
         plain = source.removeprefix("tfds:") if isinstance(source, str) else source
         keys = () if source == builder.name else ("path", "pipeline_config", "dataset")
+        plain = noted({"path": plain})["path"]
         named = {key: plain for key in keys if state_of(builder).source.options.get(key) == plain}
         given = {"builder": builder.name, **named, **options}
+    if options_to_keep := public_part(given.pop("storage_options", None) or {}):
+        given["storage_options"] = options_to_keep
     for key, value in given.items():
         if key == "path" or (key in config.FILE_OPTIONS and isinstance(value, str)):
             given[key] = _seen_from(os.path.abspath(path.parent), value)
@@ -144,7 +149,7 @@ def _seen_from(folder: str, value: Any) -> Any:
     if isinstance(value, list):
         return [_seen_from(folder, item) for item in value]
     if files.is_remote(value):
-        return value
+        return files.without_secrets(value)
     path = paths.absolute(value)
     if "," in value and not os.path.exists(path):
         return _seen_from(folder, [part.strip() for part in value.split(",")])
