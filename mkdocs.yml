@@ -40,6 +40,7 @@ nav:
       - formats-tables.md
       - formats-detection.md
       - formats-masks.md
+      - formats-labelling.md
       - formats-records.md
   - Guides:
       - options.md

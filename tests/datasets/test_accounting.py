@@ -95,7 +95,7 @@ def test_a_split_in_another_format_is_asked_about(tmp_path):
 def test_images_that_another_tool_annotated_are_not_background(tmp_path):
     LAYOUTS["bare YOLO"](tmp_path)
     layouts.labelme(tmp_path / "images/x", images(tmp_path / "images", "new", 2))
-    with pytest.raises(OptionError, match="annotations from LabelMe"):
+    with pytest.raises(OptionError, match="labels in the format labelme"):
         kerasrec.builder(tmp_path).prepare()
 
 
@@ -169,30 +169,14 @@ def test_two_layouts_are_each_offered(tmp_path):
 
 
 @pytest.mark.parametrize("folder", [".", "batch"])
-@pytest.mark.parametrize(("add", "tool"), [(layouts.labelme, "LabelMe"), (layouts.cvat, "CVAT")])
-def test_a_tool_that_is_not_read_yet_is_named(tmp_path, add, tool, folder):
-    add(tmp_path / folder / "annotations", images(tmp_path / folder))
-    one = min(path for path in (tmp_path / folder).iterdir() if path.suffix != ".jpg")
-    for path in (tmp_path, one):
-        with pytest.raises(OptionError, match=f"annotations from {tool}"):
+def test_a_tool_that_is_not_read_yet_is_named(tmp_path, folder):
+    regions = [{"shape_attributes": {"name": "rect"}}]
+    content = {n: {"filename": n, "regions": regions} for n in images(tmp_path / folder)}
+    for path in (tmp_path, write(tmp_path / folder / "via.json", json.dumps(content))):
+        with pytest.raises(OptionError, match="annotations from VGG Image Annotator"):
             kerasrec.builder(path)
 
 
 def test_label_studios_flat_export_of_texts_is_still_a_table(tmp_path):
     rows = [{"text": t, "sentiment": c, "annotation_id": 1} for t, c in layouts.sentences("a")]
     assert sizes(kerasrec.builder(write(tmp_path / "a.json", json.dumps(rows)))) == {"train": 12}
-
-
-@pytest.mark.parametrize(
-    ("name", "seems"),
-    [
-        ("labelme_samples", "LabelMe"),
-        ("labelstudio_samples", "Label Studio"),
-        ("labelstudio_samples/data.json", "Label Studio"),
-        ("cvat_samples/for_images/export_project", "CVAT"),
-        ("cvat_samples/for_video", "CVAT"),
-    ],
-)
-def test_real_data_of_another_kind_is_told_what_it_seems(real_data, name, seems):
-    with pytest.raises(OptionError, match=f"It seems to .*{seems}"):
-        kerasrec.builder(real_data / name)

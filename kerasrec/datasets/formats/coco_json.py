@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import json
 import math
 import os
 import re
@@ -17,7 +16,14 @@ from kerasrec.core.keypoint_options import MOST_KEYPOINTS, FlipIndices
 from kerasrec.core.paths import Listing, OnePath, common_folder, stem, steps
 from kerasrec.core.signatures import IMAGE_SUFFIXES
 from kerasrec.core.splits import TRAIN, split_of, usual_split
-from kerasrec.datasets.annotation_files import Unreadable, as_flag, as_number, preview, read_within
+from kerasrec.datasets.annotation_files import (
+    WHOLE_EXPORT,
+    Unreadable,
+    as_flag,
+    as_number,
+    preview,
+    read_json,
+)
 from kerasrec.datasets.annotation_source import (
     PixelAnnotationSource,
     holds_annotations,
@@ -30,7 +36,6 @@ from kerasrec.datasets.image_matching import Candidate, ImageMatcher, holds_imag
 from kerasrec.datasets.outline_source import OutlineSource
 from kerasrec.features.schema import Schema
 
-_LARGEST_JSON = 2 << 30
 _MOST_FILES_RECOGNISED = 200
 _DEEPEST_FILE = 4
 _MOST_FILES_TRIED = 64
@@ -532,17 +537,7 @@ def _without_split(name: str) -> str:
 
 
 def _parse(path: str, optional: str = "") -> _Entry:
-    data = read_within(path, _LARGEST_JSON)
-    try:
-        # Streaming parsers are slower, and refuse the NaN that Python's exporters write.
-        content = json.loads(data)
-    except json.JSONDecodeError as error:
-        cause = f"it is not JSON: {error.msg} at column {error.colno}. Mend it, or export it again."
-        raise Unreadable(f"{path}:{error.lineno}", cause) from None
-    except ValueError as error:
-        raise Unreadable(path, f"it cannot be read ({error}). Save it as UTF-8 JSON.") from None
-    except RecursionError:
-        raise Unreadable(path, "it nests too deeply to be COCO. Export it again.") from None
+    content = read_json(path, WHOLE_EXPORT, "COCO")
     for key in ("images", "annotations", "categories"):
         entries = content.get(key) if isinstance(content, dict) else None
         if key in ("categories", optional) and entries is None and isinstance(content, dict):

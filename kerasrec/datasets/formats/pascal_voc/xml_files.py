@@ -1,8 +1,5 @@
 """What one XML file of Pascal VOC says: its text, its numbers and its boxes."""
 
-import codecs
-import contextlib
-import json
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -10,44 +7,17 @@ from typing import Any
 from lxml import etree
 
 from kerasrec.core.errors import brief
-from kerasrec.datasets.annotation_files import SMALL_FILE, Unreadable, as_number, read_within
+from kerasrec.datasets.annotation_files import SMALL_FILE, Unreadable, as_number, read_xml
 from kerasrec.datasets.rotated_boxes import Angle, are_radians, is_same_box
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _CENTRED = ("cx", "cy", "w", "h")
-_DECLARED = re.compile(rb"""\s*<\?xml[^>]*?encoding\s*=\s*["']([\w.: -]+)""")
-# Windows declares the first and writes the second. No UTF-16 has a declaration in single bytes.
-_AS_WRITTEN = {
-    "gb2312": "gb18030",
-    "gbk": "gb18030",
-    "shift_jis": "cp932",
-    "euc_kr": "cp949",
-    "big5": "cp950",
-    "utf-16": "utf-8",
-}
-_WIDE_UTF8 = re.compile(rb"(?<![\x80-\xff])([\xe0-\xef][\x80-\xbf]{2})+(?![\x80-\xff])")
 _ANGLE_TAGS = ("{*}robndbox", "{*}rotation", "{*}angle", "{*}attribute")
 
 
 def parse(path: str) -> Any:
     """Returns the root element."""
-    parser = etree.XMLParser(
-        encoding="utf-8",
-        resolve_entities=False,
-        no_network=True,
-        remove_comments=True,
-        remove_pis=True,
-    )
-    try:
-        root = etree.fromstring(_decoded(path).lstrip().encode(), parser)
-    except (etree.XMLSyntaxError, UnicodeError) as error:
-        fault = getattr(error, "msg", error)
-        cause = f"it is not well-formed XML ({fault}). Mend it, and save it as UTF-8."
-        raise Unreadable(path, cause) from None
-    # An entity that is not resolved would silently cut a name short.
-    doctype: Any = root.getroottree().docinfo.internalDTD
-    if doctype is not None and ([*doctype.iterentities(), *root.iter(etree.Entity)]):
-        raise Unreadable(path, "it declares entities, which are not read. Remove them.")
+    root = read_xml(path, SMALL_FILE)
     if root.tag.rpartition("}")[2] != "annotation":
         cause = f"its root is {brief(root.tag)}, not 'annotation'. Export it as Pascal VOC."
         raise Unreadable(path, cause)
@@ -57,23 +27,6 @@ def parse(path: str) -> Any:
     if not {"bndbox", "robndbox"}.isdisjoint(others):
         raise Unreadable(path, "a <bndbox> lies in no <object>. Put each box in one.")
     return root
-
-
-def _decoded(path: str) -> str:
-    """Python decodes, since it knows more names of encodings than the XML parser does."""
-    data = read_within(path, SMALL_FILE)
-    declared = _DECLARED.match(data)
-    # Scripts rewrite files as UTF-8 and keep the declaration. Shorter runs are also plain GBK.
-    if declared and _WIDE_UTF8.search(data):
-        with contextlib.suppress(UnicodeError):
-            return data.decode()
-    # JSON marks the kinds of Unicode as XML does.
-    name = declared[1].decode() if declared else json.detect_encoding(data)
-    try:
-        return data.decode(_AS_WRITTEN.get(codecs.lookup(name).name, name) if declared else name)
-    except (LookupError, UnicodeError) as error:
-        cause = f"it cannot be read as {name} ({error}). Save it as UTF-8, and declare that."
-        raise Unreadable(path, cause) from None
 
 
 def text(element: Any, name: str) -> str:
