@@ -1,0 +1,1 @@
+"""WebDataset: tar files in which neighbouring members with one key are a sample."""
