@@ -11,13 +11,13 @@ import xxhash
 from kerasrec.core import files
 from kerasrec.core.errors import DataError, OptionError, brief
 from kerasrec.core.splits import TRAIN, split_name
+from kerasrec.datasets.formats.tables.parquet import cells_of
 from kerasrec.datasets.formats.tables.table import (
     SAMPLE_ROWS,
     Block,
     ReadOptions,
     Report,
     Table,
-    as_cell,
 )
 
 _BLOCK_ROWS, _SAMPLE_BYTES = 100, 8 << 20
@@ -39,7 +39,7 @@ class ArrowTable(Table):
         with contextlib.closing(self._batches(None)) as batches:
             for batch in batches:
                 self.names, self.metadata = batch.schema.names, batch.schema.metadata
-                self.sample += map(list, zip(*map(_cells, batch.columns), strict=True))
+                self.sample += map(list, zip(*map(cells_of, batch.columns), strict=True))
                 if (size := size + batch.nbytes) > _SAMPLE_BYTES or len(self.sample) >= SAMPLE_ROWS:
                     break
         self.width = len(self.names)
@@ -68,13 +68,13 @@ class ArrowTable(Table):
     def _blocks(self, positions: Sequence[int], report: Report) -> Iterator[Block]:
         names, number = [(self.names or [])[position] for position in positions], 1
         for batch in self._batches([*dict.fromkeys(names)]):
-            yield range(number, number + len(batch)), *(_cells(batch[name]) for name in names)
+            yield range(number, number + len(batch)), *(cells_of(batch[name]) for name in names)
             number += len(batch)
 
 
 class MemoryTable(ArrowTable):
-    def __init__(self, title: str, dataset: Any) -> None:
-        self._dataset = dataset
+    def __init__(self, title: str, split: str, dataset: Any) -> None:
+        self._dataset, self.id_prefix = dataset, split + self.unit
         super().__init__(title)
         self.metadata, self.count_hint = dataset.features.arrow_schema.metadata, len(dataset)
 
@@ -85,10 +85,6 @@ class MemoryTable(ArrowTable):
 def _batches_of(dataset: Any, names: list[str] | None = None) -> Iterator[Any]:
     # Not `dataset.data`, which still has the rows that `select` and `filter` took away.
     yield from dataset.with_format("arrow", columns=names).iter(_BLOCK_ROWS)
-
-
-def _cells(column: Any) -> list[Any]:
-    return [*map(as_cell, column.to_pylist())]
 
 
 def is_dataset(value: Any) -> bool:

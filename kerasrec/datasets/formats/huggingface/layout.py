@@ -19,7 +19,8 @@ _METADATA = re.compile(r"(.*/)?metadata\.(csv|jsonl|parquet)", re.I)
 _SHARD = re.compile(r"(.+?)-\d{5}-of-\d{5}[^/]*")
 _EVAL = re.compile(r"(?<![a-z])eval(uation)?(?![a-z])", re.I)
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\r?\n(.*?)\n---", re.S)
-_DATA_SUFFIXES = (*(s for s in table_files.TABLE_SUFFIXES if ".txt" not in s), ".arrow")
+_TEXTS = (".csv", ".tsv", ".json", ".jsonl")
+_DATA_SUFFIXES = (*_TEXTS, *(f"{suffix}.gz" for suffix in _TEXTS), ".parquet", ".arrow")
 _COMPANION = re.compile(r"(.*/)?(state|dataset_(infos?|dict)|id2label|label2id)\.json")
 
 # The names of each split's files.

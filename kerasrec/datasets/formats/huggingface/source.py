@@ -25,8 +25,8 @@ from kerasrec.datasets.formats.huggingface.arrow import ArrowTable, MemoryTable
 from kerasrec.datasets.formats.packed_rows import contents
 from kerasrec.datasets.formats.packed_rows.source import PackedRows
 from kerasrec.datasets.formats.tables import cells, table_files
-from kerasrec.datasets.formats.tables.source import TableFile
 from kerasrec.datasets.formats.tables.table import MOST_READINGS, Table, ignore
+from kerasrec.datasets.formats.tables.table_parts import TableFile
 from kerasrec.datasets.record_files import missing_shards
 
 _SURE, _BELOW_TABLES = 2.75, 0.2
@@ -225,7 +225,7 @@ class HuggingFace(PackedRows):
 
     def _packed(self, path: str) -> Table | None:
         if path in self._in_memory:
-            return MemoryTable(path, self._in_memory[path][1])
+            return MemoryTable(path, *self._in_memory[path])
         return ArrowTable(path) if path.lower().endswith(".arrow") else None
 
     def _with_names(self, table: Table) -> Table:
@@ -280,11 +280,6 @@ class HuggingFace(PackedRows):
     def _example_id(self, row: str, image: Any) -> str:
         is_named = isinstance(image, str) and not self._in_memory
         return image.removeprefix(self._root).lstrip("/") if is_named else row
-
-    def _id_prefix(self, table: Table) -> str:
-        if table.path in self._in_memory:
-            return self._in_memory[table.path][0] + table.unit
-        return super()._id_prefix(table)
 
 
 def _bytes_in(cell: Any) -> bytes | None:

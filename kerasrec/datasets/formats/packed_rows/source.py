@@ -17,8 +17,9 @@ from kerasrec.datasets.formats.packed_rows import box_conventions, contents, obj
 from kerasrec.datasets.formats.packed_rows.contents import DETECTION, SEGMENTATION
 from kerasrec.datasets.formats.tables import cells, columns
 from kerasrec.datasets.formats.tables.labelled_table import CLASSES
-from kerasrec.datasets.formats.tables.source import ColumnOption, Roles, TableFile
+from kerasrec.datasets.formats.tables.source import ColumnOption, Roles
 from kerasrec.datasets.formats.tables.table import Column, Table, ignore, positions_of
+from kerasrec.datasets.formats.tables.table_parts import TableFile
 from kerasrec.datasets.formats.tables.text_table import TextTable
 from kerasrec.datasets.tasks import TaskName, full_name, short_name
 from kerasrec.features.schema import TASKS

@@ -10,9 +10,10 @@ from kerasrec.core.problems import Unusable
 from kerasrec.core.signatures import IMAGE_SUFFIXES
 from kerasrec.core.splits import TRAIN
 from kerasrec.datasets.formats.packed_rows.source import PackedRows
-from kerasrec.datasets.formats.tables.source import Roles, TableFile
+from kerasrec.datasets.formats.tables.source import Roles
 from kerasrec.datasets.formats.tables.table import Table
 from kerasrec.datasets.formats.tables.table_files import TABLE_SUFFIXES
+from kerasrec.datasets.formats.tables.table_parts import TableFile
 from kerasrec.datasets.formats.webdataset import shards
 from kerasrec.datasets.formats.webdataset.table import PICKLES, ShardTable, kind_of
 from kerasrec.datasets.record_files import by_split
@@ -86,9 +87,6 @@ class WebDataset(PackedRows):
     def _packed(self, path: str) -> Table:
         root = f"{common_folder(self.watched_files()).rstrip('/')}/"
         return ShardTable(path, self._shards[path], root, self.encoding, self.on_error == "skip")
-
-    def _id_prefix(self, table: Table) -> str:
-        return ""
 
     def _image(self, part: TableFile, cell: Any) -> Any:
         if not isinstance(cell, dict) or "bytes" not in cell:

@@ -53,7 +53,7 @@ class ShardTable(Table):
         unread: The fields that are no column, such as sound or pickles.
     """
 
-    unit = ""
+    unit = id_prefix = ""
 
     def __init__(
         self, title: str, paths: Sequence[str], root: str, encoding: str, skips_damage: bool
