@@ -41,6 +41,8 @@ nav:
       - formats-detection.md
       - formats-masks.md
       - formats-labelling.md
+      - formats-huggingface.md
+      - formats-webdataset.md
       - formats-records.md
   - Guides:
       - options.md

@@ -22,7 +22,9 @@ from kerasrec.core.validation import validated
 from kerasrec.datasets.formats import coco_json
 from kerasrec.datasets.formats.arrays.source import Arrays
 from kerasrec.datasets.formats.class_folders.sources import images_in, is_text, text_of
+from kerasrec.datasets.formats.huggingface.arrow import is_dataset
 from kerasrec.datasets.formats.idx import Idx
+from kerasrec.datasets.formats.packed_rows.source import PackedRows
 from kerasrec.datasets.formats.tables import frames, table_files
 from kerasrec.datasets.formats.tables.labelled_table import LabelledTable
 from kerasrec.datasets.formats.tables.workbook_file import is_workbook
@@ -90,7 +92,7 @@ class Finder:
         has_frames = frames.holds_frames(source)
         if has_frames and not self._given:
             return self._of_tables([source], split and (usual_split(split) or split))
-        if has_frames or _names_builder(source):
+        if has_frames or is_dataset(source) or _names_builder(source):
             return self._of_builder(loading.builder(source, **self._for_builder), split)
         found = self._paths(source)
         if found is None:
@@ -225,7 +227,9 @@ class Finder:
             builder = loading.builder(found)
         except KerasrecError:
             return None
-        is_packed = isinstance(state_of(builder).source, RecordSource | Tfds | Arrays | Idx)
+        is_packed = isinstance(
+            state_of(builder).source, RecordSource | Tfds | Arrays | Idx | PackedRows
+        )
         inputs = self._of_builder(builder, None) if is_packed else None
         return inputs if isinstance(inputs, Inputs) else None
 
@@ -290,7 +294,7 @@ class Finder:
         own = {usual_split(name) or name: name for name in source.plan.splits}
         if split in own and is_chosen:
             return builder
-        if isinstance(source, Tfds):
+        if isinstance(source, Tfds | PackedRows):
             own = {usual_split(name) or name: name for name in source.parts}
         if split in own and not self._fits(source):
             raise OptionError(
@@ -298,7 +302,7 @@ class Finder:
                 f"{listed(self._wanted.features)}."
             )
         found = source.paths_by_split.get(None, [])
-        if isinstance(source, LabelledTable):
+        if isinstance(source, LabelledTable) and not isinstance(source, PackedRows):
             # Its own reader would lose the rows without a label, and the column of ids.
             known = TableOptions.model_fields.keys() & source.options.keys()
             given = {n: source.options[n] for n in known if source.options[n] is not False}
