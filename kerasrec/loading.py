@@ -12,15 +12,19 @@ from kerasrec.combining import CombinedBuilder, configured_combination, with_opt
 from kerasrec.core import files, paths, registry
 from kerasrec.core.declared_options import options_model
 from kerasrec.core.errors import OptionError, brief, suggestion, unknown
+from kerasrec.core.file_systems import noted_with_path
 from kerasrec.core.keywords import LoadKeywords, PipelineKeywords, SourceKeywords, lists_keywords
 from kerasrec.core.pipeline_options import LATER_OPTIONS, PipelineOptions, pipeline_names
 from kerasrec.core.source_options import ClassOptions, SplitOptions
 from kerasrec.core.yaml_options import Blank
 from kerasrec.datasets import tasks
 from kerasrec.datasets.file_source import FileSource
-from kerasrec.datasets.recognition import recognise
+from kerasrec.datasets.formats.tables import frames
+from kerasrec.datasets.formats.tables.frame_format import format_of
+from kerasrec.datasets.recognition import is_read_packed, recognise
 from kerasrec.interop.tracebacks import public_entry
 from kerasrec.pipeline.preprocessor import preprocessor_of
+from kerasrec.preparing.copies import COPY_OPTIONS, Copies
 from kerasrec.preparing.folds import refuse_idle_options
 from kerasrec.records.manifest import MANIFEST_NAME, is_store
 
@@ -44,7 +48,8 @@ def load(source: Source, split: Splits = None, **options: Unpack[LoadKeywords]) 
 
     Args:
         source: A builder's name, a path whose layout is recognised, a YAML config or its name, a
-            store's path, a name in the TFDS catalogue, or a builder or its class.
+            store's path, a name in the TFDS catalogue, a pandas or Polars frame, or a builder or
+            its class.
         split: A name (`"train"` by default), a slice such as `"train[:80%]"`, or a list of those.
         **options: Source options and pipeline options.
 
@@ -177,6 +182,8 @@ def _builder(source: Source, options: dict[str, Any]) -> Builder:
         return _from_name("tfds", {"dataset": source.removeprefix(_TFDS_PREFIX), **options})
     if isinstance(source, str):
         return _from_name(source, options)
+    if frames.holds_frames(source):
+        return _from_frames(frames.captured(source), options)
     if isinstance(source, os.PathLike | list | tuple | Mapping):
         return _from_path(source, options)
     raise OptionError(
@@ -215,16 +222,25 @@ def _from_name(name: str, options: dict[str, Any]) -> Builder:
     return _from_path(name, options)
 
 
+@files.one_look()
 def _from_path(path: paths.PathOption, options: dict[str, Any]) -> Builder:
+    if isinstance(options.get("storage_options"), Blank):
+        options = options | {"storage_options": None}
+    path, options = noted_with_path(path, options)
     config.refuse_python_file(path)
     options = {k: v for k, v in options.items() if k != "task" or not isinstance(v, Blank)}
-    found = [each for group in paths.by_split(path).values() for each in group]
+    copies = Copies(_without_blanks(options) | {"path": path}, is_read_packed)
+    found = [each for group in copies.by_split(path).values() for each in group]
     if len(found) == 1 and not isinstance(path, Mapping):
         if config.is_config(found[0]):
             return _from_config(found[0], options)
         folder = found[0].removesuffix(os.sep + MANIFEST_NAME)
         if is_store(folder):
-            return StoredBuilder(paths.absolute(folder), **options)
+            spent = (*COPY_OPTIONS, "data_dir") if copies.held else ()
+            options = {key: value for key, value in options.items() if key not in spent}
+            stored = StoredBuilder(paths.absolute(folder), **options)
+            vars(stored)["_kerasrec_copies"] = copies
+            return stored
     exclude = options.get("exclude")
     unseen = paths.absolute(exclude) if isinstance(exclude, str | os.PathLike) else None
     listing = paths.Listing(found[0], unseen)
@@ -245,7 +261,17 @@ def _from_path(path: paths.PathOption, options: dict[str, Any]) -> Builder:
     chosen = _construct(_registered(found_format.name), {own_option: path, **options})
     source = state_of(chosen).source
     source.known_listings[listing.path], source.was_recognised = listing, True
+    if isinstance(source, FileSource):
+        source.copies.held |= copies.held
     return chosen
+
+
+def _from_frames(path: Any, options: dict[str, Any]) -> Builder:
+    if "path" in options:
+        raise OptionError("The source is already a frame, so `path` cannot be given too.")
+    like = None if options.get("like") is None else preprocessor_of(options["like"])
+    name = format_of(path, options, like.task if like else "")
+    return _construct(_registered(name), {"path": path, **options})
 
 
 def _from_config(path: str, overrides: dict[str, Any]) -> Builder:
@@ -275,6 +301,10 @@ def _configured(read: config.Config, overrides: dict[str, Any], shared: dict[str
     return chosen
 
 
+def _without_blanks(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in options.items() if not isinstance(value, Blank)}
+
+
 def _registered(name: str) -> type[Builder]:
     found = registry.find(name)
     if found is None:
@@ -287,7 +317,7 @@ def _registered(name: str) -> type[Builder]:
 def _construct(builder_class: type[Builder], options: dict[str, Any]) -> Builder:
     # A user's subclass of a format stays what it is.
     source = vars(builder_class).get("_kerasrec_source")
-    given = {key: value for key, value in options.items() if not isinstance(value, Blank)}
+    given = _without_blanks(options)
     if source and issubclass(source, FileSource) and (other := source.stand_in(given)):
         builder_class = _registered(other)
     model = options_model(builder_class)
@@ -299,6 +329,7 @@ def _construct(builder_class: type[Builder], options: dict[str, Any]) -> Builder
         *_PIPELINE_NAMES,
         "task",
         "like",
+        "storage_options",
     ]
     # A builder with its own `__init__` may take further keywords.
     if builder_class.__init__.__module__.startswith("kerasrec."):

@@ -1,4 +1,4 @@
-"""What a `path` option names (a file, a list, a glob or `name@128`), and which files lie there."""
+"""What a `path` option names (a file, a list or a pattern), and which files lie there."""
 
 import functools
 import glob
@@ -6,21 +6,26 @@ import itertools
 import operator
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from kerasrec.core import files
+from kerasrec.core import files, origins
 from kerasrec.core.errors import DataError, OptionError, brief, listed, suggestion
 from kerasrec.core.splits import split_name
 
 OnePath = str | os.PathLike[str]
 Paths = OnePath | Sequence[OnePath]
 PathOption = Paths | Mapping[str, Paths]
+# Gives a local path or pattern for an address, or for a path that leads into an archive.
+Enter = Callable[[str], str]
 
 DEEPEST_FOLDER = 32
 # Marks a folder of stores, so that it is never taken for source data.
 MARKER_NAME = ".kerasrec-stores"
 _MOST_SHARDS = 99_999
+_BRACES = re.compile(r"\{(?:([0-9]{1,18})\.\.([0-9]{1,18})|([^{},]*,[^{}]*))\}")
+# Elsewhere "::" may chain file systems, or stand in a host.
+_JOIN = re.compile(r"(?:(?<=\.tar)|(?<=gz)|(?<=\}))::")
 _SYSTEM_NAMES = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}
 # With a number, as in "license_07.txt", it is an example.
 _DOCUMENTATION = re.compile(
@@ -28,12 +33,12 @@ _DOCUMENTATION = re.compile(
 )
 
 
-def expand(paths: OnePath | Iterable[OnePath]) -> list[str]:
-    """Expands lists, comma lists, globs and `name@128`. A path that exists is taken as it is."""
+def expand(paths: OnePath | Iterable[OnePath], enter: Enter = str) -> list[str]:
+    """Expands lists, comma lists, globs, braces and `name@128`. A path that exists stays."""
     is_several = isinstance(paths, Iterable) and not isinstance(paths, str | bytes | Mapping)
     given: Any = paths if is_several else [paths]
     # An empty list is refused as any other value that names nothing.
-    every = (found for path in [*given] or [paths] for found in _expand_one(path))
+    every = (found for path in [*given] or [paths] for found in _expand_one(path, enter))
     return list(dict.fromkeys(every))
 
 
@@ -54,15 +59,24 @@ def is_documentation(name: str) -> bool:
     return bool(_DOCUMENTATION.fullmatch(name.rpartition("/")[2]))
 
 
-def _expand_one(given: Any) -> list[str]:
+def is_address(path: str) -> bool:
+    """Whether this is a file to download."""
+    return path[:8].lower().startswith(("http://", "https://"))
+
+
+def _expand_one(given: Any, enter: Enter) -> list[str]:
     if not isinstance(given, str | os.PathLike) or not os.fspath(given):
         raise OptionError(f"`path` must name a file or a folder. Received: {brief(given)}.")
     given = os.fspath(given)
     path = absolute(given)
+    if not (is_address(path) or _JOIN.search(path)) and files.exists(path):
+        return [path]
+    if not os.path.exists(path) and (several := _several(given)) != [given]:
+        return expand(several, enter)
+    if (entered := enter(path)) != path:
+        return _expand_one(entered, enter)
     if files.exists(path):
         return [path]
-    if "," in given:
-        return expand([part.strip() for part in given.split(",") if part.strip()])
     folder, name = os.path.split(path)
     if sharded := re.fullmatch(r"(.*)@([0-9]+)(.*)", name):
         stem, count, suffix = sharded[1], int(sharded[2]), sharded[3]
@@ -84,15 +98,44 @@ def _expand_one(given: Any) -> list[str]:
     raise DataError(f"{path} does not exist.{suggestion(name, files.children(folder))}")
 
 
-def by_split(path: PathOption) -> dict[str | None, list[str]]:
+def _several(given: str) -> list[str]:
+    """The paths that braces, commas or "::" stand for."""
+    if len(joined := _JOIN.split(given)) > 1:
+        return joined
+    if _BRACES.search(given.partition("?")[0] if is_address(given) else given):
+        return _without_braces(given)
+    parts = re.split(r",\s*(?=https?://)" if is_address(given) else ",", given)
+    return [part.strip() for part in parts if part.strip()] if len(parts) > 1 else [given]
+
+
+def _without_braces(given: str) -> list[str]:
+    """`{08..10}` has both ends and keeps its zeros, as in a shell."""
+    choices: list[Sequence[str]] = []
+    pieces, count = _BRACES.split(given), 1
+    for start in range(0, len(pieces) - 1, 4):
+        before, first, last, words = pieces[start : start + 4]
+        count *= words.count(",") + 1 if words else abs(int(last) - int(first)) + 1
+        if count > _MOST_SHARDS:
+            raise OptionError(f"{given} is past the limit of {_MOST_SHARDS:,} files in braces.")
+        if words:
+            choices += [[before], words.split(",")]
+            continue
+        width = max(len(end) * (end[0] == "0" and len(end) > 1) for end in (first, last))
+        step = 1 if int(first) <= int(last) else -1
+        numbers = range(int(first), int(last) + step, step)
+        choices += [[before], [str(number).zfill(width) for number in numbers]]
+    return ["".join(parts) + pieces[-1] for parts in itertools.product(*choices)]
+
+
+def by_split(path: PathOption, enter: Enter = str) -> dict[str | None, list[str]]:
     """Existing absolute paths, under the split that the user gave them, or else under None."""
     if not isinstance(path, Mapping):
-        return {None: expand(path)}
+        return {None: expand(path, enter)}
     result: dict[str | None, list[str]] = {}
     for name, paths in path.items():
         if split_name(name) in result:
             raise OptionError(f"`path` names the split {split_name(name)!r} twice: {listed(path)}.")
-        result[split_name(name)] = expand(paths)
+        result[split_name(name)] = expand(paths, enter)
     if not result:
         raise OptionError("`path` is empty. Give a file or a folder for each split.")
     return result
@@ -151,12 +194,12 @@ class Listing:
                 yield prefix + entry.name
 
     def _walk_remote(self) -> Iterator[str]:
-        with files.gfile() as remote:
-            for folder, _, names in remote.walk(self.path):
-                for name in names:
-                    parts = os.path.join(folder, name)[len(self.path) :].strip("/").split("/")
-                    if not any(map(is_hidden, parts)):
-                        yield "/".join(parts)
+        names = files.walk_remote(self.path)
+        markers = (name for name in names if name.rpartition("/")[2] == MARKER_NAME)
+        stores = tuple(name.removesuffix(MARKER_NAME) for name in markers)
+        for name in names:
+            if not (name.startswith(stores) or any(map(is_hidden, name.split("/")))):
+                yield name
 
 
 def stem(path: str) -> str:
@@ -172,6 +215,20 @@ def common_folder(paths: Iterable[str]) -> str:
     # Not os.path.commonpath, which turns gs:// into gs:/.
     paths = list(paths) or [""]
     return os.path.dirname(min(paths)[: shared_start(min(paths), max(paths))])
+
+
+def namer(places: Iterable[str]) -> Callable[[str], str]:
+    """Returns a function that gives a file's path from the `common_folder` of these places.
+
+    What was unpacked counts as lying beside its archive, so that its id has none of our folders.
+    """
+    places = list(places)
+    copies = {*filter(None, map(origins.copy_holding, places))}
+    # Two archives may have top folders of one name.
+    are_distinct = len({*map(origins.as_unpacked, copies)}) == len(copies)
+    seen = origins.as_unpacked if are_distinct else origins.as_given
+    root = common_folder(map(seen, places) if copies else places)
+    return lambda path: (seen(path) if copies else path).removeprefix(root).lstrip("/" + os.sep)
 
 
 def shared_start(one: Sequence[str], other: Sequence[str]) -> int:

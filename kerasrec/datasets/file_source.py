@@ -5,13 +5,19 @@ import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
+from kerasrec.core import archives
 from kerasrec.core.errors import DataError, KerasrecError, OptionError, ambiguous, listed, load_line
-from kerasrec.core.paths import Listing, common_folder, stem, steps
+from kerasrec.core.origins import as_given
+from kerasrec.core.paths import Listing, common_folder, is_documentation, is_hidden, stem, steps
 from kerasrec.core.signatures import has_image_suffix
 from kerasrec.core.splits import TEST, TRAIN, VALIDATION, split_of
 from kerasrec.datasets.accounting import Account, Clue, names_image_files
 from kerasrec.datasets.mask_pairs import is_mask_tag
+from kerasrec.preparing.copies import PATH_OPTIONS, Copies, names_copy
 from kerasrec.preparing.source import Part, Plan, Source
+
+_MOST_ARCHIVES = 16
+_OF_DATA = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".xml", ".parquet", ".tfrecord", ".record")
 
 
 class FileSource(Source[Part]):
@@ -20,6 +26,8 @@ class FileSource(Source[Part]):
     A format finds its parts (a table, an image, an annotation file) under one path, and reads one
     part. Finding may run at each load, so it reads as little as it can.
 
+    No format meets an archive or an address: it is given the folder or the file that came of it.
+
     Every file of a given folder is accounted for. One that is neither in `watched_files` nor passed
     over, and that looks like labels, is reported. If the format was only recognised and the file
     would change the reading, it is an error.
@@ -27,10 +35,18 @@ class FileSource(Source[Part]):
     Attributes:
         guesses_labels: Whether the labels are read from the names of folders or files, so that any
             file which labels the same images is a rival.
+        reads_tars: Whether it reads tars as they are, which are then not unpacked.
+        sha256: The checksum of what is downloaded, or else of the files of `path`. Several files
+            take a list.
+        archive_encoding: The encoding of the names in an archive that does not say.
     """
 
     bounding_box_format = "xyxy"
     guesses_labels: ClassVar[bool] = False
+    reads_tars: ClassVar[bool] = False
+
+    sha256: str | list[str] | dict[str, str] | None = None
+    archive_encoding: str | None = None
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         super().__init__(options)
@@ -39,6 +55,18 @@ class FileSource(Source[Part]):
         # The split of each image file that gave an example, and those that nothing annotates.
         self._image_splits: dict[str, str] = {}
         self._backgrounds: set[str] = set()
+        self.copies = Copies(options, self.reads_tars)
+        for name in (name for name in PATH_OPTIONS if names_copy(options.get(name))):
+            # `images` may be relative to the dataset's folder.
+            folder = next((each.folder for each in self.listings()), "")
+            setattr(self, name, self.copies.in_place_of(options[name], folder))
+
+    @functools.cached_property
+    def paths_by_split(self) -> dict[str | None, list[str]]:
+        return {} if self.path is None else self.copies.by_split(self.path)
+
+    def copy_folders(self) -> list[str]:
+        return sorted(self.copies.held)
 
     @classmethod
     def recognise(cls, listing: Listing) -> float:
@@ -143,7 +171,8 @@ class FileSource(Source[Part]):
 
     def files_in_key(self) -> Iterable[str]:
         clues = (clue for account in self._accounts for clue in account.clues)
-        return [*self._watched, *self._reported_files, *(p for c in clues for p in c.files)]
+        named = [*self._reported_files, *self._unopened, *(p for c in clues for p in c.files)]
+        return [*self._watched, *named]
 
     @property
     def may_ask(self) -> bool:
@@ -163,9 +192,27 @@ class FileSource(Source[Part]):
                     remedy = f"{line} reads them." if line else "Check that they are not needed."
                     message = f"{_described(clue, folder)} {remedy}"
                     self.report(folder, "unexplained files", message, "kept")
+        for path in self._unopened:
+            message = (
+                "it lies among other files, so it was not opened. If it holds a part of the data, "
+                'name it, as in path=[...], path={"test": ...} or images=.'
+            )
+            self.report(path, "unopened archive", message, "kept")
 
     def how_read(self) -> list[str]:
-        return [account.summary() for account in self._accounts]
+        return [*(account.summary() for account in self._accounts), *self.copies.how_read()]
+
+    @functools.cached_property
+    def _unopened(self) -> list[str]:
+        """Archives in the given folders with data that does not lie unpacked there as well."""
+        opened = {copy.record.source for copy in self.copies.held.values()}
+        found = []
+        for listing in (account.listing for account in self._accounts):
+            packed = map(listing.full, listing.with_suffix(*archives.SUFFIXES))
+            unread = [p for p in packed if p not in self._watched and as_given(p) not in opened]
+            names = {*map(os.path.basename, listing.names)} if unread else set()
+            found += [p for p in unread[:_MOST_ARCHIVES] if _has_other_data(p, names)]
+        return found
 
     @functools.cached_property
     def _watched(self) -> set[str]:
@@ -255,6 +302,13 @@ class FileSource(Source[Part]):
                 for split, some in found.items():
                     parts.setdefault(given_split or split, []).extend(some)
         return parts
+
+
+def _has_other_data(archive: str, names: Collection[str]) -> bool:
+    first = (steps(name)[-1] for name in archives.first_names(archive) if steps(name))
+    data = [n for n in first if has_image_suffix(n) or n.lower().endswith(_OF_DATA)]
+    data = [name for name in data if not (is_hidden(name) or is_documentation(name))]
+    return bool(data) and not any(name in names for name in data)
 
 
 def _described(clue: Clue, folder: str) -> str:

@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 
+from kerasrec.core import archives
 from kerasrec.core.errors import OptionError, ambiguous, listed, load_line
 from kerasrec.core.paths import Listing, PathOption, is_documentation
 from kerasrec.core.signatures import has_image_suffix
@@ -41,6 +42,12 @@ def recognise(listing: Listing, given: PathOption, task: str | None = None) -> t
         f"{listing.path} fits no known layout. {_seen(listing)} Point at the dataset's own file or "
         f"folder, or name its builder, as in load(NAME, path=...), from: {', '.join(formats)}."
     )
+
+
+def is_read_packed(tar: str) -> bool:
+    """Whether a format that reads tars as they are knows this one."""
+    formats = (each for each in built_in_sources().values() if issubclass(each, FileSource))
+    return any(each.reads_tars and each.recognise(Listing(tar)) >= 2 for each in formats)
 
 
 def _for_task(
@@ -94,13 +101,16 @@ def _other_annotations(listing: Listing, alone: bool) -> str | None:
 
 def _seen(listing: Listing) -> str:
     if not listing.is_folder:
-        is_archive = listing.path.lower().endswith(
-            (".zip", ".tar", ".tgz", ".tar.gz", ".7z", ".rar")
-        )
-        return "It is an archive: unpack it first." if is_archive else "It is a single file."
+        if listing.path.lower().endswith((".7z", ".rar", ".zst")):
+            return "It is an archive, but no zip or tar that kerasrec opens: unpack it first."
+        return "It is a single file."
     if not listing.names:
         return "It holds no files."
     suffixes = Counter(os.path.splitext(name)[1].lower() or "no suffix" for name in listing.names)
     kinds = ", ".join(f"{count:,} {suffix}" for suffix, count in suffixes.most_common(6))
     top = dict.fromkeys("".join(name.partition("/")[:2]) for name in listing.names)
-    return f"Its files are {kinds}; at the top are {listed(top, 8)}."
+    seen = f"Its files are {kinds}; at the top are {listed(top, 8)}."
+    if packed := listing.with_suffix(*archives.SUFFIXES):
+        line = load_line(listing.full(packed[0]))
+        return f"{seen} An archive among other files is opened only by name, as in {line}."
+    return seen

@@ -1,4 +1,4 @@
-"""Lists the stores in a data folder, and removes those that nothing can need."""
+"""Lists the stores and the copies in a data folder, and removes those that nothing can need."""
 
 import contextlib
 import dataclasses
@@ -11,8 +11,9 @@ from typing import Any, Literal
 
 import filelock
 
-from kerasrec.core import files
+from kerasrec.core import archives, files
 from kerasrec.core.errors import OptionError, StoreError
+from kerasrec.preparing import copy_folder
 from kerasrec.preparing.data_folder import UNFINISHED_PREFIX, lock_path, stores_root
 from kerasrec.preparing.freshness import is_mended, read_receipt, receipt_path
 from kerasrec.records.claims import unclaimed
@@ -35,6 +36,7 @@ State = Literal[
     "being written",
     "superseded",
     "abandoned",
+    "unused",
 ]
 
 _FOLDER = re.compile(rf"({re.escape(UNFINISHED_PREFIX)})?([0-9a-f]{{16}})(?(1)|-[0-9a-f]{{8}})")
@@ -49,7 +51,7 @@ _UNFINISHED_FILE = re.compile(
 
 @dataclasses.dataclass
 class Entry:
-    """A store, or the folder of an unfinished one. `modified` is in seconds since the epoch."""
+    """A store or a copy, finished or not. `modified` is in seconds since the epoch."""
 
     path: str
     name: str
@@ -60,7 +62,7 @@ class Entry:
 
     @property
     def is_stale(self) -> bool:
-        return self.state in ("superseded", "abandoned")
+        return self.state in ("superseded", "abandoned", "unused")
 
 
 def cache_report(data_dir: str | None, clean: bool) -> dict[str, Any]:
@@ -72,7 +74,38 @@ def cache_report(data_dir: str | None, clean: bool) -> dict[str, Any]:
         strays = remove(entry) if clean and entry.is_stale else None
         found["stores" if strays is None else "removed"].append(described)
         found["left"] += strays or []
+    found["copies"] = []
+    for entry in _list_copies(root, found["stores"]):
+        described = {**dataclasses.asdict(entry), "stale": entry.is_stale}
+        is_removed = clean and entry.is_stale and copy_folder.remove(Path(entry.path))
+        found["removed" if is_removed else "copies"].append(described)
     return found
+
+
+def _list_copies(root: str, stores: list[dict[str, Any]]) -> list[Entry]:
+    """What was unpacked or downloaded stays for as long as a store that was made from it."""
+    needed, folders = set(), copy_folder.every_folder(root)
+    for store in stores if folders else ():
+        try:
+            origin = read_manifest(store["path"]).origin
+        except StoreError:
+            # What it needs is unknown, and it may read that in place.
+            if store["state"] in ("no access", "being written"):
+                needed |= {folder.name for folder in folders}
+        else:
+            # A stale store goes at the same time.
+            needed |= set(() if store["stale"] else origin.get("copies", ()))
+    entries = []
+    for folder in folders:
+        record = copy_folder.read_record(str(folder))
+        with contextlib.suppress(FileNotFoundError), copy_folder.unused(folder) as is_unused:
+            state: State = "abandoned" if is_unused else "being written"
+            if record and not folder.name.startswith(UNFINISHED_PREFIX):
+                state = "current" if folder.name in needed else "unused" if is_unused else "in use"
+            kind = "" if not record else "unpacked" if record.members else "downloaded"
+            sources, modified = [record.source] if record else [], folder.stat().st_mtime
+            entries.append(Entry(str(folder), kind, state, _size(folder), modified, sources))
+    return entries
 
 
 def list_stores(root: str) -> list[Entry]:
@@ -137,9 +170,20 @@ def _holds_only_strays(entry: Entry) -> bool:
     return entry.state == "damaged" and not is_store(entry.path)
 
 
+def _size(folder: Path) -> int:
+    return sum(status.size for status in map(files.status, map(str, _all_files(folder))) if status)
+
+
+def _is_there(source: str) -> bool:
+    """It may be a member of an archive."""
+    if files.is_remote(source) or os.path.exists(source):
+        return True
+    return any(archives.is_archive(str(above)) for above in Path(source).parents)
+
+
 def _look_at(folder: Path) -> tuple[Entry, Manifest | None]:
-    size = sum(status.size for status in map(files.status, map(str, _all_files(folder))) if status)
-    entry = Entry(str(folder), folder.parent.name, "current", size, folder.stat().st_mtime, [])
+    modified = folder.stat().st_mtime
+    entry = Entry(str(folder), folder.parent.name, "current", _size(folder), modified, [])
     if folder.name.startswith(UNFINISHED_PREFIX):
         with _locked(folder) as is_free:
             entry.state = "abandoned" if is_free else "being written"
@@ -150,8 +194,7 @@ def _look_at(folder: Path) -> tuple[Entry, Manifest | None]:
         entry.name, entry.modified = manifest.name, (folder / MANIFEST_NAME).stat().st_mtime
         entry.sources = [p for group in manifest.origin.get("sources", {}).values() for p in group]
         Store(entry.path)
-        is_there = all(files.is_remote(path) or os.path.exists(path) for path in entry.sources)
-        entry.state = "current" if is_there else "sources gone"
+        entry.state = "current" if all(map(_is_there, entry.sources)) else "sources gone"
     except NoAccess:
         entry.state = "no access"
     except StoreError:

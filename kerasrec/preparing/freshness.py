@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from kerasrec.core import files
+from kerasrec.core import files, origins
 from kerasrec.core.paths import absolute
 from kerasrec.core.problems import LeftOut
 from kerasrec.features.tokenizers import local_definition
@@ -26,6 +26,8 @@ Statuses = dict[str, files.Status | None]
 
 _RECEIPT_VERSION = 1
 _FILES = ":files"
+# These options show in the files that are read, if they matter.
+_OF_FILES = ("sha256", "archive_encoding")
 _LARGEST_HELD_BYTES = 1 << 20
 
 # For a value that `generate` has changed, such as a cache or a counter, what it was before any
@@ -58,8 +60,13 @@ class Snapshot:
     """
 
     def __init__(self, source: Source) -> None:
-        self._sources = {split or "": group for split, group in source.paths_by_split.items()}
-        options = {**source.options, "path": self._sources, "data_dir": None}
+        found = {split or "": group for split, group in source.paths_by_split.items()}
+        self._sources = _as_given(found)
+        # An archive that changes is still the same source. A download's folder names its address.
+        options = {**source.options, "path": found, "data_dir": None}
+        if source.users_builder is None:
+            options = {key: value for key, value in options.items() if key not in _OF_FILES}
+        options = _as_given(options, downloads=False) if source.copy_folders() else options
         self.identity = fingerprint.digest(source.kind, source.name, options)
         self._source_files = _source_statuses(source, {})
         # Finding the files reads some of them, and the source remembers what it read.
@@ -117,7 +124,9 @@ class Snapshot:
         """The manifest's `origin`. A file that `generate` wrote, such as a log, is no input."""
         inputs = self._digests(changes.outputs, changes.changed)
         module = sys.modules.get(type(self.source.users_builder).__module__)
+        copies = [*map(os.path.basename, self.source.copy_folders())]
         return {
+            **({"copies": copies} if copies else {}),
             "identity": self.identity,
             "sources": self._sources,
             "script": getattr(module, "__file__", None) if self.has_users_code else None,
@@ -159,6 +168,14 @@ class Snapshot:
             held = now.value if now.size <= _LARGEST_HELD_BYTES else None
             _first_states[_state_key(name, now)] = first and first._replace(value=None), held
         return changed
+
+
+def _as_given(value: Any, downloads: bool = True) -> Any:
+    if type(value) is dict:
+        return {key: _as_given(each, downloads) for key, each in value.items()}
+    if type(value) is list:
+        return [_as_given(each, downloads) for each in value]
+    return origins.as_given(value, downloads) if type(value) is str else value
 
 
 def _state_key(name: str, state: Input) -> tuple[str, int, str]:

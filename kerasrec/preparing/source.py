@@ -201,6 +201,10 @@ class Source(SourceOptions, abc.ABC, Generic[Part]):
     def paths_by_split(self) -> dict[str | None, list[str]]:
         return {} if self.path is None else paths.by_split(self.path)
 
+    def copy_folders(self) -> list[str]:
+        """The folders of what was unpacked or downloaded for it."""
+        return []
+
     def listing(self, path: str) -> paths.Listing:
         if path not in self.known_listings:
             self.known_listings[path] = paths.Listing(path, self.split_options.exclude_file)
