@@ -19,6 +19,7 @@ from kerasrec.core.source_options import ClassOptions, SplitOptions
 from kerasrec.core.yaml_options import Blank
 from kerasrec.datasets import tasks
 from kerasrec.datasets.file_source import FileSource
+from kerasrec.datasets.formats.huggingface.arrow import is_dataset
 from kerasrec.datasets.formats.tables import frames
 from kerasrec.datasets.formats.tables.frame_format import format_of
 from kerasrec.datasets.recognition import is_read_packed, recognise
@@ -182,6 +183,8 @@ def _builder(source: Source, options: dict[str, Any]) -> Builder:
         return _from_name("tfds", {"dataset": source.removeprefix(_TFDS_PREFIX), **options})
     if isinstance(source, str):
         return _from_name(source, options)
+    if is_dataset(source):
+        return _construct(_registered("huggingface"), {**options, "dataset": source})
     if frames.holds_frames(source):
         return _from_frames(frames.captured(source), options)
     if isinstance(source, os.PathLike | list | tuple | Mapping):
