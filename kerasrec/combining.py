@@ -18,6 +18,7 @@ import numpy as np
 from kerasrec.builders import Builder, State, StoredBuilder, state_of
 from kerasrec.config import DEEPEST_COMBINATION, MOST_PARTS, Config
 from kerasrec.core.errors import DataWarning, OptionError, brief, listed, printable
+from kerasrec.core.origins import as_unpacked
 from kerasrec.core.problems import Problem
 from kerasrec.core.source_options import SPLIT_OPTIONS, SplitOptions, TextOptions
 from kerasrec.core.splits import TRAIN, VALIDATION, usual_split
@@ -299,7 +300,7 @@ def _names(parts: Sequence[Builder]) -> list[str]:
         found = (
             {} if isinstance(builder, StoredBuilder) else state_of(builder).source.paths_by_split
         )
-        paths = [path for group in found.values() for path in group]
+        paths = [as_unpacked(path) for group in found.values() for path in group]
         place = Path(os.path.commonpath([os.path.abspath(path) for path in paths]) if paths else "")
         stem = place.parent.name if usual_split(place.stem) else place.stem
         name = stem = re.sub(r"[^\w.+-]+", "_", stem).strip("_")

@@ -179,7 +179,7 @@ def _entry_named(entry: Any, folder: str) -> str | dict[str, Any]:
     """The path of another config, or the lines that a bare path or name stands for."""
     if isinstance(entry, bool) or not isinstance(entry, str | int | list):
         raise OptionError(f"{brief(entry)} names no source. Give a path or a name.")
-    if isinstance(entry, str):
+    if isinstance(entry, str) and not files.is_remote(entry):
         path = paths.absolute(entry, folder)
         if not files.exists(path) and (registry.find(entry) or entry.startswith("tfds:")):
             return {"builder": entry}
@@ -280,6 +280,7 @@ def _relative_to(folder: str, value: Any) -> Any:
     if value is None or value == "" or isinstance(value, Blank):
         return value
     path = paths.absolute(str(value), folder)
-    if "," in str(value) and not files.exists(path):
+    is_one = files.is_remote(path) or "{" in str(value)
+    if "," in str(value) and not (is_one or files.exists(path)):
         return ",".join(paths.absolute(part.strip(), folder) for part in str(value).split(","))
     return path

@@ -21,6 +21,7 @@ def _flag(kind: Any, metavar: str, help: str, *names: str) -> Any:
 DataDir = Annotated[str | None, typer.Option(metavar="FOLDER", help="Where stores are kept.")]
 STORING: Flags = {
     "path": _flag(str, "PATH", "The files, where SOURCE names a format."),
+    "sha256": _flag(str, "DIGITS", "The checksum of the file that is downloaded or named."),
     "task": _flag(str, "TASK", "classification, multilabel, regression, detection, segmentation."),
     "validation_split": _flag(float, "SHARE", "Hold out this share of train."),
     "group_by": _flag(str, "GROUP", "Keep together: a column, a regex over ids, or duplicates."),
@@ -47,7 +48,7 @@ SERVING: Flags = {
     "seed": _flag(int, "N", "Fixes the order and the augmentation."),
 }
 _SETTINGS = _flag(list[str], "KEY=VALUE", "Any option of load, as YAML. Repeatable.", "--set")
-_NEVER_YAML = ("path", "data_dir", "like")
+_NEVER_YAML = ("path", "data_dir", "like", "sha256")
 # Anything else is text as it stands, such as `,` or `*.csv` or `a #1`, which YAML would not keep.
 _YAML = re.compile(r"""[\[{"'].*|[-+.]?\w[\w.+-]*""", re.DOTALL)
 

@@ -103,7 +103,7 @@ def stores(found: dict[str, Any]) -> None:
         line(f"Removed {each['path']} ({each['state']}, {decimal(each['num_bytes'])})")
     for path in found["left"]:
         line(f"Left {path}, which kerasrec did not write")
-    entries = found["stores"]
+    entries, copies = found["stores"], found["copies"]
     rows = [
         [
             os.path.relpath(each["path"], found["data_dir"]),
@@ -112,13 +112,17 @@ def stores(found: dict[str, Any]) -> None:
             each["state"],
             "".join(each["sources"][:1]) + (" ..." if len(each["sources"]) > 1 else ""),
         ]
-        for each in entries
+        for each in [*entries, *copies]
     ]
-    if rows:
-        _table([["store", "size", "made", "state", "source"], *rows], [1])
+    for title, own in (("store", rows[: len(entries)]), ("copy", rows[len(entries) :])):
+        if own:
+            _table([[title, "size", "made", "state", "source"], *own], [1])
     size = decimal(sum(each["num_bytes"] for each in entries))
     line(f"{counted(len(entries), 'store')}, {size}, in {found['data_dir']}")
-    if stale := [each["num_bytes"] for each in entries if each["stale"]]:
+    if copies:
+        size = decimal(sum(each["num_bytes"] for each in copies))
+        line(f"{len(copies):,} unpacked or downloaded, {size}")
+    if stale := [each["num_bytes"] for each in [*entries, *copies] if each["stale"]]:
         print(
             f"{len(stale):,} stale, {decimal(sum(stale))}: `kerasrec cache --clean` removes them."
         )

@@ -4,9 +4,14 @@ import difflib
 import os
 from collections.abc import Iterable, Mapping
 
+from kerasrec.core.origins import as_given
+
 
 class KerasrecError(Exception):
     """The base of every error that kerasrec raises on purpose."""
+
+    def __str__(self) -> str:
+        return as_given(super().__str__())
 
 
 class OptionError(KerasrecError, ValueError):
@@ -32,7 +37,7 @@ def printable(text: str) -> str:
 
 def brief(value: object, limit: int = 60) -> str:
     """A `repr` short enough for a message."""
-    text = repr(value)
+    text = as_given(repr(value))
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
@@ -73,7 +78,7 @@ def ambiguous(seen: str, readings: Mapping[str, str]) -> OptionError:
 def load_line(source: object, **options: object) -> str:
     """A call of `load` that the user can paste as it is."""
     keywords = (f"{name}={_plain(value)!r}" for name, value in options.items())
-    return f"kerasrec.load({', '.join([repr(_plain(source)), *keywords])})"
+    return as_given(f"kerasrec.load({', '.join([repr(_plain(source)), *keywords])})")
 
 
 def _plain(value: object) -> object:

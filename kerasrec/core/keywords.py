@@ -23,6 +23,9 @@ class SourceKeywords(TypedDict, total=False):
 
     Attributes:
         path: Where the data lies: a path, a list, a glob, or a mapping from split to those.
+            Each may be a zip, a tar or an `https://` address.
+        sha256: The checksum of the file that is downloaded or named, or a list for several files.
+        archive_encoding: The encoding of the names in a zip that does not say, such as `"cp932"`.
         task: `"classification"`, `"multilabel"`, `"regression"`, `"detection"` or
             `"segmentation"`. It is needed only where the data can be read in several ways.
         class_names: The classes in the order of their ids, as a list or a file of one name a line.
@@ -53,6 +56,8 @@ class SourceKeywords(TypedDict, total=False):
     """
 
     path: PathOption | None
+    sha256: str | Sequence[str] | Mapping[str, str] | None
+    archive_encoding: str | None
     task: Literal["classification", "multilabel", "regression", "detection", "segmentation"] | None
     class_names: Sequence[str | int] | np.ndarray | OnePath | None
     classes: Sequence[str | int] | np.ndarray | OnePath | None

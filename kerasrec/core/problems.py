@@ -3,6 +3,8 @@
 import dataclasses
 from typing import Literal
 
+from kerasrec.core import origins
+
 Action = Literal["example left out", "box left out", "repaired", "kept"]
 # Files that gave no example: the size and time of one whose content was at fault, or else None.
 LeftOut = dict[str, tuple[int, int] | None]
@@ -30,6 +32,12 @@ class Problem:
 
     def __str__(self) -> str:
         return f"{self.where}: {self.message} ({self.action})"
+
+    def as_given(self) -> "Problem":
+        """With an archive's member, or an address, in place of each path of our copy."""
+        where, message = origins.as_given(self.where), origins.as_given(self.message)
+        is_same = (where, message) == (self.where, self.message)
+        return self if is_same else dataclasses.replace(self, where=where, message=message)
 
 
 class Unusable(Exception):

@@ -15,6 +15,7 @@ from typing import IO
 import webencodings
 
 from kerasrec.core.errors import DataError
+from kerasrec.core.origins import as_given
 
 CHUNK_BYTES = 1 << 16
 
@@ -49,7 +50,7 @@ class Undecodable(DataError):
         self.cause = f"the text {self._fault}"
 
     def __str__(self) -> str:
-        return f"{self._place} {self._fault}"
+        return as_given(f"{self._place} {self._fault}")
 
 
 def decode(data: bytes, path: str, encoding: str | None = None) -> str:

@@ -10,6 +10,7 @@ from lxml import etree
 
 from kerasrec.core import files, text_files
 from kerasrec.core.errors import DataError
+from kerasrec.core.origins import as_given
 
 # The limit of a file that describes one image, or that holds settings.
 SMALL_FILE = 16 << 20
@@ -38,7 +39,7 @@ class Unreadable(DataError):
         self.where, self.cause = where, cause
 
     def __str__(self) -> str:
-        return f"{self.where}: {self.cause}"
+        return as_given(f"{self.where}: {self.cause}")
 
 
 def preview(path: str, size: int = 4096) -> str:

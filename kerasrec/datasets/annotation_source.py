@@ -3,7 +3,7 @@
 import functools
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
 from kerasrec.core import files, paths
@@ -107,12 +107,19 @@ class AnnotationSource(FileSource[Part], ImageOptions):
         return list(dict.fromkeys(own + beside))
 
     def _id(self, image: str) -> str:
-        return image.removeprefix(self._root).lstrip(os.sep).replace(os.sep, "/")
+        return self._name(image).replace(os.sep, "/")
+
+    @functools.cached_property
+    def _name(self) -> Callable[[str], str]:
+        return paths.namer(self._places_of_data())
 
     @functools.cached_property
     def _root(self) -> str:
+        return common_folder(self._places_of_data())
+
+    def _places_of_data(self) -> list[str]:
         given = [os.path.join(listing.folder, "") for listing in self.listings()]
-        return common_folder([*given, *filter(has_image_suffix, self.watched_files())])
+        return [*given, *filter(has_image_suffix, self.watched_files())]
 
 
 class PixelAnnotationSource(AnnotationSource[Part]):

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -12,7 +12,7 @@ import pydantic
 
 from kerasrec.core import files
 from kerasrec.core.errors import DataError, listed
-from kerasrec.core.paths import Listing, common_folder, is_hidden
+from kerasrec.core.paths import Listing, is_hidden, namer
 from kerasrec.core.problems import Unusable
 from kerasrec.core.splits import TRAIN, split_of
 from kerasrec.datasets.file_source import FileSource
@@ -155,7 +155,7 @@ class RecordSource(FileSource[str]):
 
     def name_of(self, path: str) -> str:
         """What the ids of a file's records begin with."""
-        return path[len(self._root) :].lstrip("/")
+        return self._name(path)
 
     def skim(self, path: str) -> Iterator[Features]:
         """Yields a file's sound records. Faults are reported when it is read for its examples."""
@@ -231,8 +231,8 @@ class RecordSource(FileSource[str]):
         return list(dict.fromkeys(self.all_parts))
 
     @functools.cached_property
-    def _root(self) -> str:
-        return common_folder(os.path.join(each.folder, "") for each in self.listings())
+    def _name(self) -> Callable[[str], str]:
+        return namer(os.path.join(each.folder, "") for each in self.listings())
 
     @functools.cached_property
     def sample(self) -> list[Features]:

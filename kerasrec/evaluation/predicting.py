@@ -298,6 +298,7 @@ class _RawBatches:
             for at in range(len(self._own_ids))
         ]
         problems = [*(unusable[at][1] for at in sorted(unusable)), *self._inputs.notices()]
+        problems = [each.as_given() for each in problems]
         if problems:
             lead = f"{len(unusable):,} of {len(every):,} inputs have no answer." * bool(unusable)
             shown = [f"{each.where}: {each.message}" for each in problems[:_MOST_PROBLEMS_SHOWN]]

@@ -12,8 +12,9 @@ from typing import Any
 from kerasrec import config, loading
 from kerasrec.builders import Builder, StoredBuilder, state_of
 from kerasrec.combining import CombinedBuilder
-from kerasrec.core import files, paths
+from kerasrec.core import archives, files, paths
 from kerasrec.core.errors import DataError, KerasrecError, OptionError, brief, listed
+from kerasrec.core.origins import as_given, copy_holding
 from kerasrec.core.paths import Listing, is_documentation
 from kerasrec.core.problems import Problem, Unusable
 from kerasrec.core.signatures import has_image_suffix
@@ -30,6 +31,7 @@ from kerasrec.datasets.formats.tables.labelled_table import LabelledTable
 from kerasrec.datasets.formats.tables.workbook_file import is_workbook
 from kerasrec.datasets.formats.tfds.source import Tfds
 from kerasrec.datasets.mask_pairs import masks_among
+from kerasrec.datasets.recognition import is_read_packed
 from kerasrec.datasets.record_files import first_record_file
 from kerasrec.datasets.record_source import RecordSource
 from kerasrec.evaluation import unlabelled_splits
@@ -50,6 +52,7 @@ from kerasrec.evaluation.unlabelled_values import (
 from kerasrec.features import image_checks
 from kerasrec.features.boxes import own_image_id
 from kerasrec.features.image_storage import Stored
+from kerasrec.preparing.copies import COPY_OPTIONS, Copies
 from kerasrec.preparing.like import Like
 from kerasrec.preparing.source import Source
 from kerasrec.records.manifest import is_store
@@ -86,9 +89,15 @@ class Finder:
         self._for_builder = self._given | {n: v for n, v in own.items() if n != "id_column"}
         # It asks for no store, and only says where one would be kept.
         self._given.pop("data_dir", None)
+        self._for_copies = {**options, **{n: self._given.pop(n, None) for n in COPY_OPTIONS}}
 
     def find(self, source: Any, split: str | None) -> Inputs | Builder:
         """The inputs, or else the builder whose stored split holds them."""
+        is_listed = isinstance(source, list | tuple) and not all(map(_is_archive, source))
+        # A list of inputs may be long, and its texts are no addresses.
+        named = {} if is_listed else {"path": source}
+        self._copies = Copies(self._for_copies | named, is_read_packed)
+        self._options.images = self._copies.in_place_of(self._options.images)
         has_frames = frames.holds_frames(source)
         if has_frames and not self._given:
             return self._of_tables([source], split and (usual_split(split) or split))
@@ -133,14 +142,16 @@ class Finder:
         else:
             are_files = not any(isinstance(each, str) for each in source)
             are_files |= are_tables and all(map(os.path.isfile, names))
-        return paths.expand(source) if are_files else None
+        if all(map(_is_archive, names)):
+            are_files |= self._wanted.is_image or all(map(os.path.isfile, names))
+        return self._copies.by_split(source)[None] if are_files else None
 
     def _expanded(self, source: Any) -> list[str]:
         may_be_text = isinstance(source, str) and self._wanted.is_text
         try:
             if may_be_text and re.search(r"\s.*://|://.*\s", source):
                 raise DataError(f"{brief(source)} is no path.")
-            return paths.expand(source)
+            return self._copies.by_split(source)[None]
         except KerasrecError as error:
             if not may_be_text:
                 raise
@@ -153,9 +164,14 @@ class Finder:
     # Files
 
     def _of_files(self, source: Any, found: list[str]) -> Inputs:
-        id_of, listings = _ids_of(source, found), [*map(Listing, found)]
-        if _is_path(source) and [paths.absolute(source)] == found and not listings[0].is_folder:
+        listings, is_copy = [*map(Listing, found)], any(map(copy_holding, found))
+        is_one = len(found) == 1 and not listings[0].is_folder
+        if is_one and is_copy:
+            return self._of_one_file(as_given(found[0]), found[0])
+        if is_one and _is_path(source) and [paths.absolute(source)] == found:
             return self._of_one_file(os.fspath(source), found[0])
+        folders = (os.path.join(each.folder, "") for each in listings)
+        id_of = paths.namer(folders) if is_copy else _ids_of(source, found)
         every = [each.full(name) for each in listings for name in each.names]
         own = [each.full(name) for each in listings for name in self._examples_in(each)]
         may_be_packed = not own or (self._wanted.is_text and first_record_file(listings[0]))
@@ -216,8 +232,8 @@ class Finder:
                 return packed
             if wanted.is_image or zipfile.is_zipfile(path):
                 raise DataError(
-                    f"{path} is no image, no table and no file of records. Unpack an archive "
-                    "first, and save a workbook as .xlsx."
+                    f"{path} is no image, no table and no file of records. Pack an archive as "
+                    "zip or tar, and save a workbook as .xlsx."
                 )
         return self._of_tables([path])
 
@@ -384,6 +400,10 @@ def _each_once(inputs: Iterable[Input]) -> Iterator[Input]:
 
 def _is_path(value: Any) -> bool:
     return isinstance(value, str | os.PathLike)
+
+
+def _is_archive(value: Any) -> bool:
+    return _is_path(value) and os.fspath(value).lower().endswith(archives.SUFFIXES)
 
 
 def _names_builder(source: Any) -> bool:

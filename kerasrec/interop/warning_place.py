@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Iterator
 
 from kerasrec.core.errors import DataWarning, printable
+from kerasrec.core.origins import as_given
 
 _NOT_THE_USERS = (os.path.dirname(os.path.dirname(__file__)) + os.sep, functools.__file__)
 
@@ -26,7 +27,7 @@ def warn(message: str) -> None:
         frame = frame.f_back
     place = (frame.f_code.co_filename, frame.f_lineno) if frame else ("kerasrec", 0)
     # With no registry Python cannot remember, and so hide, a repeat from the same line.
-    warnings.warn_explicit(printable(message), DataWarning, *place)
+    warnings.warn_explicit(printable(as_given(message)), DataWarning, *place)
     # Only now, so that a warning that is turned into an error stops every call.
     given.add(message)
 

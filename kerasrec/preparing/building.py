@@ -13,6 +13,7 @@ import numpy as np
 from rich.progress import Progress
 
 from kerasrec.core.errors import DataError, OptionError, listed, printable
+from kerasrec.core.origins import as_given
 from kerasrec.core.problems import LeftOut, Problem
 from kerasrec.core.splits import TRAIN, VALIDATION, split_name
 from kerasrec.features.checking import Checker
@@ -64,7 +65,7 @@ def problems_before_stopping(source: Source) -> list[Problem]:
         preparation = _Preparation(source, work, runner_for(None, work), quiet)
         with contextlib.suppress(DataError):
             preparation.result()
-        return preparation.problems
+        return [each.as_given() for each in preparation.problems]
 
 
 def entries_to_exclude(source: Source) -> list[str]:
@@ -130,6 +131,7 @@ class _Preparation:
         ]
         self.problems += [notice for each in with_classes for notice in policy.class_notices(each)]
         self.problems += assignment.twins.problems(wanted_ids, manifest.class_names)
+        self.problems = [each.as_given() for each in self.problems]
         lines = (f"{json.dumps(dataclasses.asdict(each), default=str)}\n" for each in self.problems)
         tables = self._side_tables() | assignment.side_tables() | assignment.twins.side_tables()
         files = {**indexes, **files, **tables, PROBLEMS_NAME: "".join(lines).encode()}
@@ -142,6 +144,7 @@ class _Preparation:
         manifest.details = {**manifest.details, **assignment.details}
         manifest.how_read += self.how_read
         manifest.how_read += self.choice.how_read() if self.choice else []
+        manifest.how_read = [*map(as_given, manifest.how_read)]
         described = {key: kind for each in fitted for key, kind in each.tfds_features().items()}
         classes = {each.class_key: each.class_names for each in with_classes}
         return Built(manifest, {"id": writing.tfds_text(), **described}, classes, self.left_out)

@@ -16,6 +16,7 @@ from collections.abc import Iterable, Iterator
 from kerasrec.augment.scene import Example
 from kerasrec.core import files, paths, text_files
 from kerasrec.core.errors import OptionError, brief
+from kerasrec.core.origins import as_given
 from kerasrec.core.problems import Problem
 from kerasrec.core.signatures import has_image_suffix
 from kerasrec.core.source_options import OWN_ID, SplitOptions, as_written
@@ -67,8 +68,11 @@ class Exclusion:
     def __init__(self, source: Source, checker: Checker, traces: bool = False) -> None:
         self._source, self._traces = source, traces
         self._files = [f.name for f in checker.features if f.is_image or f.lies_on_image]
-        folders = (os.path.join(each.folder, "") for each in source.listings())
+        folders = [os.path.join(each.folder, "") for each in source.listings()]
         self._root = os.path.join(paths.common_folder(folders), "")
+        self._name = paths.namer(folders)
+        # Problems name a member by its archive, and an entry may be copied from one.
+        self._copies = {as_given(each): each for each in folders if as_given(each) != each}
         self._entries = entries_of(source.split_options)
         is_file = bool(source.split_options.exclude_file)
         cells = _id_cells([*self._entries]) if is_file else {}
@@ -169,6 +173,9 @@ class Exclusion:
         ]
 
     def _relative(self, place: str) -> str:
+        for given, folder in self._copies.items():
+            if place.startswith((given, folder)):
+                return _shown(self._name(folder + place.removeprefix(given).removeprefix(folder)))
         return _shown(place.removeprefix(self._root))
 
     def _match(self, names: Iterable[str]) -> bool:

@@ -27,9 +27,9 @@ class _PlainLines(progress.Progress):
     rich would draw nothing in a log until the end, and needs ipywidgets in a notebook.
     """
 
-    def __init__(self, rewrites: bool) -> None:
+    def __init__(self, rewrites: bool, unit: str) -> None:
         super().__init__(console=Console(quiet=True, force_jupyter=False), disable=True)
-        self._rewrites, self._open_line = rewrites, ""
+        self._rewrites, self._unit, self._open_line = rewrites, unit, ""
         self._written_at = time.monotonic()
 
     def add_task(self, *args: Any, **kwargs: Any) -> progress.TaskID:
@@ -53,22 +53,22 @@ class _PlainLines(progress.Progress):
         task = self.tasks[-1]
         total = f" of {task.total:,.0f}" if task.total and not task.finished else ""
         left = f", {task.time_remaining:,.0f} s left" if task.time_remaining else ""
-        done = f"{task.completed:,.0f}{total} examples, {_rate(task)}{left}"
+        done = f"{task.completed:,.0f}{total} {self._unit}, {_rate(task)}{left}"
         line = f"{task.description} ... {done}".ljust(len(self._open_line))
         start, stays_open = "\r" * bool(self._open_line), self._rewrites and not is_last
         print(start + line, end="" if stays_open else "\n", file=sys.stderr, flush=True)
         self._open_line, self._written_at = line if stays_open else "", time.monotonic()
 
 
-def progress_bar() -> progress.Progress:
+def progress_bar(unit: str = "examples") -> progress.Progress:
     console = Console(stderr=True)
     # With FORCE_COLOR set, rich takes a log for a terminal.
     if console.is_jupyter or not (console.is_interactive and console.file.isatty()):
-        return _PlainLines(rewrites=console.is_jupyter)
+        return _PlainLines(rewrites=console.is_jupyter, unit=unit)
     return progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(bar_width=24),
-        progress.TextColumn("{task.completed:,.0f} examples"),
+        progress.TextColumn("{task.completed:,.0f} " + unit),
         _Rate(),
         progress.TimeRemainingColumn(elapsed_when_finished=True),
         console=console,

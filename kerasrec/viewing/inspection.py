@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from kerasrec.core import files, paths
-from kerasrec.core.errors import DataError, KerasrecError, brief
+from kerasrec.core.errors import DataError, KerasrecError, brief, load_line
+from kerasrec.core.origins import as_given, copy_holding
 from kerasrec.core.signatures import image_format
 from kerasrec.loading import builder
+from kerasrec.preparing.copies import Copies
 from kerasrec.records.features import Features, Values
 from kerasrec.records.scanning import compression_of
 from kerasrec.records.schema import FeatureSummary, Schema, summarise
@@ -24,14 +26,16 @@ def inspect_records(given: Sequence[str], sample_size: int) -> dict[str, Any]:
     described: list[dict[str, Any]] = []
     sample: list[dict[str, Any]] = []
     faults: list[str] = []
-    record_files = _record_files(given)
+    copies = Copies({"path": given})
+    found = copies.expand(given)
+    record_files = _record_files(found)
     for path in record_files:
         summary = summarise(path, sample_size - len(sample))
         if summary.compression is None and summary.faults:
             raise summary.faults[0]
         described.append(
             {
-                "path": path,
+                "path": as_given(path),
                 "compression": summary.compression or None,
                 "records": summary.num_records,
             }
@@ -50,13 +54,13 @@ def inspect_records(given: Sequence[str], sample_size: int) -> dict[str, Any]:
         },
         "sample": sample,
         "faults": faults,
-        **_how_to_open(given, record_files),
+        **_how_to_open(given, found, record_files),
     }
 
 
 def _record_files(given: Sequence[str]) -> list[str]:
     found = []
-    for listing in map(paths.Listing, paths.expand(given)):
+    for listing in map(paths.Listing, given):
         inside = [listing.full(name) for name in listing.names]
         if listing.is_folder:
             inside = [path for path in inside if compression_of(path) is not None]
@@ -76,7 +80,9 @@ def _merge(schema: Schema, more: dict[str, FeatureSummary]) -> None:
             known.records += feature.records
 
 
-def _how_to_open(given: Sequence[str], record_files: list[str]) -> dict[str, str | None]:
+def _how_to_open(
+    given: Sequence[str], found: Sequence[str], record_files: list[str]
+) -> dict[str, str | None]:
     """Tries the `load` call before it offers it."""
     # A bare word could be taken for a dataset's name.
     named = [os.path.join(os.curdir, each) if each.isidentifier() else each for each in given]
@@ -84,10 +90,10 @@ def _how_to_open(given: Sequence[str], record_files: list[str]) -> dict[str, str
     try:
         read_first(builder(source))
     except KerasrecError as error:
-        if any(map(files.is_folder, paths.expand(given))):
+        if any(files.is_folder(path) or copy_holding(path) for path in found):
             source = record_files
         return {"call": f"kerasrec.records.read({source!r})", "why_not_load": str(error)}
-    return {"call": f"kerasrec.load({source!r})", "why_not_load": None}
+    return {"call": load_line(source), "why_not_load": None}
 
 
 def _shortened(features: Features) -> dict[str, list[Any]]:

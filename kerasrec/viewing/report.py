@@ -12,6 +12,7 @@ import numpy as np
 from kerasrec.builders import Builder, StoredBuilder, state_of
 from kerasrec.combining import parts_of
 from kerasrec.core.errors import listed
+from kerasrec.core.origins import as_given
 from kerasrec.core.problems import Problem
 from kerasrec.features.feature import Fitted
 from kerasrec.features.reading import StoreReader
@@ -102,7 +103,8 @@ def write_report(
 
 
 def _paths(builder: Builder) -> list[str]:
-    return [path for group in state_of(builder).source.paths_by_split.values() for path in group]
+    groups = state_of(builder).source.paths_by_split.values()
+    return [as_given(path) for group in groups for path in group]
 
 
 def _places(builder: Builder) -> list[str]:

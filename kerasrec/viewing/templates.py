@@ -15,7 +15,9 @@ from kerasrec.core.credentials import public_part
 from kerasrec.core.declared_options import options_model
 from kerasrec.core.errors import OptionError
 from kerasrec.core.file_systems import noted
+from kerasrec.core.origins import as_unpacked
 from kerasrec.features.schema import pipeline_options_of
+from kerasrec.preparing.copies import COPY_OPTIONS
 from kerasrec.viewing.checking import read_first
 from kerasrec.viewing.outputs import output_path, writing
 from kerasrec.viewing.wording import one_line
@@ -79,10 +81,8 @@ def _short_name(builder: Builder) -> str:
     found = [path for group in state_of(builder).source.paths_by_split.values() for path in group]
     if not found or isinstance(builder, StoredBuilder):
         return builder.info.name if found else state_of(builder).source.name
-    return (
-        re.sub(r"[^\w-]+", "_", Path(os.path.commonpath(found)).stem)
-        or state_of(builder).source.name
-    )
+    common_name = os.path.commonpath([os.path.abspath(as_unpacked(path)) for path in found])
+    return re.sub(r"[^\w-]+", "_", Path(common_name).stem) or state_of(builder).source.name
 
 
 def _lines(builder: Builder, source: Any, options: Mapping[str, Any], path: Path) -> list[str]:
@@ -115,7 +115,7 @@ def _lines(builder: Builder, source: Any, options: Mapping[str, Any], path: Path
     further = {
         key: (field.default, field.description or "")
         for key, field in own.items()
-        if key not in (*_STORING, "path", "data_dir")
+        if key not in (*_STORING, *COPY_OPTIONS, "path", "data_dir")
         and isinstance(field.default, str | int | float | None)
     }
     of_task = pipeline_options_of(entries)

@@ -591,7 +591,7 @@ def test_mistakes_in_the_call_are_clear(colours, boxes, tmp_path):
         kerasrec.predict(by_colour, tmp_path)
     with pytest.raises(DataError, match="nothing to predict"):
         kerasrec.predict(by_colour, tmp_path, like=colours)
-    with pytest.raises(DataError, match="Unpack an archive"):
+    with pytest.raises(DataError, match="nothing to predict"):
         archive = shutil.make_archive(tmp_path / "a", "zip", write(tmp_path / "b/c", "").parent)
         kerasrec.predict(by_colour, archive, like=colours)
     with pytest.raises(OptionError, match="differs from `like` in its classes"):

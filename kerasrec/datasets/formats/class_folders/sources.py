@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from kerasrec.core import files, paths, signatures, text_files
 from kerasrec.core.errors import DataError, OptionError, ambiguous, listed, load_line, suggestion
-from kerasrec.core.paths import Listing, common_folder, is_documentation, is_hidden, stem
+from kerasrec.core.paths import Listing, is_documentation, is_hidden, stem
 from kerasrec.core.problems import Problem, Unusable
 from kerasrec.core.source_options import ImageOptions, TextOptions
 from kerasrec.core.splits import usual_split
@@ -171,9 +171,7 @@ class ClassFolderSource(FileSource[ClassFolder]):
         others = []
         # Several paths of one split may hold the same names.
         group = next(each for each in self.paths_by_split.values() if part.listing.path in each)
-        above = (
-            part.listing.full("").removeprefix(common_folder(f"{p}/" for p in group)).lstrip("/")
-        )
+        above = paths.namer(f"{p}/" for p in group)(part.listing.full(""))
         for name, label in part.labels.items():
             path = part.listing.full(name)
             if self._is_example(path):

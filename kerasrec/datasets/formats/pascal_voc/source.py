@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from kerasrec.core import files, paths
+from kerasrec.core import files
 from kerasrec.core.errors import DataError, brief, listed
 from kerasrec.core.paths import Listing, common_folder
 from kerasrec.core.splits import TRAIN
@@ -28,6 +28,7 @@ from kerasrec.datasets.formats.pascal_voc.layout import (
 )
 from kerasrec.datasets.formats.pascal_voc.official import MASK_FOLDER
 from kerasrec.datasets.formats.pascal_voc.xml_files import text
+from kerasrec.preparing.copies import Copies
 
 _FLAGS = ("difficult", "truncated")
 _ANNOTATION = re.compile(r"(?s)<(\w+:)?annotation[\s>].*<(\w+:)?(filename|size|(ro)?bndbox)\b")
@@ -69,7 +70,7 @@ class PascalVoc(PixelAnnotationSource[Entry]):
         """`image_masks` reads the masks, if they are asked for or if there are no boxes."""
         if (task := options.get("task")) or options.get("path") is None:
             return "image_masks" if task == "segmentation" else None
-        first = Listing(next(iter(paths.by_split(options["path"]).values()))[0])
+        first = Listing(next(iter(Copies(options).by_split(options["path"]).values()))[0])
         root = root_of_list(first) or first.path
         has_masks = files.exists(os.path.join(root, MASK_FOLDER))
         return "image_masks" if has_masks and not Listing(root).with_suffix(".xml") else None
