@@ -27,6 +27,11 @@ _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
 _EXTRAS |= dict.fromkeys(("az", "abfs", "abfss"), "azure")
 # The first is also that of a range which begins past the end of its file.
 _LASTING_FAULTS = (errno.EINVAL, errno.EEXIST, errno.ENAMETOOLONG, errno.ENOSPC, errno.EROFS)
+_S3_CONFIG = {
+    "max_pool_connections": 2 * MOST_REQUESTS,
+    # Some servers send the checksum of the whole file with a range of it.
+    "response_checksum_validation": "when_required",
+}
 _WEB = ("http", "https")
 _ROOT = re.compile(r"(?:\w+::)*([\w+.-]+)://[^/]*")
 
@@ -90,6 +95,9 @@ def noted(options: Mapping[str, Any]) -> dict[str, Any]:
 
 def noted_with_path(path: Any, options: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
     """As `noted`, for a path that is given apart from its options."""
+    # A local path may be that of a config, which names the URLs.
+    if not any(_urls_in(path)):
+        return path, noted(options) | {k: options[k] for k in options.keys() & {"storage_options"}}
     rest = noted({**options, "path": path})
     return rest.pop("path"), rest | {key: options[key] for key in options.keys() & {"path"}}
 
@@ -184,7 +192,7 @@ def _file_system(url: str) -> tuple[Any, str]:
         options = {"use_listings_cache": False, **options}
     if _EXTRAS.get(scheme) == "s3":
         # With a higher `max_concurrency`, s3fs asks for the size of each file before reading it.
-        config = {"max_pool_connections": 2 * MOST_REQUESTS, **options.get("config_kwargs", {})}
+        config = {**_S3_CONFIG, **options.get("config_kwargs", {})}
         options = {"max_concurrency": 1, **options, "config_kwargs": config}
     if "::" in root:
         options = {**_given_for(url), scheme: options}

@@ -169,8 +169,9 @@ def _entry_of(info: Mapping[str, Any]) -> Entry:
         time = datetime.datetime.fromisoformat(f"{time[:8]}T{time[8:]}Z" if is_ftp else time)
     seconds = time.timestamp() if isinstance(time, datetime.datetime) else time
     modified = info.get("mtime_ns", int(seconds * 1e9))
-    # Only listings have fractions of a second. The content's tag takes their place, so that
-    # every request agrees and a change within one second still shows.
-    if tag := info.get("ETag") or info.get("etag") or info.get("sha256") or info.get("blob_id"):
+    # In a bucket, only listings have fractions of a second. The content's tag takes their place,
+    # so that every request agrees and a change within one second still shows.
+    tag = info.get("ETag") or info.get("etag") or info.get("blob_id") or ""
+    if tag or "LastModified" in info:
         modified = int(seconds) * 10**9 + zlib.crc32(str(tag).strip('"').encode()) % 10**7
     return Entry(False, int(info["size"] or 0), modified)
