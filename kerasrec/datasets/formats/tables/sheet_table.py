@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import statistics
 from collections.abc import Iterator, Sequence
 
 from kerasrec.core.errors import DataError, brief, listed
@@ -19,6 +20,7 @@ from kerasrec.datasets.formats.tables.table import (
 from kerasrec.datasets.formats.tables.workbook_file import NOT_CALCULATED, open_workbook
 
 _BLOCK_ROWS = 4096
+_MOST_NOTES = 30
 _RECALCULATE = "Open the workbook in Excel or LibreOffice, have it recalculated, and save it."
 
 
@@ -99,6 +101,8 @@ class SheetTable(Table):
         first = head[top]
         if lower := self._lower_header(first, head[top + 1 :]):
             first, top = lower, top + 1
+        else:
+            first = head[top := self._past_notes(head, top)]
         rows = [each.row for each in head[top + 1 :]]
 
         def doubt(message: str) -> None:
@@ -114,6 +118,21 @@ class SheetTable(Table):
             self._notices.append((number, "title row", message))
             self._first = number + 1
         return head[top:]
+
+    def _past_notes(self, head: list[HeadRow], top: int) -> int:
+        """Passes notes such as "Author, Ann", which fill fewer cells than the header below them."""
+        usual = statistics.mode(_count(each.row) for each in head)
+        full = next((n for n in range(top, len(head)) if _count(head[n].row) >= usual), top)
+        if full == top or full > _MOST_NOTES:
+            return top
+        row, below = head[full].row, {cell for each in head[full + 1 :] for cell in each.row}
+        own, other = (layout.count_names(head[n].row, self.options) for n in (top, full))
+        is_data = any(
+            cells.is_number(c) or cells.is_image(c) or cells.word_count(c) > 3 for c in row
+        )
+        is_unlike_data = not is_data and below.isdisjoint(filter(None, row))
+        is_new = not any(cell in below for cell in row if cells.is_known_name(cell))
+        return full if (other > 1 and is_new) or (own < 2 and is_unlike_data) else top
 
     def _lower_header(self, first: HeadRow, below: list[HeadRow]) -> HeadRow | None:
         """Returns the names, if the first row only groups them, as "Mood" does V, A and D."""

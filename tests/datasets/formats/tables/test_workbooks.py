@@ -56,6 +56,15 @@ def merge(*ranges):
         ([["Reviews of 2024"], [], *TABLE], merge("A1:B2")),
         ([["Reviews of 2024"], *TABLE], merge("A1:B1")),
         ([["Reviews"], ["Exported", "today"], [], [], *([None, None, *r] for r in TABLE)], None),
+        (
+            [
+                ["Author", "Ann"],
+                ["Nr", "Was sie sagen", "Urteil"],
+                *((n, *r) for n, r in enumerate(ROWS)),
+            ],
+            None,
+        ),
+        ([["Reviews", None, "v2"], *((*row, "x") for row in TABLE)], merge("A1:B1")),
         ([row for each in TABLE for row in (each, [], [" "])], None),
         ([(text, None, label) for text, label in TABLE], None),
         ([*TABLE[:3], (*TABLE[3], None, "check this"), *TABLE[4:]], None),
