@@ -27,6 +27,8 @@ def convert(
     options: Options,
 ) -> None:
     """Write the checked and repaired data in another format, with its splits."""
+    from kerasrec.features.text import NoTrainTexts
+
     builder, serving = _divided(source, options)
     if serving:
         raise OptionError(
@@ -34,7 +36,12 @@ def convert(
             "split as it is stored. Leave that out."
         )
     with _ending_tidily():
-        path = builder.export(out, to)
+        try:
+            path = builder.export(out, to)
+        except NoTrainTexts:
+            # Only a vocabulary needs a train split, and none is written.
+            builder, _ = _divided(source, options | {"tokenizer": None})
+            path = builder.export(out, to)
     counts = {name: each.num_examples for name, each in builder.info.splits.items()}
     splits = ", ".join(f"{name}: {count:,}" for name, count in counts.items())
     printing.line(f"Wrote {counted(sum(counts.values()), 'example')} to {path} ({splits})")

@@ -24,9 +24,9 @@ def write_mask(path: Path, mask: np.ndarray, feature: Fitted, notes: Notes, colo
     ids = mask.astype(np.uint16 if is_wide else np.uint8)
     void, is_ignored = np.iinfo(ids.dtype).max, mask == ignore_id
     ids[is_ignored] = void
-    outcome = f"its ignored pixels are {void}, in place of {ignore_id}."
+    outcome = f"ignored pixels are {void}, in place of {ignore_id}."
     notes.count(ignore_id != void and is_ignored.any(), "mask", outcome)
-    outcome = f"it is 16-bit, since there are over {VOID} classes. Load it with ignore_id=-1."
+    outcome = f"16-bit, since there are over {VOID} classes. Load them with ignore_id=-1."
     notes.count(is_wide, "mask", outcome)
     write_ids(path, ids, coloured and not is_wide)
 

@@ -12,12 +12,13 @@ from typing import Any
 from pycocotools import mask as coco
 
 from kerasrec.augment.scene import Example
+from kerasrec.core.splits import TRAIN
 from kerasrec.exporting.names import Names
 from kerasrec.exporting.objects import CROWD, Objects, rounded
 from kerasrec.exporting.writer import Writer, short_name, text_file
 from kerasrec.features import keypoints
 
-_ATTRIBUTE = "its field `{}` is under `attributes`, which kerasrec and pycocotools do not read."
+_ATTRIBUTE = "the field `{}` is under `attributes`, which kerasrec and pycocotools do not read."
 
 
 class CocoWriter(Writer):
@@ -42,6 +43,8 @@ class CocoWriter(Writer):
                 "COCO has no place for the keypoints' partners in a mirror. Load it with "
                 f"flip_idx={layout['flip_idx']}."
             )
+        if len(self.splits) == 1 and self.splits != [TRAIN]:
+            self.notes.say(f"A lone COCO file is read as train, though it holds {self.splits[0]}.")
         self._annotation_count = 0
         self._own_ids = self.reader.store.side_table(f"{self.target.prefix}image_id")
 
@@ -114,7 +117,7 @@ class CocoWriter(Writer):
         """Where CVAT keeps further fields."""
         fields = {k: v[position] for k, v in objects.fields.items() if k not in (CROWD, "area")}
         # Readers would turn the box by it.
-        outcome = "its field `rotation` is not written."
+        outcome = "the field `rotation` is not written."
         self.notes.count(bool(fields.pop("rotation", 0)), "box", outcome)
         fields = {name: value for name, value in fields.items() if _is_value(value)}
         for name, value in fields.items():

@@ -28,7 +28,7 @@ class FoldersWriter(Writer):
         folders = {name: given.take(name) for name in order}
         self._class_folders = [folders[name] for name in names]
         changes = [f"{old} -> {new}" for old, new in folders.items() if old != new]
-        outcome = f"renamed, since its folder could not have its name: {listed(changes, 5)}."
+        outcome = f"renamed, as no folder could have the name: {listed(changes, 5)}."
         self.notes.count(len(changes), "class", outcome)
         self.write_class_list(self._class_folders)
 
@@ -59,7 +59,7 @@ class FoldersWriter(Writer):
             self.images[self.input.name].write(example, folder, names)
             return
         text = as_text(example[self.input.name], self.notes)
-        outcome = "it has a carriage return or a byte-order mark, which readers of texts change."
+        outcome = "readers will change a carriage return or a byte-order mark."
         self.notes.count("\r" in text or text.startswith("\ufeff"), "text", outcome)
         name = file_name_in(example["id"]).removesuffix(".txt")
         # A README or a licence is taken for no example.

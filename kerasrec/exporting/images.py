@@ -3,6 +3,7 @@
 import functools
 import io
 import os
+import re
 import struct
 from collections.abc import Collection
 from pathlib import Path
@@ -39,9 +40,9 @@ _TURNED = (
     "saved upright, with no EXIF rotation, since tools differ on whether they obey one and the "
     "labels must fit in all."
 )
-_UNTAGGED = "the EXIF rotation was cleared, since it was read as stored. The pixels are unchanged."
-_CHANGED = "saved from the checked pixels, since it was repaired, turned or shrunk."
-_NOT_FOUND = "saved from the checked pixels, since the source's file is gone, changed or remote."
+_UNTAGGED = "the EXIF rotation was cleared, as the pixels were read as stored. They are unchanged."
+_CHANGED = "saved from the checked pixels, after a repair, a turn or shrinking."
+_NOT_FOUND = "saved from the checked pixels, as the source has no sound file of them at hand."
 
 
 class ImageFiles:
@@ -66,16 +67,18 @@ class ImageFiles:
         self._digests = side_column(reader.store, feature.prefix + ImageLikeness.table, "digest")
         self._sizes = side_column(reader.store, f"{feature.prefix}original_size")
 
-    def write(self, example: Example, folder: Path, names: Names, spaces: str = " ") -> Path:
-        """Writes an example's image under a name that is made from its id."""
+    def write(self, example: Example, folder: Path, names: Names, unwanted: str = "") -> Path:
+        """Writes an example's image under a name that is made from its id.
+
+        `unwanted` is a pattern of the characters that this format cannot have in a name.
+        """
         data = self._content(example[self._feature.name], example["_number"], example["id"])
         name, suffixes = file_name_in(example["id"]), SUFFIXES[str(image_format(data))]
         stem, suffix = os.path.splitext(name) if has_image_suffix(name) else (name, "")
-        # After a semicolon, a spreadsheet may start a formula.
-        stem = names.take(spaces.join(stem.replace(";", "_").split()))
+        stem = names.take(re.sub(unwanted, "_", stem) if unwanted else stem)
         path = folder / (stem + (suffix if suffix.lower() in suffixes else suffixes[0]))
         is_renamed = has_image_suffix(name) and path.name != name
-        outcome = "renamed, to be unique, safe on every system and true to its kind of file."
+        outcome = "renamed, to be unique, safe on every system and true to the kind of file."
         self._notes.count(is_renamed, "image", outcome)
         path.write_bytes(data)
         return path
@@ -88,10 +91,12 @@ class ImageFiles:
             self._notes.count(1, "image", _CHANGED)
         elif digest is None:
             self._notes.count(not is_file and has_image_suffix(example_id), "image", _NOT_FOUND)
-        elif digest != xxhash.xxh3_64_intdigest(data) and not _came_as_array(image, digest):
+        elif digest != xxhash.xxh3_64_intdigest(data) and not _came_as_array(image, data, digest):
             original = self._originals.find(digest, example_id)
             if original is None:
-                self._notes.count(has_image_suffix(example_id), "image", _NOT_FOUND)
+                self._notes.count(
+                    is_jpeg(data) or has_image_suffix(example_id), "image", _NOT_FOUND
+                )
             elif not (cause := self._cause_to_save_again(original, image)):
                 return original
             else:
@@ -131,7 +136,7 @@ class ImageFiles:
         if pixels.dtype == np.uint8:
             return pixels
         black, white = self._range
-        outcome = f"its floats became 8-bit, with {black:g} as black and {white:g} as white."
+        outcome = f"the floats became 8-bit, with {black:g} as black and {white:g} as white."
         self._notes.count(1, "image", outcome)
         return np.rint((pixels - black) * (255 / (white - black))).astype(np.uint8)
 
@@ -146,8 +151,8 @@ class ImageFiles:
         return least, 255 if least == 0 and 1 < most < 255 else most
 
 
-def _came_as_array(image: Stored, digest: int) -> bool:
-    if image.encoding == "encoded" and is_jpeg(image.data):  # type: ignore[arg-type]
+def _came_as_array(image: Stored, data: bytes, digest: int) -> bool:
+    if image.encoding == "encoded" and is_jpeg(data):
         return False
     pixels = np.ascontiguousarray(image.pixels(None))
     return digest == xxhash.xxh3_64_intdigest(pixels.data, seed=len(pixels))

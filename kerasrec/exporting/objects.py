@@ -13,8 +13,8 @@ from kerasrec.features.feature import Fitted
 
 CROWD = "is_crowd"
 _MEANINGS = {
-    CROWD: "the format has no crowds, so it is written as an ordinary object.",
-    "difficult": "the format has no flag `difficult`, so it is written as an ordinary object.",
+    CROWD: "the format has no crowds, so each is an ordinary object.",
+    "difficult": "the format has no flag `difficult`, so each is an ordinary object.",
 }
 
 
@@ -55,20 +55,22 @@ class Objects:
         return masks.decode([self.masks[position]], self.height, self.width).patches[0]
 
     def note_all_but(self, kept: Collection[str], notes: Notes) -> None:
-        """Counts what is not written. A value of 0, or one that the box tells, is no loss."""
+        """Counts what is not written. What a reader would assume anyway is no loss."""
         if "masks" not in kept:
             notes.count(sum(map(bool, self.masks)), "mask", 'not written. "coco" holds them.')
         if "keypoints" not in kept and self.points is not None:
-            outcome = 'its keypoints are not written. "coco" and "yolo" hold them.'
+            outcome = 'the keypoints are not written. "coco" and "yolo" hold them.'
             notes.count(self.points[..., 2].any(axis=1).sum(), "box", outcome)
         for name in (name for name in self.fields if name not in kept):
             values = self.fields[name]
             if name == "area" and not any(isinstance(each, str) for each in values):
                 values = [*~np.isclose(values, self.box_areas, rtol=1e-3)]
-            outcome = _MEANINGS.get(name, f"its field `{name}` is not written.")
+            elif name == "weight":
+                values = [each != 1 for each in values]
+            outcome = _MEANINGS.get(name, f"the field `{name}` is not written.")
             notes.count(sum(map(bool, values)), "box", outcome)
         for name, value in self.image_fields.items():
-            notes.count(value != "", "image", f"its field `{name}` is not written.")
+            notes.count(value != "", "image", f"the field `{name}` is not written.")
 
 
 def rounded(value: float) -> float:

@@ -6,6 +6,7 @@ also keeps a hash of what came, by which a file is known to be the very same.
 
 import contextlib
 import functools
+import io
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,13 +14,15 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+import PIL.Image
 import xxhash
 
 from kerasrec.core import files, paths
 from kerasrec.core.errors import KerasrecError
 from kerasrec.core.signatures import has_image_suffix
 from kerasrec.exporting.names import file_name_in
-from kerasrec.features.image_checks import LARGEST_FILE, InFile
+from kerasrec.features.image import FittedImage
+from kerasrec.features.image_checks import LARGEST_FILE, InFile, orientation_of, readable_formats
 from kerasrec.features.reading import StoreReader
 from kerasrec.pipeline.joined_store import JoinedStore
 from kerasrec.preparing.freshness import read_receipt
@@ -104,10 +107,11 @@ class Originals:
         if any(files.is_remote(p) for group in source.paths_by_split.values() for p in group):
             return
         known = {place for place in self._places.values() if isinstance(place, str)}
+        keeps_files = all(f.is_encoded for f in self._reader.features if isinstance(f, FittedImage))
         for image in self._images_of(source):
             if isinstance(image, str | os.PathLike) and os.fspath(image) not in known:
                 self._hash([os.fspath(image)])
-            elif isinstance(image, bytes):
+            elif isinstance(image, bytes) and not (keeps_files and _is_plain(image)):
                 place = self._spool.seek(0, os.SEEK_END), self._spool.write(image)
                 self._places[xxhash.xxh3_64_intdigest(image)] = place
 
@@ -134,6 +138,15 @@ def _files_of(store: Store) -> Iterator[str]:
     for listing in map(paths.Listing, filter(os.path.isdir, _given_paths(store))):
         with contextlib.suppress(KerasrecError):
             yield from map(listing.full, listing.names)
+
+
+def _is_plain(data: bytes) -> bool:
+    """Whether a store of files has these very bytes, unless it had to repair them."""
+    with contextlib.suppress(Exception):  # Any other was left out of the store.
+        image = PIL.Image.open(io.BytesIO(data), formats=readable_formats())
+        is_usual = image.format in ("JPEG", "PNG") and image.mode in ("L", "RGB")
+        return is_usual and orientation_of(image) == 1
+    return True
 
 
 def _content(path: str) -> bytes:

@@ -6,6 +6,8 @@ import cv2
 import numpy as np
 
 from kerasrec.augment.packed_masks import Patch
+from kerasrec.core.problems import Unusable
+from kerasrec.features import masks
 
 # A mask may end this many pixels short of its box only because a thin tip covers no pixel.
 _LONGEST_TIP = 2
@@ -54,6 +56,14 @@ def fitted_to(box: np.ndarray, ring: np.ndarray) -> tuple[np.ndarray, bool]:
         else:
             agree = agree and gap == 0
     return ring, agree
+
+
+def covers(ring: np.ndarray, runs: bytes, size: tuple[int, int]) -> bool:
+    """Whether a ring is filled as exactly this mask."""
+    try:
+        return masks.encode({"polygons": [ring.ravel()]}, size, size, size) == runs
+    except Unusable:
+        return False
 
 
 def _nearest(ring: np.ndarray, point: np.ndarray) -> int:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kerasrec.augment.scene import Example
+from kerasrec.core.declared_options import options_model
 from kerasrec.core.errors import KerasrecError, load_line
 from kerasrec.core.splits import TRAIN, usual_split
 from kerasrec.core.spreadsheets import as_text_cell
@@ -86,7 +87,8 @@ class TableWriter(Writer):
     def _image(self, feature: Fitted) -> _Columns:
         def cell(example: Example) -> list[str]:
             folder = self.make("images" if self._is_task else feature.name, self._split)
-            path = self.images[feature.name].write(example, folder, self._names[feature.name])
+            # After a semicolon, a spreadsheet may start a formula.
+            path = self.images[feature.name].write(example, folder, self._names[feature.name], ";")
             example.setdefault("_stem", path.stem)
             return [path.relative_to(self.folder).as_posix()]
 
@@ -182,11 +184,13 @@ class TableWriter(Writer):
             options["task"] = manifest.task.partition("_")[2]
         has_usual_splits = TRAIN in self.splits and all(map(usual_split, self.splits))
         with contextlib.suppress(KerasrecError):
-            source = kind({"path": str(self.folder)})
+            source = kind(vars(options_model(kind)()) | {"path": str(self.folder)})
             if has_usual_splits and source.plan.task == manifest.task:
                 found = source.details()["columns"]
                 if all(found.get(k.removesuffix("_column"), v) == v for k, v in options.items()):
                     return
+        if self.input.is_text and TRAIN not in self.splits:
+            options["tokenizer"] = None
         paths = {split: self.destination / f"{split}.csv" for split in self.splits}
         line = load_line(kind.name, path=self.destination if has_usual_splits else paths, **options)
         self.notes.say(f"CSV does not tell its task, columns or splits. Load it with {line}")

@@ -21,6 +21,8 @@ from kerasrec.features.boxes import FittedBoxes
 _FLAGS = ("truncated", "difficult")
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _BACKGROUND = "background"
+# Readers of the lists cut a line at its spaces, and take "#" for a comment.
+_NOT_IN_A_LIST = r"[\s#]"
 
 
 class VocWriter(Writer):
@@ -45,10 +47,10 @@ class VocWriter(Writer):
             yield
 
     def write(self, example: Example) -> None:
-        # Readers of the lists cut a line at its spaces, and take "#" for a comment.
-        example["id"] = example["id"].replace("#", "_")
-        path = self.images[self.input.name].write(example, self._images, self._names, spaces="_")
-        outcome = "its file does not end in .jpg, which some readers of VOC take for granted."
+        path = self.images[self.input.name].write(
+            example, self._images, self._names, _NOT_IN_A_LIST
+        )
+        outcome = "not a .jpg file, which some readers of VOC take for granted."
         self.notes.count(path.suffix != ".jpg", "image", outcome)
         for file in self._lists:
             file.write(f"{path.stem}\n")
@@ -89,9 +91,9 @@ class VocWriter(Writer):
                 region, inside = numbers[patch.region], patch.pixels > 0
                 covered.update(np.unique(region[inside]).tolist())
                 region[inside] = position + 1
-        outcome = "it is in SegmentationObject/, which kerasrec does not read."
+        outcome = "written to SegmentationObject/, which kerasrec does not read."
         self.notes.count(fits * sum(map(bool, objects.masks)), "mask", outcome)
-        outcome = "a pixel holds one object, so it lost those that it shares with a smaller one."
+        outcome = "a pixel holds one object, so those shared with a smaller object are lost."
         self.notes.count(len(covered - {0}), "mask", outcome)
         classes = np.full(256, VOID, np.uint8)
         if fits:

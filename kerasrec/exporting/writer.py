@@ -122,7 +122,7 @@ class Writer(abc.ABC):
         if not [*names] == sorted(names) == sorted_names(names):
             self.notes.say(f"The format holds no order of classes, so readers sort them. {remedy}")
         if empty := [name for name, n in zip(names, self.class_counts, strict=False) if not n]:
-            outcome = f"with no example, it is only in {file_name}: {listed(empty, 5)}. {remedy}"
+            outcome = f"with no example, and so only in {file_name}: {listed(empty, 5)}. {remedy}"
             self.notes.count(len(empty), "class", outcome)
 
     @property
@@ -149,5 +149,5 @@ def as_line(name: str) -> str:
 def as_text(text: str | np.ndarray, notes: Notes) -> str:
     if isinstance(text, str):
         return text
-    notes.count(1, "text", "it came as token ids, which are written with spaces between them.")
+    notes.count(1, "text", "given as token ids, which are written with spaces between them.")
     return " ".join(map(str, text.tolist()))

@@ -49,10 +49,10 @@ class YoloWriter(Writer):
             " ".join([str(label), *(f"{value:.7g}" for value in values.tolist())])
             for label, values in zip(objects.labels, self._values(objects), strict=True)
         ]
-        outcome = "its row is the same as another's, and readers count the two once."
+        outcome = "the same as another row, and readers count the two once."
         self.notes.count(len(rows) - len({*rows}), "box", outcome)
         is_tiny = min(objects.height, objects.width) < _SHORTEST_SIDE
-        outcome = f"Ultralytics will pass it over, as a side is under {_SHORTEST_SIDE} pixels."
+        outcome = f"Ultralytics passes over those with a side under {_SHORTEST_SIDE} pixels."
         self.notes.count(is_tiny, "image", outcome)
         with text_file(self._labels / f"{path.stem}.txt") as file:
             file.writelines(f"{row}\n" for row in rows)
@@ -71,16 +71,17 @@ class YoloWriter(Writer):
     def _polygon(self, objects: Objects, position: int) -> np.ndarray:
         box = objects.boxes[position]
         if not (rings := outlines.rings_of(objects.patch(position))):
-            outcome = (
-                "it has no mask, and polygons cannot be mixed with boxes, so it is a rectangle."
-            )
+            outcome = "written as rectangles, for want of a mask, since rows cannot be mixed."
             self.notes.count(1, "box", outcome)
             return box[[0, 1, 2, 1, 2, 3, 0, 3]].reshape(4, 2)
-        outcome = "a row is one polygon, so its holes or parts are joined by lines of no width."
+        outcome = "a row is one polygon, so holes and parts are joined by lines of no width."
         self.notes.count(len(rings) > 1, "mask", outcome)
         ring, agrees = outlines.fitted_to(box, outlines.joined(rings))
-        outcome = "it is not the extent of its mask, which readers will take in its place."
+        outcome = "not the extent of the mask, which readers take for the box."
         self.notes.count(not agrees, "box", outcome)
+        is_exact = outlines.covers(ring, objects.masks[position], (objects.height, objects.width))
+        outcome = "changed by a few pixels at the edge, so that the extent is the box."
+        self.notes.count(not is_exact, "mask", outcome)
         return ring
 
     def finish(self) -> None:
