@@ -4,7 +4,7 @@ import functools
 import os
 import posixpath
 import statistics
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from kerasrec.core import files, paths
@@ -171,12 +171,12 @@ class ImageTableSource(source.TableSource):
         return name if files.is_remote(name) else posixpath.join(self._base(part), name.strip())
 
     def _image_id(self, path: str) -> str:
-        return path.removeprefix(self._image_root).lstrip("/")
+        return self._image_name(path)
 
     @functools.cached_property
-    def _image_root(self) -> str:
+    def _image_name(self) -> Callable[[str], str]:
         folders = [f"{part.listing.folder}/" for part in self.all_parts]
-        return str(self.images or common_folder([*folders, *self._candidates]))
+        return paths.namer([f"{self.images}/"] if self.images else [*folders, *self._candidates])
 
     def _sample_names(self, part: TableFile) -> list[str]:
         table = self._table(part)

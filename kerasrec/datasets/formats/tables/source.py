@@ -3,13 +3,13 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
 import pydantic
 
 from kerasrec.core.errors import DataError, OptionError, ambiguous, listed
-from kerasrec.core.paths import common_folder
+from kerasrec.core.paths import namer
 from kerasrec.core.problems import Action
 from kerasrec.core.source_options import GROUP, OWN_ID
 from kerasrec.core.splits import TRAIN
@@ -359,11 +359,11 @@ class TableSource(TableParts):
         """Returns what stands before a row's number in its id, such as "train/reviews.csv:"."""
         if table.id_prefix is not None:
             return table.id_prefix
-        return table.path.removeprefix(self._root).lstrip("/") + table.unit
+        return self._name(table.path) + table.unit
 
     @functools.cached_property
-    def _root(self) -> str:
-        return common_folder(f"{part.listing.folder}/" for part in self.all_parts)
+    def _name(self) -> Callable[[str], str]:
+        return namer(f"{part.listing.folder}/" for part in self.all_parts)
 
     @functools.cached_property
     def _main_table(self) -> Table:
