@@ -231,7 +231,8 @@ class Rows:
             return pixels.image_of if pixels.hold_images(table, column) else self._image
         if isinstance(feature, FittedTensor):
             number = decimals.Reader(
-                lambda: (cell for _, cell in table.rows([column], ignore)), table.separator
+                lambda: (cell for _, cell in table.rows([column], ignore)),
+                table.separator_for(column),
             )
             return functools.partial(_numbers, number, feature.field.shape)
         return lambda cell: cell

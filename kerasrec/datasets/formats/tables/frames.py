@@ -21,10 +21,12 @@ from kerasrec.datasets.formats.tables.parquet import cells_of
 from kerasrec.datasets.formats.tables.table import (
     SAMPLE_ROWS,
     Block,
+    Column,
     InnerTable,
     ReadOptions,
     Report,
     Table,
+    positions_of,
     typed_cell,
 )
 from kerasrec.preparing import fingerprint
@@ -136,6 +138,11 @@ class FrameTable(Table):
             self.class_names[position] = [*dict.fromkeys(filter(None, map(str.strip, names)))]
         first = (_cells(each[:SAMPLE_ROWS]) for each in frame.columns)
         self.sample = [list(row) for row in zip(*first, strict=True)]
+
+    def separator_for(self, column: Column) -> str:
+        """Numbers that are kept as text may be written in any country's way, as in a TSV."""
+        kinds = (getattr(self._frame.columns[n], "type", None) for n in positions_of(column))
+        return "\t" * any(kind == pa.large_string() for kind in kinds if kind is not None)
 
     def _blocks(self, positions: Sequence[int], report: Report) -> Iterator[Block]:
         frame, size = self._frame, max(_BLOCK_CELLS // (len(positions) + 1), 256)

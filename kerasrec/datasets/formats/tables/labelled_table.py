@@ -373,7 +373,9 @@ class LabelledTable(TableSource):
     def _cell_reader(self) -> Callable[[Any], Any]:
         table = self._main_table
         if self._task == REGRESSION:
-            return decimals.Reader(self._label_cells, table.separator)
+            return decimals.Reader(
+                self._label_cells, table.separator_for(self._main_roles["label"])
+            )
         label = self._main_roles["label"]
         is_one_column = isinstance(label, int)
         if not is_one_column and one_hot.are_shares(table, positions_of(label)):

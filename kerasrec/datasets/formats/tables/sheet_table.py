@@ -7,14 +7,16 @@ import statistics
 from collections.abc import Iterator, Sequence
 
 from kerasrec.core.errors import DataError, brief, listed
-from kerasrec.datasets.formats.tables import cells, layout
+from kerasrec.datasets.formats.tables import cells, decimals, layout
 from kerasrec.datasets.formats.tables.layout import HeadRow
 from kerasrec.datasets.formats.tables.table import (
     SAMPLE_ROWS,
     Block,
+    Column,
     ReadOptions,
     Report,
     Table,
+    positions_of,
     typed_cell,
 )
 from kerasrec.datasets.formats.tables.workbook_file import NOT_CALCULATED, open_workbook
@@ -228,6 +230,13 @@ class SheetTable(Table):
                 f"calculated. {_RECALCULATE}"
             )
             self._notices.append((self._first, "formula without value", self.empty_because.strip()))
+
+    def separator_for(self, column: Column) -> str:
+        """Numbers that are kept as text may be written in any country's way, as in a TSV."""
+        (top, left), rows = self._sheet.start, self._sheet.rows
+        places = [self._left - left + position for position in positions_of(column)]
+        values = (row[n] for row in rows[self._first - 1 - top :] for n in places)
+        return "\t" * any(type(each) is str and decimals.is_number(each) for each in values)
 
     def _blocks(self, positions: Sequence[int], report: Report) -> Iterator[Block]:
         if set(positions) & set(self._uncalculated):

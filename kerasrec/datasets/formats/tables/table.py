@@ -122,6 +122,10 @@ class Table:
         cells = (row[column] for row in self.sample)
         return [value for cell in cells if (value := cell.strip() if type(cell) is str else cell)]
 
+    def separator_for(self, column: Column) -> str:
+        """Returns "" if a column's numbers are typed, so that a point in them marks decimals."""
+        return self.separator
+
     def title(self, position: int) -> str | int:
         """Returns what a user would call a column."""
         return (self.names[position] if self.names else "") or position

@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from kerasrec.core import paths
 from kerasrec.core.errors import DataError, OptionError, listed
 from kerasrec.core.paths import Listing
 from kerasrec.core.splits import TRAIN, split_of
@@ -34,12 +33,14 @@ class TableParts(FileSource[TableFile]):
     sheet: sheets.SheetOption | None = None
 
     def __init__(self, options: Mapping[str, Any]) -> None:
+        # The base class already looks at the paths.
+        path = options.get("path")
+        self._given = frames.by_split(path) if frames.holds_frames(path) else {}
+        every = (each for group in self._given.values() for each in group)
+        self._frames = [each for each in every if isinstance(each, frames.Frame)]
         super().__init__(options)
         # The place, kind and message of what is seen before any row is read.
         self._notices: list[tuple[str, str, str]] = []
-        self._given = frames.by_split(self.path) if frames.holds_frames(self.path) else {}
-        every = (each for group in self._given.values() for each in group)
-        self._frames = [each for each in every if isinstance(each, frames.Frame)]
         if self._frames:
             self.options["_frames"] = {
                 split: [getattr(each, "digest", None) for each in group]
@@ -66,7 +67,7 @@ class TableParts(FileSource[TableFile]):
             split: [each for each in group if not isinstance(each, frames.Frame)]
             for split, group in self._given.items()
         }
-        return {split: paths.expand(group) for split, group in named.items() if group}
+        return {split: self.copies.expand(group) for split, group in named.items() if group}
 
     @functools.cached_property
     def parts(self) -> dict[str, list[TableFile]]:

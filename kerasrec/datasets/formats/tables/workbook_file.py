@@ -42,6 +42,9 @@ _REFERENCE = re.compile(rb"""\br=["']([A-Za-z]*)(\d+)""")
 _TYPE = re.compile(rb"""\bt=["'](\w+)""")
 _HIDDEN = re.compile(rb"""\bhidden=["'](1|true)""")
 _SUM = rb"SUBTOTAL\(|(SUM|AVERAGE|COUNTA?)\(\$?%s\$?\d+:\$?%s\$?\d+\)"
+_ODS_TAG = re.compile(rb"<table:(?:covered-)?table(-row|-cell|)(?=[\s/>])([^<>]*)")
+_REPEATS = re.compile(rb"""-repeated=["'](\d+)""")
+_ODS_NAME = re.compile(rb'table:name="([^"]*)')
 _DAMAGE = (
     calamine.CalamineError,
     zipfile.BadZipFile,
@@ -94,6 +97,8 @@ class Workbook:
                 self._check_size(sum(each.file_size for each in self._zip.infolist()))
                 if "xl/workbook.bin" in self._zip.namelist():
                     raise DataError(f"{path} is a binary workbook. Save it as .xlsx or as CSV.")
+                if "content.xml" in self._zip.namelist():
+                    self._check_repeats(self._zip.read("content.xml"))
             self._book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(data))
         tabs = [t for t in self._book.sheets_metadata if t.typ == calamine.SheetTypeEnum.WorkSheet]
         self.names = [tab.name for tab in tabs]
@@ -145,6 +150,23 @@ class Workbook:
                 f"the limit of {MOST_CELLS:,} cells. Delete any stray cell far from the table, or "
                 "save the sheet as CSV, which has no limit."
             )
+
+    def _check_repeats(self, xml: bytes) -> None:
+        """An .ods file may repeat a row or a cell any number of times, and is laid out at once."""
+        name, height, width, row, column = "", 0, 0, 0, 0
+        for found in _ODS_TAG.finditer(xml):
+            kind, attributes = found.groups()
+            count = int(said[1][:12]) if (said := _REPEATS.search(attributes)) else 1
+            if not kind:
+                name = (_ODS_NAME.findall(attributes) or [b""])[0].decode(errors="replace")
+                height = width = row = 0
+            elif kind == b"-row":
+                row, column = row + count, 0
+            else:
+                column += count
+                if b"value" in attributes or b"formula" in attributes:
+                    height, width = row, max(width, column)
+                    self._check_cells(name, height, width)
 
     def _searched(self, name: str) -> Sheet:
         """Returns all but the values. Only the XML of .xlsx and .xlsm is searched."""

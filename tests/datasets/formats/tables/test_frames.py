@@ -1,12 +1,14 @@
 import csv
 import json
 import re
+import shutil
 import types
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import xlsxwriter
 from PIL import Image
 
 import kerasrec
@@ -20,7 +22,6 @@ from tests.datasets.formats.tables.support import (
     sizes,
     tags,
     values,
-    workbook,
     write,
     written,
 )
@@ -77,6 +78,12 @@ def test_cells(column, cells):
     frame = Frame(library.DataFrame({"x": column}))
     assert [row[0] for row in frame.as_table().open(None).sample] == cells
     assert frame.digest != Frame(library.DataFrame({"x": column})[::-1][:2]).digest
+
+
+@every_kind
+def test_numbers_kept_as_text(make):
+    frame = make({"text": TEXTS, "price": ["1.005", "1.001,25", "2,5"] * 4})
+    assert values(kerasrec.builder(frame, task="regression"))[:3] == [1005, 1001.25, 2.5]
 
 
 def test_categories_are_the_classes_in_order():
@@ -167,6 +174,7 @@ def test_images(tmp_path, monkeypatch):
         (paths, {}),
         ([tmp_path / each for each in paths], {}),
         (names, {"images": "mine/pets"}),
+        (names, {"images": shutil.make_archive("pets", "zip", "mine")}),
         ([name[:-4] for name in names], {"images": "mine/pets"}),
         ([(tmp_path / each).read_bytes() for each in paths], {}),
         ([np.full((8, 8, 3), 20 * n, np.uint8) for n in range(12)], {}),
@@ -208,7 +216,12 @@ def test_emobank(real_data, tmp_path, kind):
         with path.open(newline="", encoding="utf-8") as file:
             header, *table = csv.reader(file)
         table = [[*row[:2], *map(float, row[2:5]), row[5]] for row in table]
-        path = workbook(tmp_path / "emobank.xlsx", Data=[header, *table])
+        with xlsxwriter.Workbook(
+            path := tmp_path / "a.xlsx", {"strings_to_formulas": False}
+        ) as book:
+            sheet = book.add_worksheet()
+            for number, row in enumerate([header, *table]):
+                sheet.write_row(number, 0, row)
     read = {"pandas": lambda p: pd.read_csv(p, keep_default_na=False), "polars": pl.scan_csv}
     builder = kerasrec.builder(read.get(kind, str)(path), label_column=["V", "A", "D"])
     for split, own in {"train": "train", "validation": "dev", "test": "test"}.items():

@@ -157,6 +157,19 @@ def test_a_row_of_totals(tmp_path, total):
     assert kinds(builder) == ["row of totals"]
 
 
+@pytest.mark.parametrize(
+    ("cells", "numbers"),
+    [
+        (["1.005", "1.001,25", "2,5"], [1005, 1001.25, 2.5]),
+        ([1.005, 950, 1.215], [1.005, 950, 1.215]),
+    ],
+)
+def test_numbers_kept_as_text(tmp_path, cells, numbers):
+    rows = [SCORES[0], *((text, cells[n % 3]) for n, (text, _) in enumerate(ROWS))]
+    builder = kerasrec.builder(workbook(tmp_path / "a.xlsx", Data=rows), task="regression")
+    assert values(builder) == numbers * 4
+
+
 def test_a_text_that_only_sounds_like_a_total(tmp_path):
     rows = [TABLE[0], *((text, n % 5) for n, (text, _) in enumerate(ROWS)), ("average", 2)]
     assert read(workbook(tmp_path / "a.xlsx", Data=rows))[0][-1] == ("average", "2")
@@ -268,15 +281,25 @@ def test_beside_class_folders(tmp_path):
     assert sizes(builder) == {"train": 6, "validation": 2, "test": 8}
 
 
-def test_open_document(tmp_path):
+@pytest.mark.parametrize("repeats", [1, 1_000_000])
+def test_open_document(tmp_path, repeats):
     cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
     rows = "".join(f"<table:table-row>{(cell * 2).format(*r)}</table:table-row>" for r in TABLE)
+    rows = rows.replace(
+        "<table:table-row", f'<table:table-row table:number-rows-repeated="{repeats}"'
+    )
+    rows += '<table:table-row table:number-rows-repeated="1048000">'
+    rows += '<table:table-cell table:number-columns-repeated="1024"/></table:table-row>'
     with zipfile.ZipFile(tmp_path / "a.ods", "w") as file:
         file.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
         file.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
         table = f'<table:table table:name="Data">{rows}</table:table>'
         file.writestr("content.xml", f"<office:spreadsheet>{table}</office:spreadsheet>")
-    assert read(tmp_path / "a.ods") == (ROWS, [])
+    if repeats == 1:
+        assert read(tmp_path / "a.ods") == (ROWS, [])
+    else:
+        with pytest.raises(DataError, match=r"sheet 'Data', spans .* past the limit"):
+            read(tmp_path / "a.ods")
 
 
 def test_refusals(tmp_path, monkeypatch):
