@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import posixpath
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from kerasrec.core import files
@@ -20,12 +20,15 @@ from kerasrec.core.errors import (
 from kerasrec.core.paths import Listing, common_folder, steps
 from kerasrec.core.problems import Unusable
 from kerasrec.core.signatures import IMAGE_SUFFIXES
+from kerasrec.core.splits import split_of
 from kerasrec.datasets.formats.huggingface import arrow, class_names, layout
 from kerasrec.datasets.formats.huggingface.arrow import ArrowTable, MemoryTable
 from kerasrec.datasets.formats.packed_rows import contents
 from kerasrec.datasets.formats.packed_rows.source import PackedRows
-from kerasrec.datasets.formats.tables import cells, table_files
-from kerasrec.datasets.formats.tables.table import MOST_READINGS, Table, ignore
+from kerasrec.datasets.formats.tables import cells, columns, table_files
+from kerasrec.datasets.formats.tables.labelled_table import REGRESSION
+from kerasrec.datasets.formats.tables.split_column import SplitColumn
+from kerasrec.datasets.formats.tables.table import MOST_READINGS, Table, ignore, positions_of
 from kerasrec.datasets.formats.tables.table_parts import TableFile
 from kerasrec.datasets.record_files import missing_shards
 
@@ -37,6 +40,14 @@ class _Variable(str):
 
     def __repr__(self) -> str:
         return str(self)
+
+
+class _SplitFolders(SplitColumn):
+    """The file names of one metadata file that lies above `train/` and `test/`."""
+
+    def _meanings(self, table: Table, is_given: bool) -> dict[str, str]:
+        found = {name: split_of(*steps(name)[:-1][:2], whole=True) for name in self.counts}
+        return {name: split for name, split in found.items() if split}
 
 
 class HuggingFace(PackedRows):
@@ -93,8 +104,7 @@ class HuggingFace(PackedRows):
         is_metadata = layout.is_metadata(is_own[0])
         if not table.names or (is_metadata and "filename" not in "".join(table.plain_names)):
             return 0
-        has_images = contents.of_images(table)
-        if has_images and contents.dense_targets(table) and not contents.named_labels(table):
+        if _is_dense(table):
             return _SURE if is_metadata or _embeds_images(table) else _BELOW_TABLES
         is_hubs = is_metadata or found.is_stated or bool(_schema_metadata(table))
         groups = table_files.by_split(names).values()
@@ -212,6 +222,15 @@ class HuggingFace(PackedRows):
                 self._notices.append((common_folder(unused), "image not in table", message))
         return found
 
+    def _split_column(self, table: Table) -> SplitColumn | None:
+        found = super()._split_column(table)
+        roles = self._roles(table) if table.sample and layout.is_metadata(table.path) else None
+        if found or self.split_column is not None or not (roles and "image" in roles):
+            return found
+        image = positions_of(roles["image"])[0]
+        folders = _SplitFolders(table, image, roles["label"], {"", "-1"}, False)
+        return folders if len(folders.named) > 1 else None
+
     def _note_unread_tables(self) -> None:
         for part in self._unlabelled:
             message = "it has no labels, so it was not read. Add them to make it a split."
@@ -240,11 +259,18 @@ class HuggingFace(PackedRows):
         are_lists = any(isinstance(row[position], list) for row in table.sample)
         return position in table.class_names and not are_lists
 
-    def _candidates_for_label(self, table: Table, taken: Any) -> list[int]:
+    def _flags(self, table: Table, taken: Collection[int]) -> list[int]:
+        # Sorted rows of many classes begin with nothing but 0 and 1.
+        many = [position for position, names in table.class_names.items() if len(names) > 2]
+        return super()._flags(table, {*taken, *many})
+
+    def _candidates_for_label(self, table: Table, taken: Collection[int]) -> list[int]:
         found = super()._candidates_for_label(table, taken)
         declared = [position for position in table.class_names if position not in taken]
         is_named = any(table.plain_names[n] in cells.LABEL_NAMES[0] for n in found)
-        return found if is_named or self._given_task == "regression" else declared or found
+        if is_named or not declared or self._given_task == REGRESSION:
+            return found
+        return sorted({*declared, *(n for n in found if "label" in table.plain_names[n])})
 
     def _dense_names(self, table: Table, column: int, key: str | None) -> Sequence[str]:
         if names := self._names[table.path].get((str(table.title(column)), key)):
@@ -285,6 +311,14 @@ class HuggingFace(PackedRows):
 def _bytes_in(cell: Any) -> bytes | None:
     data = cell.get("bytes") if isinstance(cell, dict) else cell
     return data if isinstance(data, bytes) else None
+
+
+def _is_dense(table: Table) -> bool:
+    """Whether a table has objects or masks, and no label that `image_table` would read."""
+    images, dense = contents.of_images(table), contents.dense_targets(table)
+    if not (images and dense) or contents.named_labels(table):
+        return False
+    return contents.DETECTION in dense.values() or not columns.plain_labels(table, images)
 
 
 def _embeds_images(table: Table) -> bool:

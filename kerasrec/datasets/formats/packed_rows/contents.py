@@ -46,6 +46,15 @@ def of_photos(table: Table) -> list[int]:
     return [n for n in found if table.plain_names[n] in _IMAGE_NAMES] or found
 
 
+def is_prose(table: Table, position: int) -> bool:
+    return cells.mostly(cells.is_sentence, table.values(position), 0.5)
+
+
+def of_captions(table: Table) -> list[int]:
+    found = columns.named(table, cells.TEXT_NAMES[0], {"caption", "prompt"})
+    return [n for n in found if is_prose(table, n) and not cells.repeats(table.values(n))]
+
+
 def dense_targets(table: Table) -> dict[Column, str]:
     """The columns of objects and of masks, each with its task."""
     found: dict[Column, str] = dict.fromkeys(objects.columns_of(table), DETECTION)

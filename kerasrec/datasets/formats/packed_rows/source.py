@@ -104,9 +104,7 @@ class PackedRows(TextTable, ImageOptions, MaskOptions):
         if self.text_column is not None or not (images := contents.of_photos(table)):
             return False
         texts = [
-            n
-            for n in columns.named(table, cells.TEXT_NAMES[0])
-            if cells.mostly(cells.is_sentence, table.values(n), 0.5)
+            n for n in columns.named(table, cells.TEXT_NAMES[0]) if contents.is_prose(table, n)
         ]
         if texts and contents.named_labels(table) and not contents.dense_targets(table):
             raise ambiguous(
@@ -150,7 +148,7 @@ class PackedRows(TextTable, ImageOptions, MaskOptions):
                 f"{columns.described(table)}. Leave `task` out, or pass `label_column=`."
             )
         taken = {n for each in contents.dense_targets(table) for n in positions_of(each)}
-        taken |= {image, *others, *columns.of_images(table)}
+        taken |= {image, *others, *columns.of_images(table), *contents.of_captions(table)}
         return self._label(table, taken | {*columns.find_size(table, [])})
 
     def _given_target(self, table: Table, image: int, dense: Sequence[Column]) -> Column:
