@@ -9,7 +9,7 @@ _USER = re.compile(r"(?<!abfs)(?<!abfss)(?<!\baz)(?<!wasb)(?<!wasbs)://[^\s/?\"<
 _QUERY = re.compile(r"(://[^\s?\"'<>]{0,4096})\?([^\s\"'<>#]*[^\s\"'<>#.,:;)\]])")
 _SECRET_NAME = re.compile(
     r"token|secret|passw|passphrase|signature|credential|auth(?!or\b)|cookie|connection_string"
-    r"|(\b|_|api|access|rl)key(id)?$|^(sig|pwd|jwt|hmac)$",
+    r"|(\b|_|api|access|rl)key(_?id)?$|^(sig|pwd|jwt|hmac)$",
     re.IGNORECASE,
 )
 # These come with a signature, and differ each time that the same file is signed.

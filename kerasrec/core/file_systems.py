@@ -145,7 +145,7 @@ def call(url: str, request: Callable[[Any, str], Result]) -> Result:
     """Gives `request` the file system and the path on it, and tries again if the server fails."""
     began, root = time.monotonic(), _root_of(url)
     # A server that has never answered is more likely misnamed than busy.
-    pauses = iter(_PAUSES if root in _answered else ())
+    pauses = iter(_PAUSES if root in _answered else _PAUSES[:1])
     while True:
         try:
             result = request(*_file_system(url))

@@ -14,7 +14,6 @@ from typing import IO, NamedTuple
 from kerasrec.core import remote_files, remote_look
 from kerasrec.core.credentials import without_secrets as without_secrets
 from kerasrec.core.remote_look import one_look as one_look
-from kerasrec.core.tf_file_system import gfile as gfile
 
 
 class Status(NamedTuple):

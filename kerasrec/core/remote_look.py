@@ -19,6 +19,7 @@ from kerasrec.core.remote_files import HEAD_BYTES, Entry
 # After this many questions about single files of a folder, listing it is cheaper.
 _MOST_SINGLE_QUESTIONS = 8
 _MOST_WAITING_BYTES, _LARGEST_EARLY_FILE = 256 << 20, 16 << 20
+_MOST_KEPT_FILES, _LARGEST_KEPT_FILE = 32, 1 << 20
 
 # A URL, and whether only its first `HEAD_BYTES` are wanted.
 _Wish = tuple[str, bool]
@@ -38,6 +39,7 @@ class Look:
         self._begun: set[_Wish] = set()
         self._waiting: dict[_Wish, tuple[Future[bytes], int]] = {}
         self._waiting_bytes = 0
+        self._latest: dict[_Wish, bytes] = {}
 
     def walk(self, folder: str) -> list[str]:
         """The relative path of every file under a folder."""
@@ -95,6 +97,8 @@ class Look:
     def read(self, url: str, only_head: bool = False) -> bytes:
         """The longer that files have been read in their order, the more are fetched ahead."""
         with self._lock:
+            if (url, only_head) in self._latest:
+                return self._latest[url, only_head]
             early = self._taken((url, only_head))
             self._begun.add((url, only_head))
             streak, ahead = self._streaks.pop((url, only_head), 0), url
@@ -104,7 +108,14 @@ class Look:
                 self._streaks[ahead, only_head] = streak + 1
                 if streak:
                     self._begin((ahead, only_head))
-        return early.result() if early else _fetched(url, only_head)
+        content = early.result() if early else _fetched(url, only_head)
+        # Every format looks at the same few files, to see whether they are its own.
+        if len(content) <= _LARGEST_KEPT_FILE:
+            with self._lock:
+                self._latest[url, only_head] = content
+                if len(self._latest) > _MOST_KEPT_FILES:
+                    del self._latest[next(iter(self._latest))]
+        return content
 
     def forget(self) -> None:
         with self._lock:
@@ -114,6 +125,7 @@ class Look:
             self._folders, self._trees, self._singles = {}, {}, {}
             self._questions.clear()
             self._begun.clear()
+            self._latest.clear()
 
     def _begin(self, wish: _Wish) -> None:
         folder, _, name = wish[0].rpartition("/")
