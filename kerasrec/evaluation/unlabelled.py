@@ -326,6 +326,8 @@ class Finder:
             self._options.encoding = source.encoding
             if parts := source.plan.splits.get(own.get(split, ""), source.parts.get(split)):
                 return self._of_tables([each.path for each in parts], parts[0].split)
+            if frames.holds_frames(source.path):
+                return self._of_tables([source.path], split)
         elif split in own:
             return self._of_source(source, own[split])
         if split in source.paths_by_split:
