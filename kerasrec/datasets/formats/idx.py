@@ -25,6 +25,7 @@ from kerasrec.features.image_checks import MOST_PIXELS
 _DTYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 _USUAL_NAME = re.compile(r"idx|ubyte|(images|labels)(\.gz)?$", re.IGNORECASE)
 _NOT_OF_THE_SET = re.compile(r"images?|labels?|idx[0-9]?|ubyte|int\b|gz\b|[^a-z0-9]")
+_OF_OTHERS = (".jpg", ".jpeg", ".png", ".txt", ".xml", ".json")
 _MOST_OPENED = 200
 _BLOCK_BYTES = 4 << 20
 _AGAIN = "Download or copy the file again."
@@ -137,7 +138,9 @@ class Idx(FileSource[_Pair], ImageOptions):
     @classmethod
     def recognise(cls, listing: Listing) -> int:
         is_small = len(listing.names) <= _MOST_OPENED
-        return 3 if is_small and any(_header(listing.full(n)) for n in listing.names) else 0
+        # In a bucket, each look inside a file is a request.
+        names = (n for n in listing.names if not n.lower().endswith(_OF_OTHERS))
+        return 3 if is_small and any(_header(listing.full(name)) for name in names) else 0
 
 
 def _class_ids(labels: _File) -> list[Any]:
