@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from kerasrec.interop.tf_maps import Map
     from kerasrec.pipeline.batching import Pipeline
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 class Batch(NamedTuple):
@@ -180,7 +181,8 @@ class PlainBatches:
         numbers = self._numbers[positions]
         arrays = self._loader.load(positions, self._seeds(numbers))
         self._warn_of_relabelling(arrays, positions)
-        truths, frames = [], []
+        truths: list[dict[str, Any]] = []
+        frames = []
         for block in self._reader.store.blocks(numbers):
             parsed = self._reader.fetch(block, self._parse)
             truth = example_maker(parsed, (each.getters(parsed) for each in self._scored))

@@ -167,7 +167,7 @@ class Model:
         # A plain list may also be the rows of one output.
         may_be_rows = is_list and self._keras is None and len(declared) == 1
         if is_list and len(outputs) == len(declared):
-            first = _as_arrays(outputs[0]) if may_be_rows else None
+            first = _as_arrays(outputs[0]) if may_be_rows else ()
             if not may_be_rows or (size > 1 and np.shape(first)[:1] == (size,)):
                 return [*map(declared.index, names)]
         if len(declared) == 1:

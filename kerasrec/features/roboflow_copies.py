@@ -1,7 +1,7 @@
 """Roboflow names each augmented copy of a photo NAME_jpg.rf.HASH.jpg.
 
-Within one split and class the name is enough. But different photos may have had one name, so the
-others are looked at: a copy still shows the same spots, however it was cropped, turned or tinted.
+Within one class the name is enough. But different photos may have had one name, so doubtful pairs
+are looked at: a copy still shows the same spots, however it was cropped, turned or tinted.
 """
 
 import re
@@ -24,6 +24,11 @@ from kerasrec.features.likeness import (
 )
 
 _NAME = re.compile(r"([^/\\]+)\.rf\.[0-9A-Za-z]+(?:\.\w+)?$")
+# What counters, browsers and frame grabbers call a file.
+_STOCK_NAME = re.compile(
+    r"(images?|download|frame|unnamed|untitled|maxresdefault|hqdefault)?[-_ ]*\d{0,6}-?_[a-z]+",
+    re.I,
+)
 # Roboflow makes no more copies than the last, and few exports have more than the first.
 _FEW_COPIES, _MOST_COPIES = 5, 50
 _MOST_LOOKS = 256
@@ -36,9 +41,12 @@ class _Spots(NamedTuple):
 
 
 def source_of(path: str) -> int:
-    """A hash of the NAME in a file's name, or 0 if Roboflow did not name it."""
+    """A hash of the NAME in a file's name, odd for a stock name. 0 if Roboflow did not name it."""
     found = ".rf." in path and _NAME.search(path[-300:])
-    return xxhash.xxh3_64_intdigest(found[1].encode(errors="replace")) if found else 0
+    if not found:
+        return 0
+    digest = xxhash.xxh3_64_intdigest(found[1].encode(errors="replace"))
+    return digest & ~1 | bool(_STOCK_NAME.fullmatch(found[1]))
 
 
 def join(first: np.ndarray, inputs: Inputs, details: Fetch) -> np.ndarray:
@@ -57,6 +65,11 @@ def join(first: np.ndarray, inputs: Inputs, details: Fetch) -> np.ndarray:
         usual = np.median(counts[own & (kin == np.arange(len(kin)))])
         is_plain |= own & (counts <= min(usual, _MOST_COPIES))
     first = _joined_unseen(first, np.column_stack([named[kin], named])[is_plain])
+    # Only a name that tells one photo from another holds across splits.
+    is_telling = is_plain & (sources % 2 == 0)
+    telling = named[is_telling]
+    kin = firsts(sources[is_telling] * ODD + inputs.labels[telling].astype(np.uint64))
+    first = _joined_unseen(first, np.column_stack([telling[kin], telling]))
 
     named = named[counts <= _MOST_COPIES]
     order, same = sorted_by(inputs.sketches["source"][named])

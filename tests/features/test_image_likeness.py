@@ -113,7 +113,12 @@ def test_roboflows_copies_in_one_split_go_by_their_name():
     assert search(images, names=[*names, "x/c.jpg", "y/c.jpg"]) == ([[0, 2]], 0)
 
 
-def test_across_splits_roboflows_name_joins_only_what_shows_the_same_spots():
+def test_a_telling_name_from_roboflow_holds_across_splits():
+    names = [f"{name}_jpg.rf.{n}.jpg" for name in ("IMG_0412", "17") for n in range(2)]
+    assert search([*map(photo, range(4))], names=names, origins=[0, 1, 0, 1])[0] == [[0, 1]]
+
+
+def test_across_splits_a_stock_name_from_roboflow_joins_only_what_shows_the_same_spots():
     turned = ImageEnhance.Brightness(photo(0).rotate(12).crop((10, 8, 150, 112))).enhance(1.2)
     names = [f"image_jpg.rf.{n}.jpg" for n in range(3)]
     assert search([photo(0), photo(1), turned], names=names, origins=[0, 1, 2])[0] == [[0, 2]]

@@ -98,7 +98,7 @@ class BoxesTarget(Target):
             raise self.misfit(f"the label {label:g}", remedy)
         box_format = self._decoded_format or self.options.bounding_box_format
         boxes = to_xyxy(boxes, box_format, *frame.size)
-        has_area = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
+        has_area = np.asarray((boxes[:, 2:] > boxes[:, :2]).all(axis=1))
         boxes = frame.boxes_back(boxes)
         # A box that lies in the padding has none left.
         has_area &= (boxes[:, 2:] > boxes[:, :2]).all(axis=1)

@@ -67,8 +67,8 @@ class _MultiLabelScorer(Scorer):
         is_wrong = is_true != is_chosen
         errors = np.abs(guesses - is_true) * is_wrong
         for at in np.flatnonzero(is_wrong.any(axis=1)).tolist():
-            truth = [self.class_names[n] for n in batch.truths[at][self.name]]
-            fields = self.target.answer(guesses, at) | {"truth": truth}
+            names = [self.class_names[n] for n in batch.truths[at][self.name]]
+            fields = self.target.answer(guesses, at) | {"truth": names}
             # A model is sure of the absence of any rare class, so only a sure presence counts.
             is_confident = (errors[at] * is_chosen[at]).max() >= CONFIDENT
             self.mistakes.add(batch, at, fields, errors[at].sum(), is_confident)
