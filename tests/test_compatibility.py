@@ -107,16 +107,17 @@ def surface():
 
 
 _STORING = (
-    "--path --task --validation-split --class-names --classes --class-map --on-error --tokenizer "
-    "--max-length --max-side --data-dir"
+    "--path --task --validation-split --group-by --stable-split --exclude --drop-duplicates "
+    "--class-names --classes --class-map --like --on-error --tokenizer --max-length --max-side "
+    "--data-dir"
 )
-_SERVING = f"{_STORING} --split --batch-size --image-size --augment --extra-fields --seed"
+_SERVING = f"{_STORING} --split --balance --batch-size --image-size --augment --extra-fields --seed"
 # The names that came after those of public.json, with their arguments.
 ADDED = {
-    "pipeline options": "training shuffle batch_size drop_remainder seed repeat initial_epoch "
-    "augment preprocess cache parallelism prefetch device shard streaming num_readers "
-    "shuffle_buffer_size service label_mode input_format length_buckets image_size resize channels "
-    "dtype data_format bounding_box_format target_format max_boxes extra_fields",
+    "pipeline options": "training shuffle balance batch_size drop_remainder seed repeat "
+    "initial_epoch augment preprocess cache parallelism prefetch device shard streaming "
+    "num_readers shuffle_buffer_size service label_mode input_format length_buckets image_size "
+    "resize channels dtype data_format bounding_box_format target_format max_boxes extra_fields",
     "builder text_folder": "path class_names validation_split on_error data_dir tokenizer "
     "max_tokens max_length encoding labels_from split_lists",
     "builder image_folder": "path class_names validation_split on_error data_dir max_side exif "
@@ -164,7 +165,16 @@ ADDED = {
     "kerasrec.features.Tensor": "shape dtype",
     "kerasrec.features.Text": "tokenizer max_tokens max_length",
     "kerasrec.features.TextPair": "tokenizer max_tokens max_length",
-    "command check": f"source --json {_STORING} --set",
+    "kerasrec.Preprocessor": "features options",
+    "kerasrec.combine": "sources weights",
+    "kerasrec.evaluate": "model data split threshold options",
+    "kerasrec.predict": "model source split like batch_size threshold options",
+    "kerasrec.callbacks.Evaluate": "ds threshold prefix",
+    "command evaluate": f"model source --threshold --report -o --json {_STORING} --split "
+    "--batch-size --image-size --set",
+    "command predict": "model source --like --output -o --threshold --split --batch-size --path "
+    "--task --validation-split --data-dir --set",
+    "command check": f"source --json --output -o {_STORING} --set",
     "command info": f"source --json {_STORING} --set",
     "command prepare": f"source --json {_STORING} --set",
     "command init": f"source --output -o {_SERVING} --set",
