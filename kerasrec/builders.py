@@ -1,5 +1,6 @@
 """The builders that users hold and subclass: facades over options, a source and a store."""
 
+import copy
 import functools
 import os
 import threading
@@ -125,8 +126,7 @@ class Builder(SourceOptions):
         apart: dict[str, Any] = {}
         given_like = None if "like" in model.model_fields else options.pop("like", None)
         if like := None if given_like is None else Like(given_like):
-            held = self._kerasrec_source.tasks if self._kerasrec_source else [self._kerasrec_task]
-            options = like.source_options(options, model.model_fields, held)
+            options = like.source_options(options, model.model_fields, _tasks_of(self))
             apart[LIKE] = like.pins
         for key, group in ((CLASS_OPTIONS, ClassOptions), (SPLIT_OPTIONS, SplitOptions)):
             names = (group.model_fields.keys() - model.model_fields.keys()) & options.keys()
@@ -606,6 +606,27 @@ class State:
         state.config_preset, state.config_origin = self.config_preset, self.config_origin
         return state
 
+    def made_like(self, earlier: Any) -> Builder:
+        """A copy of the builder, as if it had been given `like=earlier`."""
+        builder, like = self._builder, Like(earlier)
+        fields = options_model(type(builder)).model_fields
+        given = {
+            name: value
+            for name, field in fields.items()
+            if type(value := getattr(builder, name)) is not type(field.default)
+            or value != field.default
+        }
+        given |= self._apart.get(CLASS_OPTIONS, {})
+        options = like.source_options(given, fields, _tasks_of(builder))
+        other, apart = copy.copy(builder), self._apart | {LIKE: like.pins}
+        vars(other).update({name: options[name] for name in fields.keys() & options.keys()})
+        state = other._kerasrec = State(other, self._option_names, apart, like)
+        state.config_preset, state.config_origin = self.config_preset, self.config_origin
+        if builder._kerasrec_source:
+            vars(other).update(like.columns_in(state.source))
+            state.source.was_recognised = self.source.was_recognised
+        return other
+
     @property
     def source(self) -> Source:
         """It follows the builder's attributes, which a subclass may set after `__init__`."""
@@ -695,6 +716,10 @@ class State:
 
 def state_of(builder: Builder) -> State:
     return builder._kerasrec
+
+
+def _tasks_of(builder: Builder) -> Sequence[str]:
+    return builder._kerasrec_source.tasks if builder._kerasrec_source else [builder._kerasrec_task]
 
 
 _TASK_BUILDERS = (

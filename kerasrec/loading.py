@@ -173,6 +173,10 @@ def _builder(source: Source, options: dict[str, Any]) -> Builder:
         task = options.pop("task", None)
         return _builder(with_options(source, options), {"task": task})
     if isinstance(source, Builder):
+        like = options.pop("like", None)
+        if like is not None and isinstance(source, StoredBuilder):
+            raise OptionError(f"{source.path} is a finished store. Load its source with `like`.")
+        source = source if like is None else state_of(source).made_like(like)
         for name in sorted(options.keys() - {"task"}):
             raise unknown("option for a builder that is already made:", name, _PIPELINE_NAMES)
         state_of(source).require(options.get("task"))

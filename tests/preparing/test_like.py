@@ -282,3 +282,13 @@ def test_a_store_without_settings_takes_them_from_its_source():
     assert_same(Preprocessor.of(Pictures(images=FILES[:2], max_side=20))(FILES[:2]), expected)
     with pytest.warns(kerasrec.DataWarning, match="does not record `max_side`"):
         Preprocessor.of(kerasrec.builder(store))(FILES[:2])
+
+
+def test_a_builder_that_is_already_made_takes_like_and_stays_as_it_was(tmp_path):
+    earlier = kerasrec.builder(table(tmp_path, ["red sky,a", "blue sea,b", "green hill,c"]))
+    made = kerasrec.builder(table(tmp_path, ["green sea,c", "blue sky,b"]))
+    inputs, labels = next(iter(kerasrec.load(made, like=earlier, training=False)))
+    assert_same(inputs.numpy(), earlier.encode(["green sea", "blue sky"]))
+    assert (labels.numpy().tolist(), labels_of(made)) == ([2, 1], [1, 0])
+    with pytest.raises(OptionError, match="tokenizer"):
+        kerasrec.builder(kerasrec.builder(made.path, tokenizer="char"), like=earlier)
