@@ -62,9 +62,7 @@ def test_shapes_can_be_learned(run, tmp_path):
     assert saved_accuracy(tmp_path / "trained/images/answers.csv", "shapes") > 90
 
 
-def test_sms_spam_reaches_97_percent(run, real_data, monkeypatch):
-    # The test of topics has this script's predictions.
-    monkeypatch.setattr(cli, "run", lambda arguments: sys.exit(0))
+def test_sms_spam_reaches_97_percent(run, real_data):
     assert accuracy(run("classify_text.py", real_data / "text_sms_spam")) >= 97
 
 

@@ -20,6 +20,8 @@ _COLOUR_SIDE = 12
 # These are in levels of 255. The last two shrink with the contrast of a dim image.
 _MOST_TINT, _NOISE, _LEAST_TEXTURE = 24, 16, 0.5
 _LEAST_CORRELATION = 0.7
+# Where levels span less than the first, a texture stronger than the second must be shared too.
+_CALM_RANGE, _CALM_TEXTURE, _CALM_CORRELATION = 32, 0.7, 0.3
 # A blurred image has less texture than the first, and more shape than the second, in levels.
 _BLURRED_TEXTURE, _LEAST_SHAPE, _SHAPE_SIDE = 1.2, 1.5, 48
 # Errors are shares of the local contrast. The usual one has a limit for no tiny image, one and two.
@@ -79,16 +81,26 @@ def is_copy(one: Detail, other: Detail) -> bool:
 def _share_texture(a: np.ndarray, b: np.ndarray, contrast: float) -> bool:
     """Two shots of a bare wall agree in everything but their noise."""
     textures = _texture(a), _texture(b)
-    own, others, apart = *map(cv2.norm, textures), cv2.norm(*textures)
-    weaker = min(own, others) / a.size**0.5
+    # A logo or a frame that both have would outweigh the texture of all the rest.
+    is_calm = cv2.morphologyEx(cv2.max(a, b), cv2.MORPH_GRADIENT, np.ones((11, 11))) < _CALM_RANGE
+    if is_calm.mean() > 0.25:
+        weaker, correlation = _likeness(*(each[is_calm] for each in textures))
+        if weaker > _CALM_TEXTURE and correlation < _CALM_CORRELATION:
+            return False
+    weaker, correlation = _likeness(*textures)
     # A blurred image has only noise for a texture too, but unlike a wall it shows something.
     if weaker < _BLURRED_TEXTURE and min(a.shape) >= _SHAPE_SIDE:
         shapes = _texture(_shrunk(a, _SHAPE_SIDE, _SHAPE_SIDE))[4:-4, 4:-4]
         if shapes.std() >= _LEAST_SHAPE:
             return True
-    if weaker <= _LEAST_TEXTURE * contrast:
-        return False
-    return bool(own**2 + others**2 - apart**2 >= 2 * own * others * _LEAST_CORRELATION)
+    return weaker > _LEAST_TEXTURE * contrast and correlation >= _LEAST_CORRELATION
+
+
+def _likeness(one: np.ndarray, other: np.ndarray) -> tuple[float, float]:
+    """The strength of the weaker of two textures, and their correlation."""
+    own, others, apart = cv2.norm(one), cv2.norm(other), cv2.norm(one, other)
+    correlation = (own**2 + others**2 - apart**2) / (2 * own * others or 1)
+    return min(own, others) / one.size**0.5, correlation
 
 
 def _texture(grey: np.ndarray) -> np.ndarray:

@@ -134,6 +134,11 @@ class Preprocessor(BatchMaker):
         """The name of each class id, as in `info.class_names`. It is empty for regression."""
         return next(([*each.class_names] for each in self.features if each.entry.leads), [])
 
+    @property
+    def vocabulary(self) -> list[str] | None:
+        """The token of each id, as in `info.vocabulary`. It is None where there is no tokenizer."""
+        return next((each.vocabulary for each in self.features if each.is_text), None)
+
     @public_entry
     def class_names_of(self, feature: str) -> list[str]:
         """Returns the classes of one feature, for a builder that declares several.

@@ -45,6 +45,7 @@ _DESCRIPTIONS = {"dataset_info.json", "features.json", "label.labels.txt", "labe
 _UNFINISHED_FILE = re.compile(
     r"[\w-]+\.(\d+\.spool|index|tfrecord-\d{5}-of-\d{5})"
     r"|problems\.jsonl|(\w+\.)?(vocabulary|tokenizer)\.json|kerasrec\.json"
+    r"|[\w.-]+\.side\.npy"
     r"|beam-\w{8}/(function|\d+\.job|\d+\.result)(\.[0-9a-f]{16})?"
 )
 

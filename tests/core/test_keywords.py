@@ -25,6 +25,7 @@ def test_the_keywords_are_the_options_that_are_checked():
     source = {n: f for each in builders for n, f in options_model(each).model_fields.items()}
     source |= ClassOptions.model_fields | SplitOptions.model_fields
     source["task"] = FieldInfo.from_annotation(typing.Literal[tasks.NAMES])
+    source["like"] = FieldInfo.from_annotation(typing.Any)
     pipeline = PipelineOptions.model_fields
     for group, fields in [
         (SourceKeywords, source),

@@ -16,7 +16,9 @@ OBJECTS = {f"image/object/bbox/{corner}": value for corner, value in CORNERS.ite
 
 def pixels(name, folder):
     """The first pixel tells the animal."""
-    image = np.random.default_rng([*folder.name.encode()]).integers(0, 256, (12, 16, 3), np.uint8)
+    image = np.random.default_rng([*f"{folder.name} {name}".encode()]).integers(
+        0, 256, (12, 16, 3), np.uint8
+    )
     image[0, 0] = ANIMALS.index(name)
     return image
 

@@ -122,3 +122,9 @@ def test_across_splits_a_stock_name_from_roboflow_joins_only_what_shows_the_same
     turned = ImageEnhance.Brightness(photo(0).rotate(12).crop((10, 8, 150, 112))).enhance(1.2)
     names = [f"image_jpg.rf.{n}.jpg" for n in range(3)]
     assert search([photo(0), photo(1), turned], names=names, origins=[0, 1, 2])[0] == [[0, 2]]
+
+
+def test_one_bright_logo_does_not_make_copies_of_two_dim_shots():
+    shots = np.random.default_rng(0).integers(0, 24, (2, 64, 96, 3), np.uint8)
+    shots[:, 16:32, 8:40] = 255
+    assert search([*map(Image.fromarray, shots)])[0] == []

@@ -205,5 +205,5 @@ def test_a_finished_store_holds_no_working_files():
     assert names == {
         *("kerasrec.json", "train.index", "problems.jsonl", "vocabulary.json"),
         *("dataset_info.json", "features.json", "label.labels.txt"),
-        "texts-train.tfrecord-00000-of-00001",
+        *("texts-train.tfrecord-00000-of-00001", "duplicates-1.side.npy"),
     }
