@@ -305,7 +305,7 @@ class HuggingFace(PackedRows):
 
     def _example_id(self, row: str, image: Any) -> str:
         is_named = isinstance(image, str) and not self._in_memory
-        return image.removeprefix(self._root).lstrip("/") if is_named else row
+        return self._name(image) if is_named else row
 
 
 def _bytes_in(cell: Any) -> bytes | None:

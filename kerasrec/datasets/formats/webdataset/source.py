@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from kerasrec.core.errors import DataError, KerasrecError, OptionError, brief, listed
-from kerasrec.core.paths import Listing, common_folder, is_documentation
+from kerasrec.core.paths import Listing, is_documentation, namer
 from kerasrec.core.problems import Unusable
 from kerasrec.core.signatures import IMAGE_SUFFIXES
 from kerasrec.core.splits import TRAIN
@@ -30,11 +30,11 @@ class WebDataset(PackedRows):
     reads_tars = True
 
     def __init__(self, options: Mapping[str, Any]) -> None:
+        if isinstance(path := options.get("path"), str) and path.startswith("pipe:"):
+            raise OptionError("A `pipe:` address runs a command. Give the shards' paths or URLs.")
         super().__init__(options)
         # The shards of each split, by the name that its table has in messages.
         self._shards: dict[str, list[str]] = {}
-        if isinstance(self.path, str) and self.path.startswith("pipe:"):
-            raise OptionError("A `pipe:` address runs a command. Give the shards' paths or URLs.")
 
     @classmethod
     def recognise(cls, listing: Listing) -> Any:
@@ -85,8 +85,9 @@ class WebDataset(PackedRows):
         return [path for part in self.all_parts for path in self._shards[part.path]]
 
     def _packed(self, path: str) -> Table:
-        root = f"{common_folder(self.watched_files()).rstrip('/')}/"
-        return ShardTable(path, self._shards[path], root, self.encoding, self.on_error == "skip")
+        name = namer(self.watched_files())
+        named = {name(shard): shard for shard in self._shards[path]}
+        return ShardTable(path, named, self.encoding, self.on_error == "skip")
 
     def _image(self, part: TableFile, cell: Any) -> Any:
         if not isinstance(cell, dict) or "bytes" not in cell:

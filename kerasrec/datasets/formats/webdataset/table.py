@@ -8,7 +8,7 @@ import itertools
 import json
 import tokenize
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,7 +47,7 @@ def _stem(field: str) -> str:
 
 
 class ShardTable(Table):
-    """A row's number is the shard's name under `root` with the sample's key.
+    """A row's number is the shard's name with the sample's key. `paths` has each shard by name.
 
     Attributes:
         unread: The fields that are no column, such as sound or pickles.
@@ -56,10 +56,10 @@ class ShardTable(Table):
     unit = id_prefix = ""
 
     def __init__(
-        self, title: str, paths: Sequence[str], root: str, encoding: str, skips_damage: bool
+        self, title: str, paths: Mapping[str, str], encoding: str, skips_damage: bool
     ) -> None:
         super().__init__(title, ReadOptions(encoding))
-        self._paths, self._root, self._skips_damage = paths, root, skips_damage
+        self._paths, self._skips_damage = paths, skips_damage
         self.unread: dict[str, None] = {}
         # The field and the JSON key of each column.
         self._columns: list[tuple[str, str | None]] = []
@@ -76,7 +76,7 @@ class ShardTable(Table):
             is_small = kind not in ("image", *PICKLES) and size < _LARGEST_UNKNOWN
             return kind in (*_TEXTS, "json", "npy") or is_small
 
-        for path in self._paths:
+        for path in self._paths.values():
             try:
                 for sample in shards.samples(path, is_wanted):
                     yield dict(self._sampled(sample))
@@ -148,7 +148,10 @@ class ShardTable(Table):
         return next(alike, field)
 
     def place(self, number: Any) -> str:
-        return f"{self._root}{number}"
+        # Both a shard's name and a key may hold colons.
+        names = itertools.accumulate(number.split(":"), "{}:{}".format)
+        name = next(filter(self._paths.__contains__, names))
+        return f"{self._paths[name]}{number.removeprefix(name)}"
 
     def _blocks(self, positions: Sequence[int], report: Report) -> Iterator[Block]:
         wanted = [self._columns[position] for position in positions]
@@ -158,8 +161,9 @@ class ShardTable(Table):
         def is_needed(field: str) -> bool:
             return any(_are_alike(field, each) for each in fields)
 
-        for path, run, damage in shards.side_by_side(self._paths, lambda f, _: is_needed(f)):
-            name: Any = path.removeprefix(self._root)
+        names = {path: name for name, path in self._paths.items()}
+        for path, run, damage in shards.side_by_side([*names], lambda field, _: is_needed(field)):
+            name: Any = names[path]
             rows = []
             for sample in run:
                 number: Any = f"{name}:{sample.key}"
