@@ -29,6 +29,8 @@ _EXTRAS |= dict.fromkeys(("az", "abfs", "abfss"), "azure")
 _LASTING_FAULTS = (errno.EINVAL, errno.EEXIST, errno.ENAMETOOLONG, errno.ENOSPC, errno.EROFS)
 _S3_CONFIG = {
     "max_pool_connections": 2 * MOST_REQUESTS,
+    # Links would otherwise be signed in a way that most servers have given up.
+    "signature_version": "s3v4",
     # Some servers send the checksum of the whole file with a range of it.
     "response_checksum_validation": "when_required",
 }

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
+from kerasrec.core import signed_links
 from kerasrec.core.file_systems import MOST_REQUESTS, call, is_object_store
 
 Job = TypeVar("Job")
@@ -68,6 +69,16 @@ def matching(pattern: str) -> list[str]:
 def read(url: str, start: int | None = None, end: int | None = None) -> bytes:
     """One request, for the whole file or for just this range."""
     return call(url, lambda system, path: system.cat_file(path, start=start, end=end))
+
+
+def read_range(url: str, start: int, end: int) -> bytes:
+    """As `read`, for a file of which many ranges are read."""
+
+    def request(system: Any, path: str) -> bytes:
+        content = signed_links.read_range(system, path, start, end)
+        return system.cat_file(path, start=start, end=end) if content is None else content
+
+    return call(url, request)
 
 
 def upload(local: str, url: str) -> None:

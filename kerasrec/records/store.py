@@ -32,7 +32,7 @@ _BLOCK_BYTES, _MOST_BLOCK_RECORDS = 4 << 20, 4096
 # A remote block is several requests side by side, and a stream's may each be longer.
 _REMOTE_BLOCK_BYTES, _REQUEST_BYTES, _STREAMED_REQUEST_BYTES = 16 << 20, 1 << 20, 4 << 20
 # What requests may fetch beyond the records that are wanted, as a share of those.
-SPARE_SHARE = 0.15
+SPARE_SHARE = 0.1
 DEFAULT_READERS = 16
 _LARGEST_PAGED_STORE = 512 << 20
 _PAYLOAD = slice(HEADER_BYTES, -FOOTER_BYTES)
@@ -227,7 +227,7 @@ class Store:
     def _fetch(self, shard: int, start: int, end: int) -> bytes:
         path = self.shard_paths[shard]
         try:
-            content = remote_files.read(path, start, end)
+            content = remote_files.read_range(path, start, end)
         except OSError as error:
             _check_size(path, self.shards[shard].num_bytes)
             raise unreadable(path, error) from error
