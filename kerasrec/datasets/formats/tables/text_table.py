@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from kerasrec.core.errors import OptionError, ambiguous, brief, load_line
 from kerasrec.core.paths import Listing
@@ -38,7 +38,7 @@ class TextTable(LabelledTable, TextOptions):
 
     name = "text_table"
     input_kind = "text"
-    tasks = ("text_classification", "text_multilabel", "text_regression")
+    tasks: ClassVar[tuple[str, ...]] = ("text_classification", "text_multilabel", "text_regression")
 
     text_column: ColumnsOption | None = None
 
