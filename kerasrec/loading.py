@@ -245,9 +245,7 @@ def _from_path(path: paths.PathOption, options: dict[str, Any]) -> Builder:
         if is_store(folder):
             spent = (*COPY_OPTIONS, "data_dir") if copies.held else ()
             options = {key: value for key, value in options.items() if key not in spent}
-            stored = StoredBuilder(paths.absolute(folder), **options)
-            vars(stored)["_kerasrec_copies"] = copies
-            return stored
+            return StoredBuilder(paths.absolute(folder), **options)
     exclude = options.get("exclude")
     unseen = paths.absolute(exclude) if isinstance(exclude, str | os.PathLike) else None
     listing = paths.Listing(found[0], unseen)

@@ -40,6 +40,8 @@ class _Interrupted(Exception):
 def shown(address: str) -> str:
     """Without its user, password and query, any of which may be a secret."""
     scheme, _, rest = address.partition("://")
+    # A password may hold a "/" or a "#" that was not escaped.
+    rest = re.sub(r"^[^/?#@:\[]*:(?![0-9]*(?:[/?#]|$))[^@]*@", "", rest)
     host, slash, path = re.split("[?#]", rest)[0].partition("/")
     plain = f"{scheme}://{host.rpartition('@')[2]}{slash}{path}"
     origins.note_address(address, plain)

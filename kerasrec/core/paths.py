@@ -71,10 +71,12 @@ def _expand_one(given: Any, enter: Enter) -> list[str]:
     path = absolute(given)
     if not (is_address(path) or _JOIN.search(path)) and files.exists(path):
         return [path]
-    if not os.path.exists(path) and (several := _several(given)) != [given]:
-        return expand(several, enter)
-    if (entered := enter(path)) != path:
+    several = [given] if os.path.exists(path) else _several(given)
+    # A comma may also be in the name of an archive, or of a folder above it.
+    if (several == [given] or not files.is_remote(path)) and (entered := enter(path)) != path:
         return _expand_one(entered, enter)
+    if several != [given]:
+        return expand(several, enter)
     if files.exists(path):
         return [path]
     folder, name = os.path.split(path)
@@ -226,9 +228,10 @@ def namer(places: Iterable[str]) -> Callable[[str], str]:
     copies = {*filter(None, map(origins.copy_holding, places))}
     # Two archives may have top folders of one name.
     are_distinct = len({*map(origins.as_unpacked, copies)}) == len(copies)
-    seen = origins.as_unpacked if are_distinct else origins.as_given
-    root = common_folder(map(seen, places) if copies else places)
-    return lambda path: (seen(path) if copies else path).removeprefix(root).lstrip("/" + os.sep)
+    seen: Callable[[str], str] = origins.as_unpacked if are_distinct else origins.as_given
+    seen = seen if any(origins.COPIES in place for place in places) else str
+    root = common_folder(map(seen, places))
+    return lambda path: seen(path).removeprefix(root).lstrip("/" + os.sep)
 
 
 def shared_start(one: Sequence[str], other: Sequence[str]) -> int:

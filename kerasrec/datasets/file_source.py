@@ -13,7 +13,7 @@ from kerasrec.core.signatures import has_image_suffix
 from kerasrec.core.splits import TEST, TRAIN, VALIDATION, split_of
 from kerasrec.datasets.accounting import Account, Clue, names_image_files
 from kerasrec.datasets.mask_pairs import is_mask_tag
-from kerasrec.preparing.copies import PATH_OPTIONS, Copies, names_copy
+from kerasrec.preparing.copies import PATH_OPTIONS, Copies
 from kerasrec.preparing.source import Part, Plan, Source
 
 _MOST_ARCHIVES = 16
@@ -56,10 +56,8 @@ class FileSource(Source[Part]):
         self._image_splits: dict[str, str] = {}
         self._backgrounds: set[str] = set()
         self.copies = Copies(options, self.reads_tars)
-        for name in (name for name in PATH_OPTIONS if names_copy(options.get(name))):
-            # `images` may be relative to the dataset's folder.
-            folder = next((each.folder for each in self.listings()), "")
-            setattr(self, name, self.copies.in_place_of(options[name], folder))
+        for name in (name for name in PATH_OPTIONS if name in options):
+            setattr(self, name, self.copies.in_place_of(options[name], self.path))
 
     @functools.cached_property
     def paths_by_split(self) -> dict[str | None, list[str]]:

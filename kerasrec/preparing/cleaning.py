@@ -76,7 +76,8 @@ def cache_report(data_dir: str | None, clean: bool) -> dict[str, Any]:
         found["stores" if strays is None else "removed"].append(described)
         found["left"] += strays or []
     found["copies"] = []
-    for entry in _list_copies(root, found["stores"]):
+    staying = [each for each in found["stores"] if clean or not each["stale"]]
+    for entry in _list_copies(root, staying):
         described = {**dataclasses.asdict(entry), "stale": entry.is_stale}
         is_removed = clean and entry.is_stale and copy_folder.remove(Path(entry.path))
         found["removed" if is_removed else "copies"].append(described)
@@ -94,8 +95,7 @@ def _list_copies(root: str, stores: list[dict[str, Any]]) -> list[Entry]:
             if store["state"] in ("no access", "being written"):
                 needed |= {folder.name for folder in folders}
         else:
-            # A stale store goes at the same time.
-            needed |= set(() if store["stale"] else origin.get("copies", ()))
+            needed.update(origin.get("copies", ()))
     entries = []
     for folder in folders:
         record = copy_folder.read_record(str(folder))

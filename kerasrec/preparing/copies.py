@@ -33,7 +33,7 @@ class Copies:
 
     Args:
         options: Source options, of which it reads `data_dir`, `sha256` and `archive_encoding`.
-        keeps_tars: Whether tars are read as they are, or a function that tells by the first.
+        keeps_tars: Whether tars are read as they are, or a function that tells of one.
     """
 
     def __init__(
@@ -46,6 +46,7 @@ class Copies:
         # From here on, no message can show their secrets.
         self._addresses = [*map(downloads.shown, filter(paths.is_address, given))]
         self._keeps_tars = keeps_tars
+        self._kept_in: dict[str, bool] = {}
         self.held: dict[str, Copy] = {}
 
     def by_split(self, path: paths.PathOption) -> dict[str | None, list[str]]:
@@ -58,16 +59,22 @@ class Copies:
         found = paths.expand(path, functools.partial(self._entered, False))
         return [self._opened(each, False) for each in found]
 
-    def in_place_of(self, value: Any, folder: str = "") -> Any:
-        """An option's value, which changes only if it names an archive or an address."""
-        if isinstance(value, Mapping):
-            return {key: self.in_place_of(each, folder) for key, each in value.items()}
-        if not names_copy(value):
+    def in_place_of(self, value: Any, dataset: Any = None) -> Any:
+        """An option's value, which changes only if it names an archive, a member or an address.
+
+        It may be relative to the folder of `dataset`, which is the source's `path`.
+        """
+        if not any(paths.is_address(text) or _ARCHIVE_STEP.search(text) for text in _texts(value)):
             return value
+        if isinstance(value, Mapping):
+            return {key: self.in_place_of(each, dataset) for key, each in value.items()}
         if isinstance(value, list | tuple):
-            return [path for each in value for path in _texts(self.in_place_of(each, folder))]
-        inside = paths.absolute(value, folder)
-        found = self.expand(inside if folder and os.path.exists(inside) else value)
+            return [path for each in value for path in _texts(self.in_place_of(each, dataset))]
+        if isinstance(dataset, str | os.PathLike) and not os.path.exists(value):
+            home = self.by_split(dataset)[None][0]
+            inside = paths.absolute(value, paths.Listing(home).folder)
+            value = inside if os.path.exists(inside) else value
+        found = self.expand(value)
         return found[0] if len(found) == 1 else found
 
     def how_read(self) -> list[str]:
@@ -105,7 +112,8 @@ class Copies:
     def _opened(self, path: str, checks: bool) -> str:
         checks = checks and not origins.copy_holding(path)
         for _ in range(DEEPEST_ARCHIVE + 1):
-            found = [path] if archives.is_archive(path) else _only_archives(path)
+            is_archive = not self._is_kept(path) and archives.is_archive(path)
+            found = [path] if is_archive else _only_archives(path)
             if not found or self._is_kept(found[0]):
                 if checks:
                     self._check_file(path)
@@ -116,12 +124,17 @@ class Copies:
             "what you expect, unpack it yourself and give the folder."
         )
 
-    def _is_kept(self, archive: str) -> bool:
-        if archive.lower().endswith(".zip"):
+    def _is_kept(self, path: str) -> bool:
+        """There may be thousands of shards, so the first tar of a folder tells for the rest."""
+        if not self._keeps_tars or not archives.SUFFIX.search(path) or path[-4:].lower() == ".zip":
             return False
-        if callable(self._keeps_tars):
-            self._keeps_tars = self._keeps_tars(archive)
-        return self._keeps_tars
+        if (folder := os.path.dirname(path)) not in self._kept_in:
+            is_kept = self._keeps_tars is True or self._keeps_tars(path)
+            # Shards may themselves have been packed in a tar.
+            self._kept_in[folder] = is_kept and not any(
+                map(archives.SUFFIX.search, archives.first_names(path, 4))
+            )
+        return self._kept_in[folder]
 
     # Checksums
 
@@ -247,11 +260,6 @@ class Copies:
         size = sum(files.size_and_time(each)[0] for each in found)
         outer = (c for c in self.held.values() if found[0].startswith(c.path))
         return min([size, *(copy.record.packed_bytes or size for copy in outer)])
-
-
-def names_copy(value: Any) -> bool:
-    """Whether a path, or one of several, looks like an archive, its member or an address."""
-    return any(paths.is_address(each) or _ARCHIVE_STEP.search(each) for each in _texts(value))
 
 
 def _texts(value: Any) -> list[str]:

@@ -129,8 +129,9 @@ def unused(folder: Path) -> Iterator[bool]:
         except OSError:
             is_free = False
         else:
-            is_whole = (folder / MANIFEST_NAME).exists()
-            is_free = not is_whole or stack.enter_context(unclaimed(str(folder)))
+            # The content may be a store, which has claims of its own.
+            found = (*folder.glob(MANIFEST_NAME), *folder.glob(f"{CONTENT}/*/{MANIFEST_NAME}"))
+            is_free = all(stack.enter_context(unclaimed(str(each.parent))) for each in found)
         yield is_free
 
 

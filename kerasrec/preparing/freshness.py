@@ -61,12 +61,14 @@ class Snapshot:
 
     def __init__(self, source: Source) -> None:
         found = {split or "": group for split, group in source.paths_by_split.items()}
-        self._sources = _as_given(found)
+        self._sources = origins.all_as_given(found)
         # An archive that changes is still the same source. A download's folder names its address.
         options = {**source.options, "path": found, "data_dir": None}
         if source.users_builder is None:
             options = {key: value for key, value in options.items() if key not in _OF_FILES}
-        options = _as_given(options, downloads=False) if source.copy_folders() else options
+        options = (
+            origins.all_as_given(options, downloads=False) if source.copy_folders() else options
+        )
         self.identity = fingerprint.digest(source.kind, source.name, options)
         self._source_files = _source_statuses(source, {})
         # Finding the files reads some of them, and the source remembers what it read.
@@ -168,14 +170,6 @@ class Snapshot:
             held = now.value if now.size <= _LARGEST_HELD_BYTES else None
             _first_states[_state_key(name, now)] = first and first._replace(value=None), held
         return changed
-
-
-def _as_given(value: Any, downloads: bool = True) -> Any:
-    if type(value) is dict:
-        return {key: _as_given(each, downloads) for key, each in value.items()}
-    if type(value) is list:
-        return [_as_given(each, downloads) for each in value]
-    return origins.as_given(value, downloads) if type(value) is str else value
 
 
 def _state_key(name: str, state: Input) -> tuple[str, int, str]:

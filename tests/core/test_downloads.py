@@ -55,6 +55,11 @@ def test_a_failure_is_named_without_the_secrets(server, tmp_path, plan, cause):
     assert "SECRET" not in repr(caught.value) and not caught.value.__context__
 
 
+def test_a_password_that_was_not_escaped_is_not_shown():
+    assert downloads.shown("https://ann:a/b#c@host:80/a@2.zip?x") == "https://host:80/a@2.zip"
+    assert downloads.shown("https://host:80/a@2.zip") == "https://host:80/a@2.zip"
+
+
 def test_a_file_is_named_by_its_address_the_server_or_its_content(server, tmp_path):
     server.files |= {"/my%20rows.csv": b"a,b", "/get.php": b"a,b"}
     server.files["/1.2"] = Path(zip_of(tmp_path / "z", [("a", "b")])).read_bytes()

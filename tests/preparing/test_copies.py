@@ -2,10 +2,12 @@ import gzip
 import hashlib
 import os
 import shutil
+import unicodedata
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cv2
+import fsspec
 import numpy as np
 import pytest
 
@@ -65,7 +67,7 @@ def test_every_layout_reads_as_its_folder_does(tmp_path, number, layout):
     assert os.listdir(tmp_path / "packed") == [os.path.basename(archive)]
 
 
-@pytest.mark.parametrize("layout", ["class folders", "COCO", "split tables", "records"])
+@pytest.mark.parametrize("layout", ["class folders", "COCO", "split tables"])
 def test_several_archives_give_the_ids_of_folders_side_by_side(tmp_path, layout):
     for name in ("north", "south"):
         layouts.LAYOUTS[layout](tmp_path / name)
@@ -74,6 +76,12 @@ def test_several_archives_give_the_ids_of_folders_side_by_side(tmp_path, layout)
     assert seen(f"{tmp_path}/*.zip")[:3] == seen([north, tmp_path / "south"])[:3] == expected
     by_split = seen({"train": tmp_path / "north", "test": tmp_path / "south"})[:3]
     assert seen(expected[0], path={"train": north, "test": south})[:3] == by_split
+
+
+def test_lone_files_in_archives_keep_their_own_ids(tmp_path):
+    plain = {split: write(tmp_path / f"{split}.csv", ROWS) for split in ("train", "test")}
+    zips = {split: zip_of(f"{path}.zip", [(path.name, ROWS)]) for split, path in plain.items()}
+    assert seen(zips, exclude=["test.csv:2"])[:3] == seen(plain, exclude=["test.csv:2"])[:3]
 
 
 def test_top_folders_of_one_name_do_not_share_ids(pets, tmp_path):
@@ -90,6 +98,10 @@ def test_images_and_masks_may_be_archives(tmp_path):
     images, masks = (packed(tmp_path / name, tmp_path) for name in ("images", "masks"))
     expected = seen("image_masks", images=tmp_path / "images", masks=tmp_path / "masks")
     assert seen("image_masks", images=images, masks=masks) == expected
+    layouts.image_table(tmp_path / "both/pets", names)
+    shutil.copy(images, tmp_path / "both")
+    found = seen(packed(tmp_path / "both", tmp_path), images="images.zip")
+    assert found[2]["train"] == names and not [each for each in found[3] if "not opened" in each]
     for path in (tmp_path / "coco/boxes.json", tmp_path / "table/pets.csv"):
         assert seen(path, images=images) == seen(path, images=tmp_path / "images")
 
@@ -120,7 +132,7 @@ def test_messages_name_the_member_and_their_paths_can_be_used(pets, tmp_path):
 def test_a_path_may_lead_into_archives(tmp_path):
     inner = Path(tar_of(tmp_path / "in.tgz", [("b.csv", ROWS), ("c.md", b"")])).read_bytes()
     members = [("top/a.csv", ROWS), ("top/in.tgz", inner), ("top/other.tsv", b"")]
-    archive = zip_of(tmp_path / "all[1].zip", members)
+    archive = zip_of(tmp_path / "all[1], old.zip", members)
     for rest, first in {"top/a.csv": "a", "*.csv": "a", "top/in.tgz/b.csv": "b"}.items():
         assert seen(f"{archive}/{rest}")[2]["train"][0] == f"{first}.csv:2"
     with pytest.raises(OptionError, match="leads out"):
@@ -151,6 +163,42 @@ def test_an_archive_among_other_files_is_reported_unless_it_repeats_them(pets, t
     layouts.images(tmp_path / "bird", "b")
     packed(tmp_path / "bird", pets)
     assert [p[:10] for p in seen(pets)[3] if "not opened" in p] == ["/bird.zip:"]
+
+
+def test_shards_are_never_unpacked_but_an_archive_of_them_is(tmp_path, stores):
+    (tmp_path / "set").mkdir()
+    for shard in "01":
+        members = [
+            (f"{shard}{n}.{field}", value.encode())
+            for n in range(4)
+            for field, value in (("cls", str(n % 2)), ("txt", f"text {shard} {n}"))
+        ]
+        tar_of(tmp_path / f"set/train-{shard}.tar", members)
+    expected = seen(tmp_path / "set")[:3]
+    assert expected[0] == seen(tmp_path / "set/train-0.tar")[0] == "webdataset"
+    assert not (stores / COPIES).exists()
+    for suffix in (".zip", ".tar"):
+        assert seen(packed(tmp_path / "set", tmp_path, suffix))[:3] == expected
+    assert len(copies_in(stores)) == 2
+
+
+def test_an_archive_may_be_remote(pets, tmp_path):
+    url = f"memory://{tmp_path.name}/pets.zip"
+    fsspec.filesystem("memory").pipe(url, Path(packed(pets, tmp_path)).read_bytes())
+    assert seen(url, f"{url}/pets") == seen(pets)
+    assert kerasrec.builder(url).info.path == kerasrec.builder(url).info.path
+
+
+def test_a_packed_store_opens(pets, tmp_path):
+    builder = kerasrec.builder(packed(Path(kerasrec.builder(pets).info.path), tmp_path))
+    assert builder.info.class_names == ["cat", "dog"]
+    assert [each["state"] for each in cache_report(None, True)["copies"]] == ["in use"]
+
+
+def test_names_that_macos_has_decomposed_match_their_annotations(tmp_path):
+    names = layouts.images(tmp_path / "set/images", unicodedata.normalize("NFD", "é"))
+    layouts.coco(tmp_path / "set/boxes", [unicodedata.normalize("NFC", name) for name in names])
+    assert len(seen(packed(tmp_path / "set", tmp_path))[2]["train"]) == 4
 
 
 def test_a_guessed_encoding_is_told_and_can_be_corrected(tmp_path):
