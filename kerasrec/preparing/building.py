@@ -13,7 +13,7 @@ import numpy as np
 from rich.progress import Progress
 
 from kerasrec.core.errors import DataError, OptionError, listed, printable
-from kerasrec.core.origins import as_given
+from kerasrec.core.origins import all_as_given
 from kerasrec.core.problems import LeftOut, Problem
 from kerasrec.core.splits import TRAIN, VALIDATION, split_name
 from kerasrec.features.checking import Checker
@@ -144,7 +144,10 @@ class _Preparation:
         manifest.details = {**manifest.details, **assignment.details}
         manifest.how_read += self.how_read
         manifest.how_read += self.choice.how_read() if self.choice else []
-        manifest.how_read = [*map(as_given, manifest.how_read)]
+        if self.source.copy_folders():
+            manifest.how_read, manifest.details = all_as_given(
+                [manifest.how_read, manifest.details]
+            )
         described = {key: kind for each in fitted for key, kind in each.tfds_features().items()}
         classes = {each.class_key: each.class_names for each in with_classes}
         return Built(manifest, {"id": writing.tfds_text(), **described}, classes, self.left_out)

@@ -16,7 +16,7 @@ from collections.abc import Iterable, Iterator
 from kerasrec.augment.scene import Example
 from kerasrec.core import files, paths, text_files
 from kerasrec.core.errors import OptionError, brief
-from kerasrec.core.origins import as_given
+from kerasrec.core.origins import as_given, copy_holding
 from kerasrec.core.problems import Problem
 from kerasrec.core.signatures import has_image_suffix
 from kerasrec.core.source_options import OWN_ID, SplitOptions, as_written
@@ -72,7 +72,8 @@ class Exclusion:
         self._root = os.path.join(paths.common_folder(folders), "")
         self._name = paths.namer(folders)
         # Problems name a member by its archive, and an entry may be copied from one.
-        self._copies = {as_given(each): each for each in folders if as_given(each) != each}
+        own = (each.path for each in source.listings())
+        self._copies = {as_given(path): path for path in own if copy_holding(path)}
         self._entries = entries_of(source.split_options)
         is_file = bool(source.split_options.exclude_file)
         cells = _id_cells([*self._entries]) if is_file else {}
@@ -173,10 +174,10 @@ class Exclusion:
         ]
 
     def _relative(self, place: str) -> str:
-        for given, folder in self._copies.items():
-            if place.startswith((given, folder)):
-                return _shown(self._name(folder + place.removeprefix(given).removeprefix(folder)))
-        return _shown(place.removeprefix(self._root))
+        if not self._copies:
+            return _shown(place.removeprefix(self._root))
+        given = max(filter(place.startswith, self._copies), key=len, default="")
+        return _shown(self._name(self._copies.get(given, "") + place[len(given) :]))
 
     def _match(self, names: Iterable[str]) -> bool:
         entries = [entry for name in names for entry in self._spelt.get(name, ())]
