@@ -35,7 +35,7 @@ def _parsed(cell: Any) -> Any:
         with contextlib.suppress(ValueError, RecursionError):
             return json.loads(cell)
         with contextlib.suppress(ValueError, RecursionError, SyntaxError, TypeError, MemoryError):
-            return ast.literal_eval(cell.strip()[:_LONGEST_LITERAL])
+            return ast.literal_eval(cell.strip()[:_LONGEST_LITERAL].replace("\xa0", " "))
     return cell
 
 

@@ -1,14 +1,16 @@
 """Finds the shards of each split."""
 
 import functools
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from kerasrec.core import files
 from kerasrec.core.errors import DataError, KerasrecError, OptionError, brief, listed
-from kerasrec.core.paths import Listing, is_documentation, namer
+from kerasrec.core.paths import Listing, is_documentation, namer, steps
 from kerasrec.core.problems import Unusable
 from kerasrec.core.signatures import IMAGE_SUFFIXES
-from kerasrec.core.splits import TRAIN
+from kerasrec.core.splits import TRAIN, split_of
 from kerasrec.datasets.formats.packed_rows.source import PackedRows
 from kerasrec.datasets.formats.tables.source import Roles
 from kerasrec.datasets.formats.tables.table import Table
@@ -39,7 +41,9 @@ class WebDataset(PackedRows):
     @classmethod
     def recognise(cls, listing: Listing) -> Any:
         names = listing.with_suffix(*shards.SUFFIXES)
-        if not any(shards.is_shard(listing.full(name)) for name in names[:_MOST_TRIED]):
+        tried = sorted(names, key=lambda name: split_of(*steps(name)) != TRAIN)[:_MOST_TRIED]
+        paths = [*map(listing.full, tried)]
+        if not any(map(shards.is_shard, [*paths, *_train_twins(listing)] if paths else ())):
             return 0
         # Shards that lie among other data were only made from it.
         others = {*listing.with_suffix(*TABLE_SUFFIXES, *IMAGE_SUFFIXES)} - {*_indexes(listing)}
@@ -122,3 +126,9 @@ def _indexes(listing: Listing) -> list[str]:
     # img2dataset writes a table beside each shard.
     tables = {f"{name.removesuffix('.tar')}.parquet" for name in listing.with_suffix(".tar")}
     return [*listing.with_suffix(*_INDEXES), *tables.intersection(listing.names)]
+
+
+def _train_twins(listing: Listing) -> list[str]:
+    """A shard of bare test images looks like any archive, and its twin of train does not."""
+    twin = re.sub(r"(test|val(id(ation)?)?)(?=[^/]*$)|(?<=/)test(?=/[^/]*$)", TRAIN, listing.path)
+    return [twin] if twin != listing.path and not listing.is_folder and files.exists(twin) else []
