@@ -1,7 +1,7 @@
 """Reads a store's records back through its features."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -113,15 +113,15 @@ class StoreReader:
         kinds = ", ".join(dict.fromkeys(each.entry.kind for each in self.features))
         return f"{self.title} data" if self.store.manifest.task in TASKS else f"data of {kinds}"
 
-    def fetch(self, numbers: np.ndarray, parse: Parse) -> Arrays:
-        """Reads and parses the records with these numbers."""
+    def fetch(self, numbers: np.ndarray, parse: Parse, held: Sequence[memoryview] = ()) -> Arrays:
+        """Parses the records with these numbers, and reads them unless they are `held`."""
         store = self.store
         is_large = store.first_bytes[-1] > _LARGEST_PARSED_RECORD * store.first_numbers[-1]
         key = is_large and next(filter(None, (each.bulky_key for each in self.features)), None)
         if not key:
-            return self.parsed(store.read(numbers), parse)
+            return self.parsed([*map(bytes, held)] or store.read(numbers), parse)
         records, bulky = [], np.empty(len(numbers), object)
-        for position, view in enumerate(store.views(numbers)):
+        for position, view in enumerate(held or store.views(numbers)):
             record, bulky[position] = cut_out(view, key.encode())
             records.append(record)
         return {**self.parsed(records, parse), key: bulky}
