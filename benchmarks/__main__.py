@@ -14,6 +14,7 @@ from benchmarks import (
     detection,
     harness,
     instance_masks,
+    object_store,
     photos,
     predicting,
     preparing,
@@ -66,11 +67,13 @@ def main() -> None:
     if given.rows == ["quick"]:
         headlines = (rows[name]() for name in ("text", "photos", "detection", "prepare-photos"))
         sys.exit(0 if quick.run(headlines, places, given.rounds or quick.ROUNDS) else 1)
-    for name in given.rows or [*rows, "scale"]:
-        if name not in (*rows, "scale"):
-            parser.error(f"the rows are {', '.join(rows)} and scale; `quick` stands alone")
+    for name in given.rows or [*rows, "object-store", "scale"]:
+        if name not in (*rows, "object-store", "scale"):
+            parser.error(f"the rows are {', '.join(rows)}, object-store and scale, or `quick`")
         if name == "fashion" and not places.fashion.is_dir():
             print("Skipped fashion: it needs --fashion.\n")
+        elif name == "object-store":
+            print(object_store.report(places, given.rounds or 3), flush=True)
         elif name == "scale":
             print(scale.report(places), flush=True)
         else:
