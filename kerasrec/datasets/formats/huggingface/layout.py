@@ -53,7 +53,7 @@ def is_companion(name: str) -> bool:
 def layout_of(listing: Listing) -> Layout:
     if not listing.is_folder:
         return Layout({DEFAULT: {TRAIN: listing.names}}, DEFAULT, {}, False)
-    card = _card(listing)
+    card = card_of(listing)
     entries = [each for each in _as_list(card.get("configs")) if isinstance(each, dict)]
     names = data_names(listing)
     stated = _saved(listing) or {
@@ -91,7 +91,7 @@ def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [] if value is None else [value]
 
 
-def _card(listing: Listing) -> dict[str, Any]:
+def card_of(listing: Listing) -> dict[str, Any]:
     if "README.md" not in listing.names:
         return {}
     path = listing.full("README.md")

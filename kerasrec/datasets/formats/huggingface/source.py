@@ -91,12 +91,11 @@ class HuggingFace(PackedRows):
             return _SURE if is_alone or not listing.is_folder else _BELOW_TABLES
         is_remote = listing.path.startswith("hf://") and listing.is_folder
         is_own = [n for n in names if layout.is_metadata(n) or n.lower().endswith(".parquet")]
-        if not names or not (is_own or "README.md" in listing.names):
-            return 0
         found = layout.Layout({}, None, {}, False)
         # A README that cannot be read must not stop data of another format.
         with contextlib.suppress(KerasrecError):
-            found = layout.layout_of(listing)
+            if names and (is_own or layout.card_of(listing)):
+                found = layout.layout_of(listing)
         if found.is_stated and (is_remote or len(found.configs) > 1):
             return _SURE
         if not (table := table_files.preview(listing.full(is_own[0])) if is_own else None):
@@ -230,11 +229,6 @@ class HuggingFace(PackedRows):
         image = positions_of(roles["image"])[0]
         folders = _SplitFolders(table, image, roles["label"], {"", "-1"}, False)
         return folders if len(folders.named) > 1 else None
-
-    def _note_unread_tables(self) -> None:
-        for part in self._unlabelled:
-            message = "it has no labels, so it was not read. Add them to make it a split."
-            self._notices.append((part.path, "table without labels", message))
 
     def how_read(self) -> list[str]:
         chosen = [f"The config {listed(self._chosen)} was read."] if self._chosen else []

@@ -71,7 +71,9 @@ class PackedRows(TextTable, ImageOptions, MaskOptions):
         return ()
 
     def _note_unread_tables(self) -> None:
-        """These formats explain their files as they find them."""
+        for part in self._unlabelled:
+            message = "it has no labels, so it was not read. Add them to make it a split."
+            self._notices.append((part.path, "table without labels", message))
 
     def _noted_columns(self, table: Table) -> dict[str, int]:
         is_wanted = self.split_options.exclude or self.split_options.group_pattern
