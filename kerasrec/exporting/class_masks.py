@@ -22,7 +22,7 @@ def write_mask(path: Path, mask: np.ndarray, feature: Fitted, notes: Notes, colo
     """Ignored pixels get the largest value, as other tools expect."""
     is_wide, ignore_id = len(feature.class_names) > VOID, feature.layout["ignore_id"]
     ids = mask.astype(np.uint16 if is_wide else np.uint8)
-    void, is_ignored = np.iinfo(ids.dtype).max, mask == ignore_id
+    void, is_ignored = 65535 if is_wide else VOID, mask == ignore_id
     ids[is_ignored] = void
     outcome = f"ignored pixels are {void}, in place of {ignore_id}."
     notes.count(ignore_id != void and is_ignored.any(), "mask", outcome)

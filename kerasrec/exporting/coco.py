@@ -33,7 +33,7 @@ class CocoWriter(Writer):
         is_usable = is_usable and all(a < b for a, b in itertools.pairwise([0, *own]))
         self._category_ids = own if is_usable else range(1, len(names) + 1)
         points = layout.get("keypoint_names")
-        self._categories = [
+        self._categories: list[dict[str, Any]] = [
             {"id": number, "name": name, "supercategory": ""}
             | ({"keypoints": points, "skeleton": []} if points else {})
             for number, name in zip(self._category_ids, names, strict=True)

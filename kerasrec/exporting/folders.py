@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 from kerasrec.augment.scene import Example
-from kerasrec.core.errors import listed
+from kerasrec.core.errors import listed, load_line
 from kerasrec.core.paths import is_documentation
 from kerasrec.core.splits import usual_split
 from kerasrec.datasets.formats.class_folders.names import UNLABELLED_NAMES
@@ -31,6 +31,13 @@ class FoldersWriter(Writer):
         outcome = f"renamed, as no folder could have the name: {listed(changes, 5)}."
         self.notes.count(len(changes), "class", outcome)
         self.write_class_list(self._class_folders)
+        if doubtful := [name for name in self._class_folders if usual_split(name)]:
+            own = {split: self.destination / split for split in self.splits}
+            builder = "image_folder" if self.input.is_image else "text_folder"
+            line = load_line(builder, path=own, class_names=self.destination / "classes.txt")
+            self.notes.say(
+                f"{listed(doubtful)} may be taken for splits. If so, load it with {line}"
+            )
 
     @contextlib.contextmanager
     def split(self, name: str) -> Iterator[None]:

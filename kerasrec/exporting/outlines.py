@@ -27,7 +27,7 @@ def rings_of(patch: Patch) -> list[np.ndarray]:
 
 def joined(rings: list[np.ndarray]) -> np.ndarray:
     """One ring that visits the others along lines of no width, and so covers the same pixels."""
-    first, detours = rings[0], defaultdict(list)
+    first, detours = rings[0], defaultdict[int, list[np.ndarray]](list)
     for ring in rings[1:]:
         start = _nearest(first, ring[_nearest(ring, first[_nearest(first, ring[0])])])
         entry = _nearest(ring, first[start])
@@ -58,10 +58,10 @@ def fitted_to(box: np.ndarray, ring: np.ndarray) -> tuple[np.ndarray, bool]:
     return ring, agree
 
 
-def covers(ring: np.ndarray, runs: bytes, size: tuple[int, int]) -> bool:
-    """Whether a ring is filled as exactly this mask."""
+def covers(shares: list[float], runs: bytes, size: tuple[int, int]) -> bool:
+    """Whether a ring, in shares of the sides, is filled as exactly this mask."""
     try:
-        return masks.encode({"polygons": [ring.ravel()]}, size, size, size) == runs
+        return masks.encode({"polygons": [shares], "relative": True}, size, size, size) == runs
     except Unusable:
         return False
 

@@ -170,6 +170,9 @@ class TableWriter(Writer):
     def finish(self) -> None:
         """CSV does not say what its columns are, so this sees whether a bare path will do."""
         manifest = self.reader.store.manifest
+        for split, statistics in self._boxes.statistics.items() if self._boxes else ():
+            if not statistics["num_boxes"]:
+                self.notes.say(f"{split}.csv has no box, so readers may take it to be unlabelled.")
         if not self._is_task or self.target.entry.kind == "Mask":
             return
         kind = BoxTable if self._boxes else ImageTable if self.input.is_image else TextTable

@@ -34,7 +34,8 @@ class Block:
         self._features, self._numbers, self._parsed = features, numbers, reader.whole(numbers)
 
     def __iter__(self) -> Iterator[Example]:
-        parts = [*map(self._getters, self._features), {"_number": self._numbers.item}]
+        parts = [*map(self._getters, self._features)]
+        parts.append({"_number": self._numbers.tolist().__getitem__})
         return map(example_maker(self._parsed, iter(parts)), range(len(self._numbers)))
 
     def _getters(self, feature: Fitted) -> Getters:

@@ -46,7 +46,7 @@ class YoloWriter(Writer):
         objects = Objects(example, self.target)
         objects.note_all_but(self._beside_boxes, self.notes)
         rows = [
-            " ".join([str(label), *(f"{value:.7g}" for value in values.tolist())])
+            " ".join([str(label), *_spelt(values)])
             for label, values in zip(objects.labels, self._values(objects), strict=True)
         ]
         outcome = "the same as another row, and readers count the two once."
@@ -79,8 +79,10 @@ class YoloWriter(Writer):
         ring, agrees = outlines.fitted_to(box, outlines.joined(rings))
         outcome = "not the extent of the mask, which readers take for the box."
         self.notes.count(not agrees, "box", outcome)
-        is_exact = outlines.covers(ring, objects.masks[position], (objects.height, objects.width))
-        outcome = "changed by a few pixels at the edge, so that the extent is the box."
+        size = objects.height, objects.width
+        written = [*map(float, _spelt((ring / size[::-1]).ravel()))]
+        is_exact = outlines.covers(written, objects.masks[position], size)
+        outcome = "changed by a few pixels, as the polygon was fitted to the box and rounded."
         self.notes.count(not is_exact, "mask", outcome)
         return ring
 
@@ -107,3 +109,7 @@ class YoloWriter(Writer):
                 f"data.yaml has no key for {listed(others)}. The files are in images/ and labels/."
             )
             self.notes.count(len(others), "split", outcome)
+
+
+def _spelt(values: np.ndarray) -> list[str]:
+    return [f"{value:.7g}" for value in values.tolist()]
