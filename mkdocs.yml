@@ -44,6 +44,7 @@ nav:
       - formats-huggingface.md
       - formats-webdataset.md
       - formats-records.md
+      - sources.md
   - Guides:
       - options.md
       - checks.md
@@ -55,6 +56,7 @@ nav:
       - preprocessor.md
       - prediction.md
       - report.md
+      - converting.md
       - segmentation.md
       - multilabel.md
       - regression.md
