@@ -33,11 +33,12 @@ class Problem:
     def __str__(self) -> str:
         return f"{self.where}: {self.message} ({self.action})"
 
-    def as_given(self) -> "Problem":
-        """With an archive's member, or an address, in place of each path of our copy."""
-        where, message = origins.as_given(self.where), origins.as_given(self.message)
-        is_same = (where, message) == (self.where, self.message)
-        return self if is_same else dataclasses.replace(self, where=where, message=message)
+
+def for_user(problem: Problem) -> Problem:
+    """With an archive's member, or an address, in place of each path of our copy."""
+    where, message = origins.as_given(problem.where), origins.as_given(problem.message)
+    is_same = (where, message) == (problem.where, problem.message)
+    return problem if is_same else dataclasses.replace(problem, where=where, message=message)
 
 
 class Unusable(Exception):

@@ -15,7 +15,7 @@ from kerasrec.builders import Builder
 from kerasrec.core.errors import OptionError, StoreError, brief, listed
 from kerasrec.core.machine import usable_cores
 from kerasrec.core.pipeline_options import PipelineOptions
-from kerasrec.core.problems import Problem
+from kerasrec.core.problems import Problem, for_user
 from kerasrec.core.signatures import has_image_suffix
 from kerasrec.core.validation import validated
 from kerasrec.evaluation import originals
@@ -298,7 +298,7 @@ class _RawBatches:
             for at in range(len(self._own_ids))
         ]
         problems = [*(unusable[at][1] for at in sorted(unusable)), *self._inputs.notices()]
-        problems = [each.as_given() for each in problems]
+        problems = [for_user(each) for each in problems]
         if problems:
             lead = f"{len(unusable):,} of {len(every):,} inputs have no answer." * bool(unusable)
             shown = [f"{each.where}: {each.message}" for each in problems[:_MOST_PROBLEMS_SHOWN]]

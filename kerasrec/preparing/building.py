@@ -14,7 +14,7 @@ from rich.progress import Progress
 
 from kerasrec.core.errors import DataError, OptionError, listed, printable
 from kerasrec.core.origins import all_as_given
-from kerasrec.core.problems import LeftOut, Problem
+from kerasrec.core.problems import LeftOut, Problem, for_user
 from kerasrec.core.splits import TRAIN, VALIDATION, split_name
 from kerasrec.features.checking import Checker
 from kerasrec.features.feature import Feature, Fitted, Layout, naming
@@ -65,7 +65,7 @@ def problems_before_stopping(source: Source) -> list[Problem]:
         preparation = _Preparation(source, work, runner_for(None, work), quiet)
         with contextlib.suppress(DataError):
             preparation.result()
-        return [each.as_given() for each in preparation.problems]
+        return [for_user(each) for each in preparation.problems]
 
 
 def entries_to_exclude(source: Source) -> list[str]:
@@ -131,7 +131,7 @@ class _Preparation:
         ]
         self.problems += [notice for each in with_classes for notice in policy.class_notices(each)]
         self.problems += assignment.twins.problems(wanted_ids, manifest.class_names)
-        self.problems = [each.as_given() for each in self.problems]
+        self.problems = [for_user(each) for each in self.problems]
         lines = (f"{json.dumps(dataclasses.asdict(each), default=str)}\n" for each in self.problems)
         tables = self._side_tables() | assignment.side_tables() | assignment.twins.side_tables()
         files = {**indexes, **files, **tables, PROBLEMS_NAME: "".join(lines).encode()}
