@@ -108,7 +108,8 @@ class FittedImage(Fitted):
         bits = layout.get("bits", USUAL_BITS)
         scaled = (each.scaled(bits) if isinstance(each, Unscaled) else each for each in content)
         images = [image.recoded(layout["encoding"], layout["channels"]) for image in scaled]
-        inline = [b"" if isinstance(image.data, Link) else image.data for image in images]
+        # Arrow never lets go of a memoryview, which is how a combination's large images arrive.
+        inline = [b"" if isinstance(image.data, Link) else bytes(image.data) for image in images]
         columns = {
             self.name: pa.array(inline, pa.large_binary()),
             f"{prefix}shape": pa.array([image.shape for image in images], pa.list_(pa.int64())),
