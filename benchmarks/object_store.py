@@ -3,7 +3,6 @@
 import contextlib
 import os
 import shutil
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -178,8 +177,3 @@ def _faults(proxy: Proxy, bucket: Path) -> str:
         f"- With every request failing, the epoch ended after {time.perf_counter() - began:.0f} s: "
         f"{ending}\n"
     )
-
-
-if __name__ == "__main__":
-    work = Path(sys.argv[1] if sys.argv[1:] else Path(tempfile.gettempdir(), "kerasrec-benchmarks"))
-    print(report(Places(work, None, None, Path())))

@@ -38,6 +38,7 @@ class Loader:
         calls: How many blocks of batches are made at once.
         any_position: Chooses an example for a step to mix with another.
         working_bytes: The part of the cache's budget that is kept for the examples in hand.
+        waiting: Records that a stream has fetched and not yet served, by epoch and number.
     """
 
     def __init__(self, reader: StoreReader, numbers: np.ndarray, options: PipelineOptions) -> None:
@@ -54,6 +55,7 @@ class Loader:
         self._borrowers = {each.name for each in preprocessor.images} or {next(iter(self.fields))}
         self._packed = {n: p for each in preprocessor.batchers for n, p in each.packed.items()}
         self._made_fields = self.fields | dict.fromkeys(self._packed, Field((), object))
+        self.waiting: dict[tuple[int, int], memoryview] = {}
         self._row_cache: RowCache | None = None
         self._example_cache: ExampleCache | None = None
 
@@ -188,6 +190,7 @@ class Loader:
         """Gives back the caches. Loading still works."""
         self._row_cache = self._example_cache = None
         self.buffers.clear()
+        self.waiting.clear()
 
     def _made(self, positions: np.ndarray, seeds: np.ndarray | None) -> Arrays:
         if not self.is_heavy:

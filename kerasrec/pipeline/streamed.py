@@ -39,6 +39,9 @@ def streamed_batches(pipeline: Pipeline) -> tf.data.Dataset:
     sampler, store = pipeline.sampler, pipeline.store
     assert sampler.window_steps
     windows = Spans(pipeline, sampler.window_steps)
+    is_ranged = store.is_remote and not is_tensorflows(store.path)
+    if is_ranged and pipeline.loader.is_heavy:
+        return _batches_held_in_python(pipeline, windows)
     block_size = steps_per_block(pipeline) * sampler.batch_size
 
     def wanted(*window: np.ndarray) -> tuple[np.int64, np.ndarray, np.ndarray]:
@@ -54,7 +57,7 @@ def streamed_batches(pipeline: Pipeline) -> tf.data.Dataset:
     def fetch(*window: np.ndarray) -> list[Any]:
         epoch, ranks, numbers = wanted(*window)
         records = store.streamed(numbers, spare, pipeline.options.num_readers)
-        return [epoch, ranks, numbers, np.array(records, object)]
+        return [epoch, ranks, numbers, np.array([*map(bytes, records)], object)]
 
     def fetch_window(*window: tf.Tensor) -> tuple[tf.Tensor, ...]:
         dtypes = [tf.int64, tf.int64, tf.int64, tf.string]
@@ -72,7 +75,7 @@ def streamed_batches(pipeline: Pipeline) -> tf.data.Dataset:
         blocks = parsed_blocks(pipeline.loader.parse, block_size, *window)
         return blocks.map(as_written(lambda block: (epoch, block)))
 
-    if store.is_remote and not is_tensorflows(store.path):
+    if is_ranged:
         spare = _spare_share(pipeline)
         read = windows.dataset().map(as_written(fetch_window))
     else:
@@ -85,6 +88,43 @@ def streamed_batches(pipeline: Pipeline) -> tf.data.Dataset:
 
     flat = blocks.map(as_written(lambda epoch, block: (epoch, *(block[name] for name in names))))
     return batches_of(pipeline, flat, load)
+
+
+def _batches_held_in_python(pipeline: Pipeline, windows: Spans) -> tf.data.Dataset:
+    """The same batches, where records are large: passing through tensors would copy each often."""
+    sampler, store, loader = pipeline.sampler, pipeline.store, pipeline.loader
+    spare, length = _spare_share(pipeline), steps_per_block(pipeline)
+    latest_pass: list[int] = []
+    # Traced now, since in an epoch every thread would wait for the one that traces.
+    parse = loader.traced_parse
+
+    def fetch(start: np.ndarray, number: np.ndarray) -> np.ndarray:
+        """Returns the epoch, the first step and the stop of each of a window's blocks."""
+        epoch, first, stop = windows.steps(start, number)
+        # Nothing tells of an iterator that is dropped half-read.
+        if latest_pass != start.tolist():
+            latest_pass[:] = start.tolist()
+            loader.waiting.clear()
+        numbers = np.unique(pipeline.numbers[sampler.batches(epoch, first, stop)])
+        records = store.streamed(numbers, spare, pipeline.options.num_readers)
+        loader.waiting.update(zip(((epoch, n) for n in numbers.tolist()), records, strict=True))
+        blocks = [(epoch, step, min(step + length, stop)) for step in range(first, stop, length)]
+        return np.array(blocks, np.int64).reshape(-1, 3)
+
+    def load(block: np.ndarray) -> Arrays:
+        epoch, first, stop = block.tolist()
+        numbers = pipeline.numbers[sampler.batches(epoch, first, stop)]
+        held = [*filter(None, (loader.waiting.pop((epoch, n), None) for n in numbers.tolist()))]
+        # An earlier pass that is still being read fetches by index.
+        parsed = pipeline.reader.fetch(numbers, parse, held if len(held) == len(numbers) else ())
+        return loader.finished(loader.convert(parsed, pipeline.seeds(epoch, numbers)))
+
+    def fetch_window(*window: tf.Tensor) -> tf.Tensor:
+        return tf.ensure_shape(tf.numpy_function(exit_safe(fetch), window, tf.int64), [None, 3])
+
+    fetched = windows.dataset().map(as_written(fetch_window)).prefetch(1)
+    blocks = fetched.flat_map(as_written(lambda rows: tf.data.Dataset.from_tensor_slices(rows)))
+    return batches_of(pipeline, blocks, load)
 
 
 def _spare_share(pipeline: Pipeline) -> float:

@@ -148,13 +148,13 @@ class Store:
         """As `read`, with one copy less: quicker for large records, and slower for small."""
         return [memoryview(frame)[_PAYLOAD] for frame in self._checked_frames(numbers)]
 
-    def streamed(self, numbers: np.ndarray, spare: float, readers: int | None) -> list[bytes]:
-        """As `read`, for many ascending numbers of a remote store. Nothing of them is kept."""
+    def streamed(self, numbers: np.ndarray, spare: float, readers: int | None) -> list[memoryview]:
+        """As `views`, for many ascending numbers of a remote store. Nothing of them is kept."""
         places = self.locate(numbers)
 
-        def records(run: slice) -> list[bytes]:
+        def records(run: slice) -> list[memoryview]:
             frames = ranges.frames_of_run(self._fetch, places.at(run))
-            return [frame[_PAYLOAD] for frame in self._checked(numbers[run], frames)]
+            return [memoryview(frame)[_PAYLOAD] for frame in self._checked(numbers[run], frames)]
 
         runs = ranges.runs(places, spare, _STREAMED_REQUEST_BYTES)
         parts = remote_files.side_by_side(records, runs, readers or DEFAULT_READERS)

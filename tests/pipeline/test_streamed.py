@@ -166,3 +166,17 @@ def test_a_shard_harmed_after_opening_is_an_error_that_names_it(tmp_path, harm):
 def test_a_cache_is_refused_with_the_remedy(remote):
     with pytest.raises(kerasrec.KerasrecError, match="streaming=False"):
         remote.as_dataset(cache=True)
+
+
+def test_ranged_requests_give_the_batches_of_native_reads_to_two_passes_at_once():
+    stored = kerasrec.builder("shapes_detection").info.path
+    options = {"split": "train[:70]", "training": True, "seed": 1, "batch_size": 4}
+    options |= {"augment": [{"Mosaic": {}}], "image_size": 32, "shuffle_buffer_size": 24}
+    native = kerasrec.load(stored, streaming=True, **options)
+    ranged = kerasrec.load(f"file://{stored}", **options)
+    assert_same_batches(native, ranged)
+    assert not pipeline_of(ranged).loader.waiting
+    earlier, expected = ranged.as_numpy_iterator(), [*native.as_numpy_iterator()]
+    first = next(earlier)
+    assert_same_batches(native, ranged)
+    tf.nest.map_structure(np.testing.assert_array_equal, [first, *earlier], expected)
