@@ -1,7 +1,9 @@
 """Which bytes an image's file gets."""
 
+import gc
 import os
 import shutil
+import tracemalloc
 
 import numpy as np
 import pyarrow as pa
@@ -110,3 +112,18 @@ def test_floats_share_one_scale(tmp_path):
     builder = quiet("arrays", x=images / 255, y=["a", "b"])
     assert "0 as black and 1 as white" in export(builder, tmp_path, "folders")
     np.testing.assert_array_equal(Image.open(next(tmp_path.glob("train/a/*"))), images[0])
+
+
+def test_no_image_stays_in_memory(tmp_path):
+    photos = [save(tmp_path / f"in/{n}.jpg", noise(n, 300, 300), quality=95) for n in range(8)]
+    part = builder_of(kerasrec.ImageClassificationBuilder, [(path, "a") for path in photos])
+    both = kerasrec.combine([part, part])
+    export(both, tmp_path / "warm", "csv")
+    tracemalloc.start()
+    try:
+        export(both, tmp_path / "out", "csv")
+        gc.collect()
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert kept < 2 * photos[0].stat().st_size

@@ -172,12 +172,13 @@ def test_a_table_holds_any_features_and_folders_name_those_they_lose(tmp_path):
 
 
 def test_real_masks(real_data, tmp_path):
-    builder = quiet(real_data / "masks_roboflow")
+    builder = quiet(real_data / "masks_voc", task="segmentation")
     export(builder, tmp_path, "voc")
     again = quiet(tmp_path)
     assert again.info.class_names == builder.info.class_names
     assert_same(builder, again, "mask")
-    assert contents(tmp_path, ".jpg") == contents(real_data / "masks_roboflow", ".jpg")
+    assert {*contents(tmp_path, ".jpg")} <= {*contents(real_data / "masks_voc", ".jpg")}
+    assert len(contents(tmp_path, ".jpg")) == 2
 
 
 def test_named_numbers_come_back_as_told(tmp_path):
