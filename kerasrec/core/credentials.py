@@ -51,7 +51,7 @@ def note_secrets(options: Mapping[str, Any]) -> None:
 
 def public_part(options: Mapping[str, Any]) -> dict[str, Any]:
     """The `storage_options` that are known to be no credentials, and so may be written down."""
-    kept = {}
+    kept: dict[str, Any] = {}
     for name, value in options.items():
         if isinstance(value, Mapping):
             kept |= {name: inner} if (inner := public_part(value)) else {}

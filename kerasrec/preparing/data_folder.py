@@ -68,7 +68,9 @@ def find_or_prepare(source: Source, beam_options: Any) -> tuple[Store, bool]:
                 # A library that `generate` calls has written the same bytes again.
                 if contents and contents == earlier_contents:
                     snapshot.look_again()
-                built.manifest.origin = snapshot.origin({**built.left_out, **unreadable}, changes)
+                # A table may name its files by signed links.
+                left_out = {files.without_secrets(p): then for p, then in built.left_out.items()}
+                built.manifest.origin = snapshot.origin(left_out | unreadable, changes)
                 return _finish(built, snapshot, work, home)
         earlier, earlier_contents = built.manifest, contents
         # What `generate` kept of the old files must not reach the next attempt.

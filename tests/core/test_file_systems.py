@@ -1,8 +1,10 @@
 """Every file system here is in memory, so no request leaves the process."""
 
 import collections
+import gzip
 import uuid
 import zipfile
+from pathlib import Path
 
 import fsspec
 import pytest
@@ -158,6 +160,19 @@ def test_a_login_reaches_the_file_system_and_nothing_else(opened, tmp_path):
     manifest = files.read_bytes(f"{builder.info.path}/kerasrec.json").decode()
     assert "sftp://host/pets" in manifest
     assert "hunter2" not in manifest + repr(builder)
+
+
+def test_a_signed_link_in_a_table_is_written_nowhere(opened, tmp_path):
+    paint_classes(tmp_path / "set", 2)
+    link = "https://files.invalid/a.png?X-Amz-Signature=hunter2"
+    rows = f"image,label\ncat/0.png,a\ndog/1.png,b\n{link},a\n"
+    (table := tmp_path / "set/labels.csv").write_text(rows)
+    builder = kerasrec.builder(table, data_dir=tmp_path / "stores", on_error="skip")
+    assert "files.invalid/a.png" in str(builder.info.problems)
+    for path in filter(Path.is_file, (tmp_path / "stores").rglob("*")):
+        content = path.read_bytes()
+        assert b"hunter2" not in (gzip.decompress(content) if "receipt" in path.name else content)
+    assert not opened
 
 
 def test_storage_options_that_are_no_mapping_are_refused_unseen():
