@@ -13,7 +13,7 @@ from kerasrec.augment.scene import Example
 from kerasrec.core.declared_options import options_model
 from kerasrec.core.errors import KerasrecError, load_line
 from kerasrec.core.splits import TRAIN, usual_split
-from kerasrec.core.spreadsheets import as_text_cell
+from kerasrec.core.spreadsheets import GUARD_MARKER, guarded
 from kerasrec.datasets.formats.tables import cells
 from kerasrec.datasets.formats.tables.box_table import BoxTable
 from kerasrec.datasets.formats.tables.image_table import ImageTable
@@ -28,7 +28,11 @@ from kerasrec.features.schema import CUSTOM
 
 _BOX_TITLES = ("width", "height", "class", "xmin", "ymin", "xmax", "ymax")
 _FEWEST_CLASS_COLUMNS, _MOST_CLASS_COLUMNS = 3, 1000
-_GUARDED = "an apostrophe was put before a sign such as = or @, lest a spreadsheet run it."
+_GUARDED = (
+    "an apostrophe was put before a sign such as = or @, lest a spreadsheet run it. kerasrec "
+    "takes it off again, but other readers do not."
+)
+_MARKER_TEXT = "kerasrec takes the apostrophes before formulas off the tables in this folder.\n"
 
 
 class _Columns(NamedTuple):
@@ -47,6 +51,7 @@ class TableWriter(Writer):
 
     def begin(self) -> None:
         self._is_task = self.reader.store.manifest.task != CUSTOM
+        (self.folder / GUARD_MARKER).write_text(_MARKER_TEXT)
         makers = {
             "Image": self._image,
             "Text": self._texts,
@@ -68,7 +73,7 @@ class TableWriter(Writer):
             self._table = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
             titles = [title for each in self._columns for title in each.titles]
             titles += _BOX_TITLES if self._boxes else ()
-            csv.writer(file, lineterminator="\n").writerow(map(as_text_cell, titles))
+            csv.writer(file, lineterminator="\n").writerow(map(guarded, titles))
             yield
 
     def write(self, example: Example) -> None:
@@ -112,18 +117,18 @@ class TableWriter(Writer):
         keys = [side.name for side in getattr(feature, "sides", [feature])]
 
         def cell(value: Any) -> str:
-            guarded = as_text_cell(text := as_text(value, self.notes))
-            self.notes.count(guarded != text, "text", _GUARDED)
-            return guarded
+            return self._guarded(as_text(value, self.notes), "text")
 
         return _Columns(keys, lambda example: [cell(example[key]) for key in keys])
 
     def _class_cells(self, feature: Fitted) -> list[str]:
-        names = [*map(as_text_cell, feature.class_names)]
-        changed = sum(old != new for old, new in zip(feature.class_names, names, strict=True))
-        self.notes.count(changed, "class", _GUARDED)
-        self._list_classes(feature, names)
-        return names
+        self._list_classes(feature, feature.class_names)
+        return [self._guarded(name, "class") for name in feature.class_names]
+
+    def _guarded(self, text: str, thing: str) -> str:
+        cell = guarded(text)
+        self.notes.count(cell != text, thing, _GUARDED)
+        return cell
 
     def _list_classes(self, feature: Fitted, names: Sequence[str]) -> None:
         if self._is_task:
@@ -178,7 +183,7 @@ class TableWriter(Writer):
         kind = BoxTable if self._boxes else ImageTable if self.input.is_image else TextTable
         options: dict[str, Any] = {}
         if not self._boxes:
-            inputs, titles = ([*map(as_text_cell, each.titles)] for each in self._columns)
+            inputs, titles = ([*each.titles] for each in self._columns)
             is_one = len(titles) == 1 and not self.target.layout.get("value_shape")
             options["image_column" if self.input.is_image else "text_column"] = (
                 inputs[0] if len(inputs) == 1 else inputs
@@ -201,7 +206,7 @@ class TableWriter(Writer):
 
 def _is_plain_title(name: str) -> bool:
     is_known = cells.is_known_name(name) or cells.is_id_name(name) or usual_split(name)
-    return name[:1].isalpha() and as_line(as_text_cell(name)) == name and not is_known
+    return name[:1].isalpha() and as_line(guarded(name)) == name and not is_known
 
 
 def _shortest(value: Any) -> np.ndarray:

@@ -56,7 +56,7 @@ def test_a_folder_beside_a_table_or_the_working_directory_will_do(tmp_path, monk
     (tmp_path / "out").mkdir()
     monkeypatch.chdir(tmp_path / "out")
     builder.export(".", "CSV")
-    assert sorted(os.listdir()) == ["classes.txt", "train.csv"]
+    assert sorted(os.listdir()) == [".kerasrec-guarded-1", "classes.txt", "train.csv"]
 
 
 @pytest.mark.parametrize("fault", [OSError(errno.ENOSPC, "No space left"), KeyboardInterrupt()])

@@ -3,6 +3,7 @@
 import csv
 import os
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -81,13 +82,19 @@ def test_names_differ_on_every_system():
 
 
 def test_formulas_stay_text_and_are_counted(tmp_path):
-    texts = ["=1+1", "@you there", "a;=b", "-5", "plain"]
+    texts = ["=1+1", "@you there", "a;=b", "-5", "plain", "'@own"]
     examples = [{"text": each, "label": "+ve" if "=" in each else "ok"} for each in texts]
-    said = export(builder_of(kerasrec.TextClassificationBuilder, examples), tmp_path, "csv")
-    assert "3 texts: an apostrophe" in said and "1 class: an apostrophe" in said
-    rows = [*csv.reader((tmp_path / "train.csv").read_text().splitlines())]
-    assert [row[0] for row in rows] == ["text", "'=1+1", "'@you there", "a;'=b", "-5", "plain"]
+    builder = builder_of(kerasrec.TextClassificationBuilder, examples)
+    said = export(builder, tmp_path / "out", "csv")
+    assert "4 texts: an apostrophe" in said and "1 class: an apostrophe" in said
+    rows = [*csv.reader((tmp_path / "out/train.csv").read_text().splitlines())]
+    guarded = ["'=1+1", "'@you there", "a;'=b", "-5", "plain", "''@own"]
+    assert [row[0] for row in rows] == ["text", *guarded]
     assert rows[1][1] == "'+ve"
+    for options in ({}, {"class_names": str(tmp_path / "out/classes.txt")}):
+        assert_same(builder, quiet(tmp_path / "out", **options), "text", "label")
+    elsewhere = quiet(shutil.copy(tmp_path / "out/train.csv", tmp_path))
+    assert [each["text"] for each in elsewhere.examples()] == guarded
 
 
 @pytest.mark.parametrize(

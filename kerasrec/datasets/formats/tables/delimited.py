@@ -3,10 +3,13 @@
 import csv
 import dataclasses
 import itertools
+import os
 import re
 from collections.abc import Iterator, Sequence
 
+from kerasrec.core import files
 from kerasrec.core.errors import brief
+from kerasrec.core.spreadsheets import GUARD_MARKER, unguarded
 from kerasrec.datasets.formats.tables import cells, layout, quoting
 from kerasrec.datasets.formats.tables.quoting import Dialect, Lines, Record
 from kerasrec.datasets.formats.tables.table import (
@@ -53,6 +56,11 @@ class DelimitedTable(Table):
         sound = [row for row in rows if len(row) in usable]
         self.sample = [self._padded(row) for row in sound or rows]
         self._pattern = quoting.RowPattern(self.sample, self.width)
+        # `export` puts apostrophes before formulas, and leaves this file to say so.
+        self._is_guarded = files.status(os.path.join(self.folder, GUARD_MARKER)) is not None
+        if self._is_guarded:
+            self.names = self.names and [*map(unguarded, self.names)]
+            self.sample = [[*map(unguarded, row)] for row in self.sample]
 
     def _read_head(self) -> str:
         head, blocks = "", self._whole_lines()
@@ -145,6 +153,8 @@ class DelimitedTable(Table):
                     number += taken
             else:
                 number += len(block)
+            if self._is_guarded:
+                rows = [[*map(unguarded, row)] for row in rows]
             yield numbers, *([row[position] for row in rows] for position in positions)
 
     def _decide_quoting(self, report: Report) -> tuple[bool, bool]:
