@@ -51,6 +51,7 @@ class Chain:
 
     Attributes:
         steps: all that run, in order, with the fit to `size` among them and at the end.
+        fixed_steps: the leading ones that `prepare` runs, and whose result is cached.
         preprocess_alone: outside training, a `preprocess` that gives the same with no `augment`.
         is_random: whether results can depend on the seed.
         mixes: whether a step asks for other examples.
@@ -111,10 +112,18 @@ class Chain:
         if dense and not fixed and isinstance(steps[0], Resize):
             # Sharing a resample with later steps would shrink both image and mask in every epoch.
             fixed, self._shrinks_to = 1, steps[0].size
-        self._fixed = _with_resamples(steps[:fixed], then_draw=True)
+        self.fixed_steps = steps[:fixed]
+        self._fixed = _with_resamples(self.fixed_steps, then_draw=True)
         rest = steps if self._shrinks_to else steps[fixed:]
         # A function may change the size unannounced. Fitting twice costs nothing.
         self._rest = _with_resamples(rest if rest[-1:] == [fit] else [*rest, fit], then_draw=False)
+
+    @property
+    def fixed_settings(self) -> list[Any]:
+        """All but `fixed_steps` that decides what `prepare` gives. It is in the cache's key."""
+        rules = self.rules
+        settings = [self._shrinks_to, rules.size, rules.resize, rules.min_visibility]
+        return settings if self.fixed_steps else []
 
     def prepare(self, example: Example) -> Example:
         """Runs the leading fixed steps. Keep the result whole: it may hold one more field."""
