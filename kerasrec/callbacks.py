@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from kerasrec.augment.functions import FunctionStep
 from kerasrec.augment.keras_bridge import KerasStep
+from kerasrec.core import slashed
 from kerasrec.core.checkpoints import Checkpoint
 from kerasrec.core.errors import OptionError, brief
 from kerasrec.core.files import is_remote
@@ -163,7 +164,7 @@ class Resume(keras.callbacks.Callback):
             )
         self._steps = self._pipeline.sampler.steps
         self._period = int(save_freq) if is_count else self._steps
-        self._checkpoint = Checkpoint(os.path.abspath(os.path.expanduser(directory)))
+        self._checkpoint = Checkpoint(slashed.abspath(slashed.expanduser(directory)))
         self._quiet = contextlib.ExitStack()
 
     def on_train_begin(self, logs: Any = None) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 import filelock
 import numpy as np
 
+from kerasrec.core import slashed
 from kerasrec.core.errors import KerasrecError
 
 _FORMAT_VERSION = 1
@@ -24,7 +25,7 @@ class Checkpoint:
 
     def __init__(self, directory: str) -> None:
         self.directory = directory
-        self.path = os.path.join(directory, "checkpoint.zip")
+        self.path = slashed.join(directory, "checkpoint.zip")
         self._lock = filelock.FileLock(self.path + ".lock")
 
     def check_writable(self) -> None:

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from kerasrec.core import files, origins
+from kerasrec.core import files, origins, slashed
 from kerasrec.core.errors import DataError, OptionError, brief, listed, suggestion
 from kerasrec.core.splits import split_name
 
@@ -46,7 +46,7 @@ def absolute(path: OnePath, folder: str = "") -> str:
     path = os.fspath(path)
     if files.is_remote(path):
         return path
-    return os.path.abspath(os.path.join(folder, os.path.expanduser(path)))
+    return slashed.abspath(slashed.join(folder, slashed.expanduser(path)))
 
 
 def is_hidden(name: str) -> bool:
@@ -90,10 +90,10 @@ def _expand_one(given: Any, enter: Enter) -> list[str]:
                 f"{path} means {count} shards, and these are missing: {listed(missing, 3)}. "
                 "Restore them, or use a glob to read only those that are there."
             )
-        return [os.path.join(folder, name) for name in names]
+        return [slashed.join(folder, name) for name in names]
     if re.search(r"[*?\[]", given):
         # The working directory's own name is no pattern, even if it has brackets.
-        matches = files.matching(absolute(given, glob.escape(os.getcwd())))
+        matches = files.matching(absolute(given, glob.escape(slashed.getcwd())))
         if found := [each for each in matches if not is_hidden(os.path.basename(each))]:
             return found
         raise DataError(f"No file matches {path}. Check the pattern and the working directory.")
@@ -172,10 +172,10 @@ class Listing:
         return [name for name in self.names if name.lower().endswith(suffixes)]
 
     def full(self, name: str) -> str:
-        return os.path.join(self.folder, name)
+        return slashed.join(self.folder, name)
 
     def _walk(self, folder: str, prefix: str, ancestors: frozenset[str]) -> Iterator[str]:
-        real = os.path.realpath(folder)
+        real = slashed.realpath(folder)
         if real in ancestors:
             return
         if len(ancestors) > DEEPEST_FOLDER:
@@ -214,7 +214,7 @@ def steps(path: str) -> list[str]:
 
 
 def common_folder(paths: Iterable[str]) -> str:
-    # Not os.path.commonpath, which turns gs:// into gs:/.
+    # Not slashed.commonpath, which turns gs:// into gs:/.
     paths = list(paths) or [""]
     return os.path.dirname(min(paths)[: shared_start(min(paths), max(paths))])
 
@@ -231,7 +231,7 @@ def namer(places: Iterable[str]) -> Callable[[str], str]:
     seen: Callable[[str], str] = origins.as_unpacked if are_distinct else origins.as_given
     seen = seen if any(origins.COPIES in place for place in places) else str
     root = common_folder(map(seen, places))
-    return lambda path: seen(path).removeprefix(root).lstrip("/" + os.sep)
+    return lambda path: seen(path).removeprefix(root).lstrip("/")
 
 
 def shared_start(one: Sequence[str], other: Sequence[str]) -> int:

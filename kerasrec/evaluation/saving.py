@@ -17,7 +17,7 @@ import PIL.Image
 import PIL.PngImagePlugin
 
 from kerasrec.augment.scene import Dense, Objects
-from kerasrec.core import files, paths
+from kerasrec.core import files, paths, slashed
 from kerasrec.core.errors import OptionError, brief, listed
 from kerasrec.core.signatures import has_image_suffix
 from kerasrec.core.spreadsheets import as_text_cell
@@ -98,7 +98,7 @@ def checked_output(output: str | os.PathLike[str], origin: Origin) -> tuple[Path
     """The path and its format. Raises if the answers could not be saved there."""
     if not isinstance(output, str | os.PathLike) or files.is_remote(str(output)) or not output:
         raise OptionError(f"The output must be a local path. Received: {brief(output)}.")
-    path, parts = Path(os.path.expanduser(output)), origin.parts
+    path, parts = Path(slashed.expanduser(output)), origin.parts
     is_folder = path.is_dir() or str(output).endswith(("/", os.sep)) or not path.suffix
     form = _MASKS if is_folder else path.suffix.lower()
     fitting = {
@@ -119,7 +119,7 @@ def checked_output(output: str | os.PathLike[str], origin: Origin) -> tuple[Path
         raise OptionError(f"{path} {found} these answers cannot be saved as. Use {choices}.")
     if form == ".json" and origin.lost_ids:
         raise OptionError(f"COCO results need the source's ids. {origin.lost_ids}")
-    if path.exists() and os.path.realpath(path) in map(os.path.realpath, origin.files):
+    if path.exists() and slashed.realpath(path) in map(slashed.realpath, origin.files):
         raise OptionError(f"{path} is a file of the source. Choose another output.")
     nearest = next(each for each in (path.absolute(), *path.absolute().parents) if each.exists())
     folder = nearest.parent if nearest == path.absolute() and not is_folder else nearest
@@ -146,14 +146,14 @@ def save(answers: Rows, origin: Origin, output: str | os.PathLike[str]) -> Path:
             write = {".csv": _write_table, ".jsonl": _write_lines, ".json": _write_coco}[form]
             with open(scratch / "new", "w", -1, "utf-8", "backslashreplace", "") as file:
                 write(answers, origin, file)
-            os.replace(scratch / "new", os.path.realpath(path))
+            os.replace(scratch / "new", slashed.realpath(path))
     return path
 
 
 @contextlib.contextmanager
 def _scratch(path: Path, form: str) -> Iterator[Path]:
     """A folder on the output's own disk, from which only finished files are moved."""
-    real = Path(os.path.realpath(path))
+    real = Path(slashed.realpath(path))
     beside = real if form == _MASKS and real.is_dir() else real.parent
     folder = tempfile.mkdtemp(prefix=".kerasrec-", dir=beside)
     try:
@@ -316,7 +316,7 @@ def mask_names(ids: Sequence[str]) -> list[str]:
     short = [name.rpartition(".")[0] if has_image_suffix(name) else name for name in whole]
     uses = Counter(map(folded, short))
     # A file cannot have the name of another's folder.
-    taken = {folded(str(parent)) for name in whole for parent in Path(name).parents}
+    taken = {folded(parent.as_posix()) for name in whole for parent in Path(name).parents}
     names, copies = [], Counter[str]()
     for bare, full in zip(short, whole, strict=True):
         base = bare if uses[folded(bare)] == 1 else full

@@ -8,6 +8,7 @@ import os
 import warnings
 from collections.abc import Iterator
 
+from kerasrec.core import slashed
 from kerasrec.core.errors import DataWarning, printable
 from kerasrec.core.origins import as_given
 
@@ -35,7 +36,7 @@ def warn(message: str) -> None:
 @contextlib.contextmanager
 def once_for(path: str) -> Iterator[set[str]]:
     """Within it, `warn` gives each message once in a process for this path. Yields those given."""
-    token = _given.set(_given_by_subject.setdefault(os.path.realpath(path), set()))
+    token = _given.set(_given_by_subject.setdefault(slashed.realpath(path), set()))
     try:
         yield _given.get()
     finally:

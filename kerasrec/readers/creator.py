@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from kerasrec.core import slashed
 from kerasrec.core.errors import DataError, OptionError, brief
 from kerasrec.core.paths import expand
 from kerasrec.readers.base import Reader, codec, opened, undecodable
@@ -60,7 +61,7 @@ def text_file(path: _Path, *, encoding: str = "utf-8") -> Reader:
         assert list(kerasrec.readers.creator.text_file("notes.txt")()) == ["one"]
         ```
     """
-    name, reading_codec = os.path.expanduser(path), codec(encoding)
+    name, reading_codec = slashed.expanduser(path), codec(encoding)
 
     def lines() -> Iterator[str]:
         lines_read = 0

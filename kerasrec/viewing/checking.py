@@ -7,6 +7,7 @@ from typing import Any
 
 from kerasrec.builders import Builder, StoredBuilder, state_of
 from kerasrec.combining import entries_with_problems, parts_of
+from kerasrec.core import slashed
 from kerasrec.core.declared_options import options_model
 from kerasrec.core.errors import DataError, OptionError, StoreError
 from kerasrec.core.problems import Problem
@@ -91,8 +92,8 @@ def write_exclusions(source: Source, options: Mapping[str, Any], output: str) ->
     builder_and_options(source, lenient)
     if (
         path.exists()
-        and given.split_options.exclude_file != str(path)
-        and str(path) in given.watched_files()
+        and given.split_options.exclude_file != slashed.of(path)
+        and slashed.of(path) in given.watched_files()
     ):
         raise OptionError(
             f"{path} is read as part of the dataset, and is left as it is. Choose another file or, "

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kerasrec.core import files, paths
+from kerasrec.core import files, paths, slashed
 from kerasrec.core.errors import DataError, KerasrecError, brief, load_line
 from kerasrec.core.origins import as_given, copy_holding
 from kerasrec.core.signatures import image_format
@@ -85,7 +85,7 @@ def _how_to_open(
 ) -> dict[str, str | None]:
     """Tries the `load` call before it offers it."""
     # A bare word could be taken for a dataset's name.
-    named = [os.path.join(os.curdir, each) if each.isidentifier() else each for each in given]
+    named = [slashed.join(os.curdir, each) if each.isidentifier() else each for each in given]
     source = named[0] if len(named) == 1 else named
     try:
         read_first(builder(source))

@@ -10,7 +10,7 @@ import yaml
 
 from kerasrec import config, loading
 from kerasrec.builders import Builder, StoredBuilder, state_of
-from kerasrec.core import files, paths, registry
+from kerasrec.core import files, paths, registry, slashed
 from kerasrec.core.credentials import public_part
 from kerasrec.core.declared_options import options_model
 from kerasrec.core.errors import OptionError
@@ -81,7 +81,7 @@ def _short_name(builder: Builder) -> str:
     found = [path for group in state_of(builder).source.paths_by_split.values() for path in group]
     if not found or isinstance(builder, StoredBuilder):
         return builder.info.name if found else state_of(builder).source.name
-    common_name = os.path.commonpath([os.path.abspath(as_unpacked(path)) for path in found])
+    common_name = slashed.commonpath([slashed.abspath(as_unpacked(path)) for path in found])
     return re.sub(r"[^\w-]+", "_", Path(common_name).stem) or state_of(builder).source.name
 
 
@@ -106,7 +106,7 @@ def _lines(builder: Builder, source: Any, options: Mapping[str, Any], path: Path
         given["storage_options"] = options_to_keep
     for key, value in given.items():
         if key == "path" or (key in config.FILE_OPTIONS and isinstance(value, str)):
-            given[key] = _seen_from(os.path.abspath(path.parent), value)
+            given[key] = _seen_from(slashed.abspath(path.parent), value)
 
     own = {} if is_store else options_model(type(builder)).model_fields
     storing = {key: hint for key, hint in _STORING.items() if key in own}
@@ -154,10 +154,10 @@ def _seen_from(folder: str, value: Any) -> Any:
     if "," in value and not os.path.exists(path):
         return _seen_from(folder, [part.strip() for part in value.split(",")])
     # A way that leads through the root is no more portable than the full path.
-    if os.path.commonpath([folder, path]) == os.sep:
+    if slashed.commonpath([folder, path]) == "/":
         return path
-    relative = os.path.relpath(path, folder)
-    return os.path.join(os.curdir, relative) if relative.startswith("~") else relative
+    relative = slashed.relpath(path, folder)
+    return slashed.join(os.curdir, relative) if relative.startswith("~") else relative
 
 
 def _flow(value: Any) -> str:
