@@ -6,7 +6,6 @@ import json
 import math
 import numbers
 import operator
-import os
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -17,6 +16,7 @@ import numpy as np
 
 from kerasrec.builders import Builder, State, StoredBuilder, state_of
 from kerasrec.config import DEEPEST_COMBINATION, MOST_PARTS, Config
+from kerasrec.core import slashed
 from kerasrec.core.errors import DataWarning, OptionError, brief, listed, printable
 from kerasrec.core.origins import as_unpacked
 from kerasrec.core.problems import Problem
@@ -301,7 +301,7 @@ def _names(parts: Sequence[Builder]) -> list[str]:
             {} if isinstance(builder, StoredBuilder) else state_of(builder).source.paths_by_split
         )
         paths = [as_unpacked(path) for group in found.values() for path in group]
-        place = Path(os.path.commonpath([os.path.abspath(path) for path in paths]) if paths else "")
+        place = Path(slashed.commonpath([slashed.abspath(path) for path in paths]) if paths else "")
         stem = place.parent.name if usual_split(place.stem) else place.stem
         name = stem = re.sub(r"[^\w.+-]+", "_", stem).strip("_")
         if not name:

@@ -12,7 +12,7 @@ from typing import Any, get_args
 import pydantic
 
 from kerasrec.augment.specs import parse_steps
-from kerasrec.core import files, paths, registry
+from kerasrec.core import files, paths, registry, slashed
 from kerasrec.core.config_origin import ConfigOrigin
 from kerasrec.core.declared_options import options_model
 from kerasrec.core.errors import DataError, OptionError, brief
@@ -52,7 +52,7 @@ class Config:
 
 def find_config(name: str) -> str | None:
     """NAME.yaml in ./configs or in a folder on KERASREC_CONFIG_PATH."""
-    candidates = (os.path.join(f, name + suffix) for f in config_folders() for suffix in SUFFIXES)
+    candidates = (slashed.join(f, name + suffix) for f in config_folders() for suffix in SUFFIXES)
     return next(filter(os.path.isfile, candidates), None)
 
 
@@ -81,7 +81,7 @@ def read_config(path: str) -> Config:
 def _read_file(path: str, within: tuple[str, ...], counter: Iterator[int]) -> Config:
     # A user's builder may have a `classes` of its own, which means what it likes.
     content = read_options(path, OF_NAMES - declared_options(path).keys())
-    return _config_of(content, path, path, (*within, os.path.realpath(path)), counter)
+    return _config_of(content, path, path, (*within, slashed.realpath(path)), counter)
 
 
 def _config_of(
@@ -127,7 +127,7 @@ def _config_of(
         shared = {key: options.pop(key) for key in pipeline_names(declared) if key in options}
         preset = Preset(_pipeline_options(shared), per_split, split)
 
-    folder = os.path.dirname(os.path.abspath(path))
+    folder = os.path.dirname(slashed.abspath(path))
     file_options = {*FILE_OPTIONS} - ({*OF_NAMES, "like"} & declared.keys())
     file_options |= {n for n, hint in declared.items() if Path in (hint, *get_args(hint))}
     lists_too = {"path", "split_lists"}
@@ -135,7 +135,7 @@ def _config_of(
     for key, value in options.items():
         if key in lists_too or (key in file_options and isinstance(value, str)):
             options[key] = _relative_to(folder, value)
-    local_tokenizer = os.path.join(folder, str(options.get("tokenizer")).removeprefix("hf:"))
+    local_tokenizer = slashed.join(folder, str(options.get("tokenizer")).removeprefix("hf:"))
     if str(options.get("tokenizer")).startswith("hf:") and os.path.exists(local_tokenizer):
         options["tokenizer"] = f"hf:{local_tokenizer}"
     return Config(builder, options, preset, ConfigOrigin(place, values | options), parts)
@@ -149,7 +149,7 @@ def _parts(
             "`combine` must be a list, each entry a path, a name, another config, or lines of "
             f"`key: value`. Received: {brief(entries)}."
         )
-    parts, folder = [], os.path.dirname(os.path.abspath(path))
+    parts, folder = [], os.path.dirname(slashed.abspath(path))
     for number, entry in enumerate(entries, 1):
         if next(counter) > MOST_PARTS or len(within) > DEEPEST_COMBINATION:
             raise OptionError(
@@ -160,7 +160,7 @@ def _parts(
         if not isinstance(entry, Mapping):
             with naming(place):
                 entry = _entry_named(entry, folder)
-        if isinstance(entry, str) and os.path.realpath(entry) in within:
+        if isinstance(entry, str) and slashed.realpath(entry) in within:
             raise OptionError(f"{place}: {entry} would be a part of itself. Remove this entry.")
         if isinstance(entry, str):
             parts.append(_read_file(entry, within, counter))

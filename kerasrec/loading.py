@@ -9,7 +9,7 @@ from typing import Any, Unpack, overload
 from kerasrec import config
 from kerasrec.builders import Builder, StoredBuilder, register_built_ins, state_of
 from kerasrec.combining import CombinedBuilder, configured_combination, with_options
-from kerasrec.core import files, paths, registry
+from kerasrec.core import files, paths, registry, slashed
 from kerasrec.core.declared_options import options_model
 from kerasrec.core.errors import OptionError, brief, suggestion, unknown
 from kerasrec.core.file_systems import noted_with_path
@@ -162,7 +162,7 @@ def _declared_options(source: Source) -> Mapping[str, Any]:
         return options_model(found).model_fields
     if not isinstance(source, str | os.PathLike):
         return {}
-    path = os.path.expanduser(source)
+    path = slashed.expanduser(source)
     path = path if os.path.exists(path) else config.find_config(path) or path
     return config.declared_options(path) if config.is_config(path) else {}
 
@@ -208,7 +208,7 @@ def _from_name(name: str, options: dict[str, Any]) -> Builder:
                 "path; for the builder, rename the path or run from another folder."
             )
         return _construct(_registered(name), options)
-    if files.is_remote(name) or os.path.exists(os.path.expanduser(name)):
+    if files.is_remote(name) or os.path.exists(slashed.expanduser(name)):
         return _from_path(name, options)
     if found := config.find_config(name):
         return _from_config(found, options)
@@ -241,7 +241,7 @@ def _from_path(path: paths.PathOption, options: dict[str, Any]) -> Builder:
     if len(found) == 1 and not isinstance(path, Mapping):
         if config.is_config(found[0]):
             return _from_config(found[0], options)
-        folder = found[0].removesuffix(os.sep + MANIFEST_NAME)
+        folder = found[0].removesuffix(f"/{MANIFEST_NAME}")
         if is_store(folder):
             spent = (*COPY_OPTIONS, "data_dir") if copies.held else ()
             options = {key: value for key, value in options.items() if key not in spent}

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from kerasrec.core import slashed
 from kerasrec.core.errors import OptionError
 from kerasrec.records.columns import binary_column, bytes_and_offsets, offsets_of
 
@@ -193,7 +194,7 @@ pretrained = functools.lru_cache(maxsize=2)(PretrainedTokenizer)
 
 def local_definition(name: str) -> str | None:
     """The tokenizer.json that "hf:NAME" means, if NAME is on this machine."""
-    path = os.path.join(name, "tokenizer.json") if os.path.isdir(name) else name
+    path = slashed.join(name, "tokenizer.json") if os.path.isdir(name) else name
     return path if os.path.isfile(path) else None
 
 

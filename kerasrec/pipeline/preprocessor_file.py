@@ -14,7 +14,7 @@ import pydantic
 from kerasrec.augment.chain import StepError
 from kerasrec.augment.saving import not_data, spec_of
 from kerasrec.augment.specs import parse_steps
-from kerasrec.core import files, paths
+from kerasrec.core import files, paths, slashed
 from kerasrec.core.errors import DataError, OptionError, brief
 from kerasrec.core.pipeline_options import PipelineOptions, Side
 from kerasrec.core.validation import Positive, Whole, validated
@@ -140,7 +140,7 @@ def _replace(path: str, data: bytes) -> None:
             stream.write(data)
         return
     _require_file(path)
-    path = os.path.realpath(path)
+    path = slashed.realpath(path)
     partial = path + ending
     os.makedirs(os.path.dirname(path), exist_ok=True)
     try:

@@ -22,7 +22,7 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.runners.portability.prism_runner import PrismRunner
 from apache_beam.runners.runner import PipelineState, create_runner
 
-from kerasrec.core import file_systems, files
+from kerasrec.core import file_systems, files, slashed
 from kerasrec.core.errors import DataError, KerasrecError, OptionError, brief
 from kerasrec.records.manifest import unwritable
 
@@ -70,7 +70,7 @@ class OnBeam:
             raise KerasrecError(f"The Beam pipeline ended as {result.state}. Nothing was stored.")
 
     def _result(self, folder: str, number: int) -> Any:
-        if not os.path.exists(os.path.join(folder, f"{number}.result")):
+        if not os.path.exists(slashed.join(folder, f"{number}.result")):
             raise OptionError(
                 f"Beam's workers cannot see {self._work}. Mount it on each of them at this same "
                 "path: it lies in `data_dir`, or in TMPDIR if `data_dir` is a URL."
@@ -127,11 +127,11 @@ def _runner(options: PipelineOptions) -> Any:
 
 def _save(value: Any, folder: str, name: str) -> None:
     """Renames into place, since a runner may do a job again."""
-    partial = os.path.join(folder, f"{name}.{os.urandom(8).hex()}")
+    partial = slashed.join(folder, f"{name}.{os.urandom(8).hex()}")
     try:
         with open(partial, "wb") as file:
             cloudpickle.dump(value, file)
-        os.replace(partial, os.path.join(folder, name))
+        os.replace(partial, slashed.join(folder, name))
     except OSError as error:
         raise unwritable(folder, error) from error
     except (pickle.PicklingError, TypeError) as error:
@@ -143,5 +143,5 @@ def _save(value: Any, folder: str, name: str) -> None:
 
 def _load(folder: str, name: str) -> Any:
     # Only ever a file that this same preparation wrote.
-    with open(os.path.join(folder, name), "rb") as file:
+    with open(slashed.join(folder, name), "rb") as file:
         return pickle.load(file)

@@ -23,6 +23,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
+from kerasrec.core import slashed
 from kerasrec.core.paths import is_hidden
 from kerasrec.preparing.fingerprint import digest, is_users_module
 from kerasrec.records.manifest import MARKER_NAME
@@ -201,7 +202,9 @@ class _Digester(pickle.Pickler):
             )
             if type(each) is dict:
                 # A key such as "data" is a field's name, even if there is such a folder.
-                yield from (x for x in each if type(x) is str and ("." in x or os.sep in x))
+                yield from (
+                    x for x in each if type(x) is str and ("." in x or "/" in slashed.of(x))
+                )
 
     def persistent_id(self, value: Any) -> Any:
         """What to write in place of a value, or None to write it as `pickle` does."""
@@ -310,7 +313,7 @@ def named_files(text: str) -> list[str]:
     """The local files that a string may stand for: one, a folder's, or those of a pattern."""
     if len(text) >= _LONGEST_PATH or not text.isprintable():
         return []
-    return list(itertools.islice(_files(os.path.expanduser(text)), _MOST_FILES))
+    return list(itertools.islice(_files(slashed.expanduser(text)), _MOST_FILES))
 
 
 def _files(path: str) -> Iterator[str]:
@@ -334,12 +337,12 @@ def _files(path: str) -> Iterator[str]:
 
 def _under(folder: str) -> Iterator[str]:
     # Folders such as "." and "/" hold far more than data, and change all the time.
-    top = os.path.join(os.path.realpath(folder), "")
-    broad = (os.getcwd(), os.path.expanduser("~"), tempfile.gettempdir())
-    if any(os.path.join(os.path.realpath(each), "").startswith(top) for each in broad):
+    top = slashed.join(slashed.realpath(folder), "")
+    broad = (slashed.getcwd(), slashed.expanduser("~"), tempfile.gettempdir())
+    if any(slashed.join(slashed.realpath(each), "").startswith(top) for each in broad):
         return
     for parent, folders, names in os.walk(folder):
         is_of_stores = MARKER_NAME in names
         folders[:] = [] if is_of_stores else sorted(n for n in folders if not is_hidden(n))
         if not is_of_stores:
-            yield from (os.path.join(parent, n) for n in sorted(names) if not is_hidden(n))
+            yield from (slashed.join(parent, n) for n in sorted(names) if not is_hidden(n))

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from rich.progress import Progress
 
+from kerasrec.core import slashed
 from kerasrec.core.errors import DataError, OptionError, listed, printable
 from kerasrec.core.origins import all_as_given
 from kerasrec.core.problems import LeftOut, Problem, for_user
@@ -336,7 +337,7 @@ class _Preparation:
             own = [job for job in jobs if any(split in chunk.chosen for chunk in job.chunks)]
             for number, job in enumerate(own):
                 name = writing.shard_name(self.source.name, split, number, len(own))
-                job.paths[split] = os.path.join(self.work, name)
+                job.paths[split] = slashed.join(self.work, name)
         return jobs
 
     def _side_tables(self) -> dict[str, bytes]:

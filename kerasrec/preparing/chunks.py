@@ -5,7 +5,6 @@ wait in a spool file until those are fitted, and are then written as records.
 """
 
 import dataclasses
-import os
 import pickle
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from kerasrec.augment.scene import Example
-from kerasrec.core import files
+from kerasrec.core import files, slashed
 from kerasrec.core.errors import DataError, brief, listed
 from kerasrec.core.problems import LeftOut, Problem
 from kerasrec.core.source_options import GROUP
@@ -140,7 +139,7 @@ def gather(
         if grouping and split == TRAIN:
             grouping.check(is_finished=False)
         problems = choice.wanted_problems(reported) if choice else reported
-        return RawChunk(os.path.join(work, f"{split}.{number}.spool"), split, examples, problems)
+        return RawChunk(slashed.join(work, f"{split}.{number}.spool"), split, examples, problems)
 
     for name in source.plan.splits:
         split, examples, size, number = split_name(name), [], 0, 0

@@ -9,7 +9,7 @@ import shutil
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from kerasrec.core import archives, downloads, files, origins, paths, unpacking
+from kerasrec.core import archives, downloads, files, origins, paths, slashed, unpacking
 from kerasrec.core.errors import DataError, OptionError, listed, printable
 from kerasrec.core.splits import split_of
 from kerasrec.interop.warning_place import once_for, warn
@@ -103,10 +103,10 @@ class Copies:
         # The top folder may be left out.
         if top and parts[:1] in ([top], ["*"]):
             parts = parts[1:]
-        path = os.path.join(copy.path, *parts)
+        path = slashed.join(copy.path, *parts)
         is_pattern = re.search(r"[*?\[]", rest) and not os.path.exists(path)
         if is_pattern:
-            return os.path.join(glob.escape(copy.path), *parts)
+            return slashed.join(glob.escape(copy.path), *parts)
         return path if os.path.exists(path) else self._entered(False, path)
 
     def _opened(self, path: str, checks: bool) -> str:
@@ -212,7 +212,7 @@ class Copies:
             time = max(state[2] for state in states)
             for parent, _, names in os.walk(content):
                 for name in names:
-                    os.utime(os.path.join(parent, name), ns=(time, time))
+                    os.utime(slashed.join(parent, name), ns=(time, time))
             return record
 
         copy = copy_folder.find_or_make(folder, path, make)
@@ -221,9 +221,9 @@ class Copies:
         if found != [path]:
             origins.note_copy(copy.path, origins.Origin(path, path))
         for place, (archive, member) in record.members.items():
-            given = os.path.join(above, archive) + f"/{member}" * bool(member)
-            beside = os.path.join(seen_above, os.path.basename(place))
-            full = os.path.join(os.path.dirname(copy.path), place)
+            given = slashed.join(above, archive) + f"/{member}" * bool(member)
+            beside = slashed.join(seen_above, os.path.basename(place))
+            full = slashed.join(os.path.dirname(copy.path), place)
             origins.note_copy(full, origins.Origin(given, beside))
         if record.guesses[1:]:
             with once_for(folder):
@@ -237,7 +237,7 @@ class Copies:
     def _unpack(self, path: str, found: list[str], content: str) -> Record:
         is_alone = found == [path]
         record = Record(origins.as_given(path), "" if is_alone else os.path.basename(path))
-        home, scratch = os.path.join(content, record.name), os.path.join(content, os.pardir, "new")
+        home, scratch = slashed.join(content, record.name), slashed.join(content, os.pardir, "new")
         os.makedirs(home, exist_ok=True)
         record.packed_bytes = self._packed_bytes(found)
         allowance = unpacking.Allowance(record.packed_bytes, content)
@@ -247,9 +247,9 @@ class Copies:
                 unpacking.unpack(archive, scratch, allowance, tell)
             top = _top(scratch, each, is_alone)
             name = top or archives.stem_of(each)
-            unpacking.merge(os.path.join(scratch, top), os.path.join(home, name), each)
+            unpacking.merge(slashed.join(scratch, top), slashed.join(home, name), each)
             shutil.rmtree(scratch, ignore_errors=True)
-            place = name if is_alone else os.path.join(record.name, name)
+            place = name if is_alone else slashed.join(record.name, name)
             record.members.setdefault(place, (os.path.basename(each), top))
             record.guesses = record.guesses or archive.guesses
         record.name = record.name or name
@@ -367,7 +367,7 @@ def _top(folder: str, archive: str, is_alone: bool) -> str:
     name, *others = names
     if others or name == stem:
         return "" if others else name
-    if os.path.isfile(os.path.join(folder, name)):
+    if os.path.isfile(slashed.join(folder, name)):
         return name if paths.stem(name) == stem or not is_alone else ""
     is_part = split_of(name, whole=True) or _OF_A_LAYOUT.fullmatch(name)
     return "" if is_part and is_alone else name

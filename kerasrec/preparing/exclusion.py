@@ -14,7 +14,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from kerasrec.augment.scene import Example
-from kerasrec.core import files, paths, text_files
+from kerasrec.core import files, paths, slashed, text_files
 from kerasrec.core.errors import OptionError, brief
 from kerasrec.core.origins import as_given, copy_holding
 from kerasrec.core.problems import Problem
@@ -68,8 +68,8 @@ class Exclusion:
     def __init__(self, source: Source, checker: Checker, traces: bool = False) -> None:
         self._source, self._traces = source, traces
         self._files = [f.name for f in checker.features if f.is_image or f.lies_on_image]
-        folders = [os.path.join(each.folder, "") for each in source.listings()]
-        self._root = os.path.join(paths.common_folder(folders), "")
+        folders = [slashed.join(each.folder, "") for each in source.listings()]
+        self._root = slashed.join(paths.common_folder(folders), "")
         self._name = paths.namer(folders)
         # Problems name a member by its archive, and an entry may be copied from one.
         own = (each.path for each in source.listings())

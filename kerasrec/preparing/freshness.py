@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from kerasrec.core import files, origins
+from kerasrec.core import files, origins, slashed
 from kerasrec.core.paths import absolute
 from kerasrec.core.problems import LeftOut
 from kerasrec.features.tokenizers import local_definition
@@ -201,7 +201,7 @@ class Receipt(NamedTuple):
 
 def receipt_path(store: str) -> str:
     home, name = os.path.split(store)
-    return os.path.join(home, f".{name}.receipt")
+    return slashed.join(home, f".{name}.receipt")
 
 
 def note_opening(store: str) -> None:
@@ -263,10 +263,10 @@ class OpenedFiles:
     appended: set[str] = dataclasses.field(default_factory=set)
 
     def wrote(self, path: str) -> bool:
-        return os.path.abspath(path) in self.written
+        return slashed.abspath(path) in self.written
 
     def is_log(self, path: str) -> bool:
-        path = os.path.abspath(path)
+        path = slashed.abspath(path)
         return path in self.appended and path not in self.read
 
     def note(self, path: str, flags: int) -> None:
@@ -288,7 +288,7 @@ def opened_files(watched: Iterable[str] | None) -> Iterator[OpenedFiles]:
         yield OpenedFiles(set())
         return
     _start_listening()
-    opened = OpenedFiles(set(map(os.path.abspath, watched)))
+    opened = OpenedFiles(set(map(slashed.abspath, watched)))
     _listeners.append(opened)
     try:
         yield opened
@@ -308,4 +308,4 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
     # An error here would fail the user's own `open`, which may be of a bare descriptor.
     with contextlib.suppress(TypeError, OSError):
         for listener in _listeners:
-            listener.note(os.path.abspath(os.fsdecode(path)), flags)
+            listener.note(slashed.abspath(os.fsdecode(path)), flags)

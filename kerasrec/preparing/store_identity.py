@@ -5,7 +5,7 @@ import os
 
 import numpy as np
 
-from kerasrec.core import files
+from kerasrec.core import files, slashed
 from kerasrec.core.errors import StoreError
 from kerasrec.preparing.fingerprint import digest
 from kerasrec.records.features import Example
@@ -26,7 +26,7 @@ def checksum_of(manifest: Manifest) -> str:
 def find_beside(store: Store, checksum: str) -> Store | None:
     """The other store of the same builder that has this checksum, if it is still there."""
     folder = os.path.dirname(store.path)
-    for path in (os.path.join(folder, name) for name in files.children(folder)):
+    for path in (slashed.join(folder, name) for name in files.children(folder)):
         with contextlib.suppress(StoreError, OSError):
             if checksum_of(read_manifest(path)) == checksum:
                 return Store(path)

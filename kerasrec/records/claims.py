@@ -10,7 +10,7 @@ import sys
 import weakref
 from collections.abc import Iterator
 
-from kerasrec.core import files
+from kerasrec.core import files, slashed
 from kerasrec.records.manifest import MANIFEST_NAME
 
 if sys.platform != "win32":
@@ -34,7 +34,7 @@ def claim(store: str) -> Claim | None:
     """None where there are no locks: `cache --clean` removes nothing from such a place."""
     if files.is_remote(store):
         return None
-    manifest = os.path.join(store, MANIFEST_NAME)
+    manifest = slashed.join(store, MANIFEST_NAME)
     try:
         status = os.stat(manifest)
         key = status.st_dev, status.st_ino
@@ -49,7 +49,7 @@ def unclaimed(store: str) -> Iterator[bool]:
     with contextlib.ExitStack() as stack:
         try:
             # NFS gives this lock only to a writer.
-            file = stack.enter_context(open(os.path.join(store, MANIFEST_NAME), "r+b"))
+            file = stack.enter_context(open(slashed.join(store, MANIFEST_NAME), "r+b"))
             if sys.platform != "win32":
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             is_free = True

@@ -8,7 +8,7 @@ import google_crc32c
 import numpy as np
 import pydantic
 
-from kerasrec.core import files
+from kerasrec.core import files, slashed
 from kerasrec.core.errors import KerasrecError, StoreError
 from kerasrec.core.paths import MARKER_NAME
 
@@ -93,11 +93,11 @@ def side_table_name(name: str) -> str:
 
 def is_store(folder: str) -> bool:
     """Raises `StoreError` for a store that we may not look into, which would seem to be none."""
-    path = os.path.join(folder, MANIFEST_NAME)
+    path = slashed.join(folder, MANIFEST_NAME)
     try:
         files.size_and_time(path)
     except PermissionError as error:
-        if files.exists(os.path.join(os.path.dirname(folder), MARKER_NAME)):
+        if files.exists(slashed.join(os.path.dirname(folder), MARKER_NAME)):
             raise unreadable(folder, error) from error
         return False
     except (OSError, ValueError):
@@ -111,7 +111,7 @@ def manifest_text(manifest: Manifest) -> str:
 
 
 def read_manifest(folder: str) -> Manifest:
-    path = os.path.join(folder, MANIFEST_NAME)
+    path = slashed.join(folder, MANIFEST_NAME)
     try:
         content = json.loads(files.read_bytes(path))
         version = content["format_version"]

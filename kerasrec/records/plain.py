@@ -11,7 +11,7 @@ from typing import IO, Any, Literal
 
 import numpy as np
 
-from kerasrec.core import files
+from kerasrec.core import files, slashed
 from kerasrec.core.errors import DataError, OptionError, brief, unknown
 from kerasrec.core.paths import OnePath, expand
 from kerasrec.interop.tracebacks import public_entry
@@ -54,7 +54,7 @@ def write(
         raise OptionError(f"`examples` must be an iterable of dicts. Received: {brief(examples)}.")
     if compression not in (None, *_WINDOW_BITS):
         raise unknown("compression", compression, _WINDOW_BITS)
-    target = os.path.expanduser(path)
+    target = slashed.expanduser(path)
     kind = compression or _BY_SUFFIX.get(os.path.splitext(target)[1].lower())
     packer = zlib.compressobj(wbits=_WINDOW_BITS[kind]) if kind else None
     count = 0
@@ -195,7 +195,7 @@ def _text_dtype(array: np.ndarray) -> str:
 @contextlib.contextmanager
 def _replacing(path: str) -> Iterator[IO[bytes]]:
     folder, name = os.path.split(path)
-    partial = os.path.join(folder, f".{name}.{uuid.uuid4().hex[:8]}")
+    partial = slashed.join(folder, f".{name}.{uuid.uuid4().hex[:8]}")
     try:
         if files.is_remote(path):
             with files.uploading(path) as file:

@@ -5,13 +5,12 @@ import functools
 import io
 import itertools
 import mmap
-import os
 from collections.abc import Iterator
 
 import google_crc32c
 import numpy as np
 
-from kerasrec.core import files, remote_files
+from kerasrec.core import files, remote_files, slashed
 from kerasrec.core.errors import StoreError
 from kerasrec.records import ranges
 from kerasrec.records.columns import FOOTER_BYTES, HEADER_BYTES, offsets_of
@@ -48,7 +47,7 @@ class Store:
         self.path = path
         self.manifest = read_manifest(path)
         self.shards = [shard for split in self.manifest.splits.values() for shard in split.shards]
-        self.shard_paths = [os.path.join(path, shard.name) for shard in self.shards]
+        self.shard_paths = [slashed.join(path, shard.name) for shard in self.shards]
         self.first_numbers = offsets_of([shard.num_examples for shard in self.shards])
         self.first_bytes = offsets_of([shard.num_bytes for shard in self.shards])
         self._maps: dict[int, mmap.mmap] = {}
@@ -72,7 +71,7 @@ class Store:
             for shard, path in zip(self.shards, self.shard_paths, strict=True):
                 _check_size(path, shard.num_bytes)
             for name, asset in self.manifest.assets.items():
-                _check_size(os.path.join(self.path, name), asset.num_bytes)
+                _check_size(slashed.join(self.path, name), asset.num_bytes)
         for path, size in self.manifest.linked_files.items():
             try:
                 if files.size_and_time(path)[0] != size:
@@ -82,7 +81,7 @@ class Store:
 
     def check_access(self) -> None:
         """Opens each local file, so that a lack of permission does not wait for an epoch."""
-        assets = (os.path.join(self.path, name) for name in self.manifest.assets)
+        assets = (slashed.join(self.path, name) for name in self.manifest.assets)
         for path in (*self.shard_paths, *assets, *self.manifest.linked_files):
             try:
                 if not files.is_remote(path):
@@ -103,7 +102,7 @@ class Store:
         return range(sum(counts[:position]), sum(counts[: position + 1]))
 
     def asset(self, name: str) -> bytes:
-        path = os.path.join(self.path, name)
+        path = slashed.join(self.path, name)
         try:
             content = files.read_bytes(path)
         except OSError as error:
@@ -126,7 +125,7 @@ class Store:
             numbers = self.numbers(split)
             rows = np.frombuffer(self.asset(index_name(split)), INDEX_DTYPE)
             if len(rows) != len(numbers):
-                raise damaged(os.path.join(self.path, index_name(split)), "has the wrong length")
+                raise damaged(slashed.join(self.path, index_name(split)), "has the wrong length")
             index[numbers.start : numbers.stop] = rows
             if numbers.start:
                 index["end"][numbers.start : numbers.stop] += index["end"][numbers.start - 1]

@@ -2,7 +2,6 @@
 
 import io
 import json
-import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import IO, Any
@@ -11,6 +10,7 @@ import google_crc32c
 import numpy as np
 import pyarrow as pa
 
+from kerasrec.core import slashed
 from kerasrec.records import columns
 from kerasrec.records.manifest import INDEX_DTYPE, MANIFEST_NAME, Asset, Manifest, manifest_text
 
@@ -51,7 +51,7 @@ def npy_bytes(array: np.ndarray) -> bytes:
 
 
 def write_asset(folder: str, name: str, content: bytes) -> Asset:
-    with open(os.path.join(folder, name), "wb") as file:
+    with open(slashed.join(folder, name), "wb") as file:
         file.write(content)
     return Asset(num_bytes=len(content), crc=google_crc32c.value(content))
 
