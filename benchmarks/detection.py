@@ -1,4 +1,7 @@
-"""A VOC train split through letterbox, flip, affine, brightness and contrast at 416, batch 16."""
+"""A VOC train split through letterbox, flip, affine, brightness and contrast at 416, batch 16.
+
+A pass is one epoch, with each image once, and includes the start of its iterator.
+"""
 
 import os
 from functools import partial
@@ -11,8 +14,6 @@ from benchmarks.data import Places
 from benchmarks.harness import Comparison, Contender, Epoch, Row
 
 BATCH, SIDE = 16, 416
-# Epochs in one pass, so that starting an iterator does not weigh on so small a set.
-REPEAT = 2
 
 
 def _transforms() -> tuple[list[Any], list[Any]]:
@@ -27,7 +28,7 @@ def _transforms() -> tuple[list[Any], list[Any]]:
     return letterbox, [A.HorizontalFlip(p=0.5), affine, A.RandomBrightnessContrast(p=1)]
 
 
-def _builder(places: Places) -> Any:
+def builder_of(places: Places) -> Any:
     import warnings
 
     import kerasrec
@@ -39,23 +40,25 @@ def _builder(places: Places) -> Any:
 
 
 def train_count(places: Places) -> int:
-    return int(_builder(places).info.splits["train"].num_examples)
+    return int(builder_of(places).info.splits["train"].num_examples)
+
+
+def steps(built_in: bool) -> list[Any]:
+    from kerasrec import augment
+
+    if not built_in:
+        return [step for group in _transforms() for step in group]
+    return [
+        augment.Resize(SIDE, mode="pad"),
+        augment.RandomFlip(),
+        augment.RandomAffine(scale=(0.8, 1.2), translate=0.1, rotate=10),
+        augment.ColorJitter(brightness=0.2, contrast=0.2),
+    ]
 
 
 def ours(built_in: bool, cache: Any, places: Places) -> Epoch:
-    from kerasrec import augment
-
-    if built_in:
-        steps = [
-            augment.Resize(SIDE, mode="pad"),
-            augment.RandomFlip(),
-            augment.RandomAffine(scale=(0.8, 1.2), translate=0.1, rotate=10),
-            augment.ColorJitter(brightness=0.2, contrast=0.2),
-        ]
-    else:
-        steps = [step for group in _transforms() for step in group]
-    options = {"image_size": SIDE, "batch_size": BATCH, "repeat": REPEAT, "cache": cache}
-    dataset = _builder(places).as_dataset(augment=steps, **options)
+    options = {"image_size": SIDE, "batch_size": BATCH, "cache": cache}
+    dataset = builder_of(places).as_dataset(augment=steps(built_in), **options)
     return lambda: dataset
 
 
@@ -67,7 +70,7 @@ def per_example(cached: str, places: Places) -> Epoch:
     import albumentations as A
 
     cv2.setNumThreads(1)
-    builder, auto = _builder(places), tf.data.AUTOTUNE
+    builder, auto = builder_of(places), tf.data.AUTOTUNE
     most = max(split.statistics["most_boxes"] for split in builder.info.splits.values())
     by_name = {path.name: str(path) for path in data.voc_folder(places).rglob("*.jpg")}
     examples = list(builder.examples())
@@ -106,9 +109,7 @@ def per_example(cached: str, places: Places) -> Epoch:
     if cached:
         dataset = dataset.cache().shuffle(len(paths))
     dataset = dataset.map(through(fixed + random), auto).map(finish).batch(BATCH)
-    dataset = (
-        dataset.map(lambda x, y: (tf.cast(x, tf.float32), y), auto).repeat(REPEAT).prefetch(auto)
-    )
+    dataset = dataset.map(lambda x, y: (tf.cast(x, tf.float32), y), auto).prefetch(auto)
     return lambda: dataset
 
 
@@ -134,7 +135,7 @@ def row(places: Places) -> Row:
         Comparison("Built-in steps, later epochs", built_in, [decoded, letterboxed], True),
         Comparison("Built-in steps, later epochs, against no cache", built_in, [usual]),
     ]
-    count = REPEAT * train_count(places)
+    count = train_count(places)
     return Row(
         "Detection at 416, five transforms, batch 16", count, contenders, comparisons, [decoded]
     )

@@ -1,0 +1,161 @@
+"""The share of a batch's time that holds the GIL, and the number of cores that this allows.
+
+One thread makes batches without end in a child process, and Python's own loop takes them. This
+process looks at the lock itself, in the child's memory, at random moments. So whatever holds it
+is counted, in Python or in a library, and nothing is added to the work. It needs Linux.
+"""
+
+import argparse
+import ctypes
+import hashlib
+import math
+import multiprocessing
+import os
+import random
+import statistics
+import struct
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from benchmarks import data, detection, photos
+
+# Set-up returns an iterator without end, whose cache is full.
+Work = Callable[[data.Places], Iterator[Any]]
+
+_SECONDS_BETWEEN_LOOKS = 0.0004
+_RUNTIME_BYTES = 160_000
+_KNOWN_SHARE = 0.25
+
+
+class Share(NamedTuple):
+    held: float
+    # Twice the standard error, from the scatter between ten stretches of the time.
+    margin: float
+
+
+def _lock_address() -> int:
+    """CPython keeps the switch interval, the last holder and then whether the GIL is held."""
+    start = ctypes.addressof(ctypes.c_char.in_dll(ctypes.pythonapi, "_PyRuntime"))
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(0.987654)
+    marker = struct.pack("L", round(sys.getswitchinterval() * 1e6))
+    place = ctypes.string_at(start, _RUNTIME_BYTES).index(marker)
+    sys.setswitchinterval(usual)
+    return start + place + struct.calcsize("LP")
+
+
+def _known_work(places: data.Places) -> Iterator[None]:
+    """Holds the GIL for a known share of its time, as a check on the method."""
+    block = bytes(200_000)
+    while True:
+        started = time.thread_time()
+        for _ in range(5):
+            hashlib.sha256(block)
+        released = time.thread_time() - started
+        while time.thread_time() - started < released / (1 - _KNOWN_SHARE):
+            pass
+        yield
+
+
+def _batches(builder: Any, steps: list[Any], **options: Any) -> Iterator[Any]:
+    count = builder.info.splits["train"].num_examples
+    batches = iter(builder.as_dataset(augment=steps, repeat=None, parallelism=1, **options))
+    for _ in range(count // options["batch_size"] + 2 if options["cache"] else 2):
+        next(batches)
+    return batches
+
+
+def _photos(cache: Any, places: data.Places) -> Iterator[Any]:
+    import kerasrec
+    from kerasrec.augment import RandomFlip, RandomResizedCrop
+
+    builder = kerasrec.builder(data.photo_folder(places), data_dir=places.work)
+    builder.prepare()
+    steps = [RandomResizedCrop(photos.SIDE, photos.AREAS, photos.RATIOS), RandomFlip()]
+    return _batches(builder, steps, batch_size=photos.BATCH, cache=cache)
+
+
+def _detection(built_in: bool, places: data.Places) -> Iterator[Any]:
+    options = {"image_size": detection.SIDE, "batch_size": detection.BATCH, "cache": "auto"}
+    return _batches(detection.builder_of(places), detection.steps(built_in), **options)
+
+
+WORKS: dict[str, Work] = {
+    f"A check: a loop that holds it for {_KNOWN_SHARE:.0%}": _known_work,
+    "Photos, `cache=False`": partial(_photos, False),
+    "Photos, later epochs": partial(_photos, "auto"),
+    "Detection, built-in steps": partial(_detection, True),
+    "Detection, albumentations": partial(_detection, False),
+}
+
+
+def _serve(names: list[str], places: data.Places, wanted: Any, pipe: Connection) -> None:
+    # The standard output is for the table alone.
+    sys.stdout = sys.stderr
+    address = _lock_address()
+    for name in names:
+        batches = WORKS[name](places)
+        wanted.value = True
+        pipe.send(address)
+        while wanted.value:
+            next(batches)
+        del batches
+
+
+def _watch(memory: int, address: int, seconds: float) -> Share:
+    shares = []
+    for _ in range(10):
+        looks, end = [], time.perf_counter() + seconds / 10
+        while time.perf_counter() < end:
+            time.sleep(random.expovariate(1 / _SECONDS_BETWEEN_LOOKS))
+            looks.append(any(os.pread(memory, 4, address)))
+        shares.append(statistics.fmean(looks))
+    return Share(statistics.fmean(shares), 2 * statistics.stdev(shares) / math.sqrt(len(shares)))
+
+
+def measure(names: list[str], places: data.Places, seconds: float) -> Iterator[Share]:
+    context = multiprocessing.get_context("spawn")
+    wanted, (pipe, theirs) = context.RawValue(ctypes.c_bool), context.Pipe()
+    child = context.Process(target=_serve, args=(names, places, wanted, theirs))
+    child.start()
+    theirs.close()
+    try:
+        for _ in names:
+            address = pipe.recv()
+            with open(f"/proc/{child.pid}/mem", "rb", buffering=0) as memory:
+                share = _watch(memory.fileno(), address, seconds)
+            wanted.value = False
+            yield share
+    finally:
+        child.kill()
+        child.join()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.gil", description=__doc__)
+    parser.add_argument("only", nargs="*", help="only the rows whose names hold one of these")
+    parser.add_argument("--photos", type=Path, help="a folder of JPEGs in place of the stand-ins")
+    parser.add_argument("--voc", type=Path, help="a Pascal VOC dataset, such as BCCD, likewise")
+    parser.add_argument(
+        "--work", type=Path, default=Path(tempfile.gettempdir(), "kerasrec-benchmarks")
+    )
+    parser.add_argument("--seconds", type=float, default=5, help="how long each row is watched")
+    given = parser.parse_args()
+    places = data.Places(given.work, given.photos, given.voc, given.work)
+    places.work.mkdir(parents=True, exist_ok=True)
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    names = [name for name in WORKS if any(part in name for part in given.only or [""])]
+    print("| Work | Holds the GIL | Ceiling in cores |\n|---|--:|--:|")
+    for name, share in zip(names, measure(names, places, given.seconds), strict=True):
+        ceiling = f"{1 / share.held:.0f}" if share.held else "none seen"
+        print(f"| {name} | {share.held:.1%} ± {share.margin:.1%} | {ceiling} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
