@@ -39,6 +39,7 @@ class ToolSource(OutlineSource[Item], ToolFiles):
 
     Attributes:
         tag_word: What the tool calls a class of the whole image.
+        about_images: What else to try when no image is found.
         fills_boxes: Whether a box among outlines is an outline too.
         ignored_label: The label of the pixels that are to be ignored.
     """
@@ -50,6 +51,7 @@ class ToolSource(OutlineSource[Item], ToolFiles):
         "image_multilabel",
     )
     tag_word: ClassVar[str] = "tag"
+    about_images: ClassVar[str] = ""
     fills_boxes: ClassVar[bool] = False
     ignored_label: ClassVar[str | None] = None
 
@@ -168,7 +170,7 @@ class ToolSource(OutlineSource[Item], ToolFiles):
             raise DataError(
                 f"{self.place}: none of its images was found, such as "
                 f"{brief(self.items[0].name, 200)}. An export may only name them, and none is "
-                "downloaded. Give their folder as images=."
+                f"downloaded. Give their folder as images=.{self.about_images}"
             )
 
     def _unread(self) -> Counter[str]:
@@ -235,6 +237,23 @@ class ToolSource(OutlineSource[Item], ToolFiles):
 
     def input_of(self, item: Item) -> dict[str, Any] | None:
         return self.image_of(item)
+
+    def inputs(self, are_texts: bool) -> Iterator[dict[str, Any]]:
+        """The images or texts, labelled or not, for `predict`. The source gives no labels after."""
+        self.task = tasks.full_name("classification", are_texts)
+        self.items, self.reading = [*self.all_parts], Reading("classification")
+        if self.is_text != are_texts:
+            held, taken = ("images", "texts") if are_texts else ("texts", "images")
+            raise OptionError(f"{self.place} holds {held}, and the model takes {taken}.")
+        self._match()
+        return self._inputs()
+
+    def _inputs(self) -> Iterator[dict[str, Any]]:
+        for item in self.items:
+            if item.fault and not item.columns:
+                self.report(item.where, *item.fault)
+            elif given := self.input_of(item):
+                yield {**given, "_where": item.where}
 
     def read(self, part: Item) -> Iterator[dict[str, Any]]:
         self._match()

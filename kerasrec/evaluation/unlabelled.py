@@ -31,9 +31,10 @@ from kerasrec.datasets.formats.tables.labelled_table import LabelledTable
 from kerasrec.datasets.formats.tables.workbook_file import is_workbook
 from kerasrec.datasets.formats.tfds.source import Tfds
 from kerasrec.datasets.mask_pairs import masks_among
-from kerasrec.datasets.recognition import is_read_packed
+from kerasrec.datasets.recognition import is_read_packed, recognise
 from kerasrec.datasets.record_files import first_record_file
 from kerasrec.datasets.record_source import RecordSource
+from kerasrec.datasets.tool_source import ToolSource
 from kerasrec.evaluation import unlabelled_splits
 from kerasrec.evaluation.originals import source_examples
 from kerasrec.evaluation.saving import Part
@@ -174,6 +175,9 @@ class Finder:
         id_of = paths.namer(folders) if is_copy else _ids_of(source, found)
         every = [each.full(name) for each in listings for name in each.names]
         own = [each.full(name) for each in listings for name in self._examples_in(each)]
+        exports = [name for each in listings for name in each.with_suffix(".json", ".xml")]
+        if len(own) < len(exports) and (export := self._of_export(found, has_files=bool(own))):
+            return export
         may_be_packed = not own or (self._wanted.is_text and first_record_file(listings[0]))
         if may_be_packed and (packed := self._of_packed(found)):
             return packed
@@ -217,6 +221,8 @@ class Finder:
         wanted, lower = self._wanted, path.lower()
         if lower.endswith(".npy"):
             return of_values(array_in(path), wanted)
+        if lower.endswith((".json", ".xml")) and (export := self._of_export([path])):
+            return export
         if wanted.is_image and lower.endswith(".json") and coco_json.lists_images(path):
             return self._of_listed(unlabelled_splits.coco_images(path, self._options.images))
         if wanted.is_text and lower.endswith(".json") and (texts := texts_in(path)):
@@ -236,6 +242,25 @@ class Finder:
                     "zip or tar, and save a workbook as .xlsx."
                 )
         return self._of_tables([path])
+
+    def _of_export(self, found: list[str], has_files: bool = False) -> Inputs | None:
+        """What a labelling tool's files hold or name, if that is what these paths are."""
+        try:
+            kind = recognise(Listing(found[0]), found[0])
+        except KerasrecError:
+            return None
+        if not issubclass(kind, ToolSource):
+            return None
+        given = self._options.model_dump(exclude_none=True)
+        options = {
+            name: given[name] for name in given.keys() & {"images", "image_column", "text_column"}
+        }
+        source = state_of(loading.builder(kind.name, path=found, **options)).source
+        assert isinstance(source, ToolSource)
+        # Beside images, only those that lie inside the tool's files would be missed.
+        if has_files and not any(item.is_embedded for item in source.all_parts):
+            return None
+        return self._of_source(source, TRAIN, source.inputs(self._wanted.is_text))
 
     def _of_packed(self, found: Any) -> Inputs | None:
         """Records, arrays and the like, if that is what these paths hold."""
@@ -342,11 +367,14 @@ class Finder:
     def _fits(self, source: Source) -> bool:
         return {each.name for each in self._wanted.features.values()} <= {*source.schema.inputs}
 
-    def _of_source(self, source: Source, split: str) -> Inputs:
+    def _of_source(
+        self, source: Source, split: str, examples: Iterable[dict[str, Any]] | None = None
+    ) -> Inputs:
+        """`examples` stand in for those of the split."""
         keys, notices = self._wanted.features.keys(), list[Problem]()
 
         def read() -> Iterator[Input]:
-            for example in source_examples(source, split):
+            for example in source_examples(source, split) if examples is None else examples:
                 value = {key: copied(example[key]) for key in keys & example.keys()}
                 if example.get("_exif") == "stored":
                     value["image"] = _unturned(value["image"])
@@ -357,7 +385,7 @@ class Finder:
             notices[:] = [each for each in source.problems if each.action == "example left out"]
             source.problems = []
 
-        hint = getattr(source, "count_hint", lambda _: None)(split)
+        hint = None if examples else getattr(source, "count_hint", lambda _: None)(split)
         ids: dict[str, Any] = getattr(source, "own_class_ids", lambda _: {})(split)
         watched = [path for path in source.watched_files() if path.lower().endswith(".json")]
         return Inputs(read, hint, lambda: notices, ids, watched)

@@ -74,6 +74,9 @@ class Cvat(ToolSource):
     name = "cvat"
     tool, suffix = "CVAT", ".xml"
     signs = (r"<annotations[\s>]", r"<(image|track)\s|<meta>")
+    about_images = (
+        ' Or export it as "CVAT for images" with "Save images" on. No frame is taken from a video.'
+    )
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         super().__init__(options)

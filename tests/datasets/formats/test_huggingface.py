@@ -213,7 +213,8 @@ def test_masks_in_metadata_and_class_options(tmp_path):
 def test_a_label_beside_objects(tmp_path):
     dataset = with_objects("xyxy").add_column("label", ["day", "night", "day"])
     path = shard(dataset, tmp_path / "a.parquet")
-    assert built(path).name == "image_table"
+    assert (built(path).name, kinds(built(path))) == ("image_table", ["unused objects"])
+    assert not kinds(built(path, task="classification"))
     assert built(path, task="detection").info.task == "detection"
     with pytest.raises(OptionError, match="which target") as error:
         built(dataset)
@@ -322,3 +323,26 @@ dataset_info:
     builder = built(lines(tmp_path / "metadata.jsonl", [row]).parent, box_format="xyxy")
     assert list(builder.info.class_names) == ["dog", "cat", "dog (2)"]
     assert column(builder, "labels") == [[2, 1]]
+
+
+def test_a_mask_beside_a_column_of_other_classes(tmp_path):
+    masks = ([{"bytes": encoded(mask()), "path": None}] * 2, Image())
+    dataset = photos([0, 1], annotation=masks, scene=([0, 1], ClassLabel(names=NAMES)))
+    assert column(built(shard(dataset, tmp_path / "a.parquet")), "mask")[0] == mask().tolist()
+
+
+def test_one_box_and_one_label_for_each_image(tmp_path):
+    dataset = pets([0, 1]).add_column("bbox", [[*BOXES[1]]] * 2)
+    with pytest.raises(OptionError, match="which target") as error:
+        built(shard(dataset, tmp_path / "a.parquet"))
+    boxes, labels = offered(error)
+    assert (column(boxes, "boxes")[1], column(boxes, "labels")) == ([[*BOXES[1]]], [[0], [1]])
+    assert (list(boxes.info.class_names), column(labels, "label")) == (NAMES, [0, 1])
+
+
+def test_arrays_of_pixels(tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 256, (2, 8, 9, 3))
+    features = Features(image=datasets.Array3D((8, 9, 3), "uint8"), label=ClassLabel(names=NAMES))
+    dataset = Dataset.from_dict({"image": pixels, "label": [0, 1]}, features)
+    for source in (dataset, shard(dataset, tmp_path / "a.parquet")):
+        assert column(built(source), "image") == pixels.tolist()

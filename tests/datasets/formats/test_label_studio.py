@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 from kerasrec import DataError, OptionError
+from tests.datasets.formats.packed import column, sizes
 from tests.datasets.formats.painted import (
     BOX,
     HEIGHT,
@@ -251,3 +252,17 @@ def test_flat_rows_and_a_file_for_each_annotation(tmp_path):
         annotation = {"result": [rectangle()], "task": {"id": n, "data": {"image": f"{n}.png"}}}
         write(tmp_path / f"synced/{n}.json", json.dumps(annotation))
     assert ids(prepared(tmp_path / "synced")) == {"train": ["0.png", "1.png"]}
+
+
+def test_a_key_of_the_data_gives_the_splits(tmp_path):
+    def tasks(*sets):
+        data = ({"text": f"some words about thing {n}", "set": s} for n, s in enumerate(sets))
+        return [task(each, choice("ab"[n % 2])) for n, each in enumerate(data)]
+
+    path = export(tmp_path, *tasks(*["train"] * 8, "dev", "dev"))
+    assert sizes(prepared(path)) == {"train": 8, "validation": 2}
+    with pytest.raises(OptionError, match="asks for another validation split") as caught:
+        prepared(path, validation_split=0.4)
+    assert [sizes(each)["validation"] for each in offered(caught.value)] == [2, 4]
+    path = export(tmp_path, *tasks("train", "train", "held out"))
+    assert sizes(prepared(path, split_column="set")) == {"train": 2, "held_out": 1}

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from kerasrec.core.errors import DataError, OptionError
-from kerasrec.datasets.formats.webdataset import shards
+from kerasrec.datasets.formats.webdataset import shards, table
 from tests.datasets.formats.packed import (
     BOXES,
     built,
@@ -212,3 +212,24 @@ PACKED_FOLDERS = {
 @pytest.mark.parametrize("name", PACKED_FOLDERS)
 def test_a_packed_folder_is_no_shard(tmp_path, name):
     assert not shards.is_shard(str(tar(tmp_path / "a.tar", PACKED_FOLDERS[name])))
+
+
+def test_a_label_in_a_nested_record(tmp_path):
+    members = samples(range(4), png=photo, json=lambda n: {"meta": {"label": "ab"[n % 2], "w": 9}})
+    assert column(built(tar(tmp_path / "a.tar", members)), "label") == [0, 1, 0, 1]
+
+
+def test_fields_that_the_first_samples_lack_are_reported(tmp_path, monkeypatch):
+    monkeypatch.setattr(table, "SAMPLE_ROWS", 4)
+    members = samples(range(4), txt=sentence, json=lambda n: {"label": "ab"[n % 2]})
+    members += samples([4, 5], txt=sentence, json=lambda n: {"label": "a", "split": "test"})
+    members += samples([6], txt=sentence, json=lambda n: {"label": "a"}, cls=str)
+    problems = built(tar(tmp_path / "a.tar", members)).info.problems
+    found = [(each.where[-3:], each.kind, each.message.split("'")[1]) for each in problems]
+    assert found == [("004", "late field", "split"), ("006", "late field", "cls")]
+
+
+def test_pairs_of_images_are_shards_if_they_are_numbered_so(tmp_path):
+    names = ("train-0000.tar", "photos-2024.tar")
+    paths = [tar(tmp_path / name, PACKED_FOLDERS["masks"]) for name in names]
+    assert [shards.is_shard(str(path)) for path in paths] == [True, False]

@@ -7,6 +7,8 @@ import posixpath
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from kerasrec.core import files
 from kerasrec.core.errors import (
     KerasrecError,
@@ -23,9 +25,8 @@ from kerasrec.core.signatures import IMAGE_SUFFIXES
 from kerasrec.core.splits import split_of
 from kerasrec.datasets.formats.huggingface import arrow, class_names, layout
 from kerasrec.datasets.formats.huggingface.arrow import ArrowTable, MemoryTable
-from kerasrec.datasets.formats.packed_rows import contents
 from kerasrec.datasets.formats.packed_rows.source import PackedRows
-from kerasrec.datasets.formats.tables import cells, columns, table_files
+from kerasrec.datasets.formats.tables import cells, columns, contents, pixels, table_files
 from kerasrec.datasets.formats.tables.labelled_table import REGRESSION
 from kerasrec.datasets.formats.tables.split_column import SplitColumn
 from kerasrec.datasets.formats.tables.table import MOST_READINGS, Table, ignore, positions_of
@@ -103,6 +104,8 @@ class HuggingFace(PackedRows):
         is_metadata = layout.is_metadata(is_own[0])
         if not table.names or (is_metadata and "filename" not in "".join(table.plain_names)):
             return 0
+        if _is_beyond_image_tables(table):
+            return _SURE
         if _is_dense(table):
             return _SURE if is_metadata or _embeds_images(table) else _BELOW_TABLES
         is_hubs = is_metadata or found.is_stated or bool(_schema_metadata(table))
@@ -202,7 +205,9 @@ class HuggingFace(PackedRows):
         found: set[str] = set()
         main = self._main_table
         has_files = any(
-            not _bytes_in(cell) for n in contents.of_images(main) for cell in main.values(n)
+            not (_bytes_in(cell) or contents.is_pixels(cell))
+            for n in contents.of_images(main)
+            for cell in main.values(n)
         )
         for part in self.all_parts if has_files and "image" in self._main_roles else ():
             table = self._table(part)
@@ -277,6 +282,8 @@ class HuggingFace(PackedRows):
     def _image(self, part: TableFile, cell: Any) -> Any:
         if data := _bytes_in(cell):
             return data
+        if contents.is_pixels(cell):
+            return _pixels(cell)
         name = cell.get("path") if isinstance(cell, dict) else cell
         if not isinstance(name, str) or not (name := name.strip()):
             raise Unusable("no image", f"{brief(cell)} is no image or mask. Fill it in.")
@@ -307,12 +314,31 @@ def _bytes_in(cell: Any) -> bytes | None:
     return data if isinstance(data, bytes) else None
 
 
+def _pixels(rows: list[Any]) -> np.ndarray:
+    with contextlib.suppress(ValueError):
+        if (array := np.array(rows)).dtype.kind in "biuf":
+            return array
+    raise Unusable("bad image", f"{brief(rows)} is no array of pixels. Give equal rows of numbers.")
+
+
 def _is_dense(table: Table) -> bool:
     """Whether a table has objects or masks, and no label that `image_table` would read."""
     images, dense = contents.of_images(table), contents.dense_targets(table)
     if not (images and dense) or contents.named_labels(table):
         return False
-    return contents.DETECTION in dense.values() or not columns.plain_labels(table, images)
+    # A column such as "annotation" is a label to `image_table`, which could not read it.
+    is_taken_for_label = any(
+        n in dense for n in columns.label_candidates(table, contents.of_photos(table))
+    )
+    is_detection = contents.DETECTION in dense.values()
+    return is_detection or is_taken_for_label or not columns.plain_labels(table, images)
+
+
+def _is_beyond_image_tables(table: Table) -> bool:
+    """Whether it has arrays of pixels, or a box beside each embedded image, and no texts."""
+    has_arrays = any(contents.is_pixels(table.values(n)[0]) for n in contents.of_images(table))
+    is_beyond = (has_arrays and pixels.find(table) is None) or contents.lone_boxes(table)
+    return bool(is_beyond) and not columns.named(table, cells.TEXT_NAMES[0])
 
 
 def _embeds_images(table: Table) -> bool:

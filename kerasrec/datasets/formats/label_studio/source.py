@@ -5,19 +5,21 @@ import functools
 import json
 import os
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, cast
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal, cast
 
 from kerasrec.core.errors import DataError, OptionError, ambiguous, brief, listed, unknown
 from kerasrec.core.paths import Listing, steps
 from kerasrec.core.signatures import IMAGE_SUFFIXES
-from kerasrec.core.source_options import TextOptions
+from kerasrec.core.source_options import TextOptions, as_written
+from kerasrec.core.splits import TRAIN, VALIDATION, usual_split
 from kerasrec.datasets.annotation_files import preview
 from kerasrec.datasets.annotation_source import AnnotationSource
 from kerasrec.datasets.drawn_shapes import Size
 from kerasrec.datasets.formats.label_studio import config, exports, links
 from kerasrec.datasets.formats.label_studio.exports import Task
+from kerasrec.datasets.formats.tables import split_column
 from kerasrec.datasets.image_matching import ImageMatcher, best, folded
 from kerasrec.datasets.tool_items import Item, Reading, readings_of, size_of
 from kerasrec.datasets.tool_source import ToolSource
@@ -25,7 +27,7 @@ from kerasrec.features.schema import TASKS
 from kerasrec.features.text_pair import PAIRS
 from kerasrec.preparing.source import Plan
 
-_SAMPLE = 200
+_SAMPLE, _SURE = 200, 2.75
 _NAMES_IMAGES = re.compile(
     "|".join([*map(re.escape, IMAGE_SUFFIXES), "original_width", '"(image|img)', '"/']), re.I
 )
@@ -41,6 +43,7 @@ class LabelStudio(ToolSource, TextOptions):
         label_column: The `from_name` of the control that gives the labels, or a list of them.
         image_column: The key of `data` that names the image.
         text_column: The key of `data` that holds the text, or a list of two for pairs.
+        split_column: The key of `data` that holds each task's split, or `False` to follow none.
         images: The folder of the images, which an export only names.
         masks: Whether to store the outline of each object.
         flip_idx: The index of each keypoint's partner in a mirror, if the names do not tell.
@@ -59,6 +62,7 @@ class LabelStudio(ToolSource, TextOptions):
     label_column: str | list[str] | None = None
     image_column: str | None = None
     text_column: str | list[str] | None = None
+    split_column: str | Literal[False] | None = None
 
     @classmethod
     def holds_labels(cls, path: str) -> bool:
@@ -66,12 +70,74 @@ class LabelStudio(ToolSource, TextOptions):
         nested = r'"(result|annotations|completions|\w+labels)"\s*:\s*\['
         return super().holds_labels(path) and bool(re.search(nested, preview(path, 1 << 14)))
 
+    @classmethod
+    def recognise(cls, listing: Listing) -> float:
+        """Flat rows are a table, unless they name their images as the server renamed them."""
+        names = listing.with_suffix(".json")
+        if (sureness := super().recognise(listing)) or len(names) != 1:
+            return sureness
+        text = preview(listing.full(names[0])).replace("\\/", "/")
+        if '"annotation_id"' not in text or '"/data/upload/' not in text:
+            return 0
+        images = [*map(os.path.basename, listing.with_suffix(*IMAGE_SUFFIXES))]
+        return _SURE * bool(images and not any(map(links.has_prefix, images)))
+
     def files_in(self, listing: Listing) -> list[str]:
         flat = (listing.full(name) for name in listing.with_suffix(".json")[:_SAMPLE])
         return super().files_in(listing) or [p for p in flat if '"annotation_id"' in preview(p)]
 
     def items_in(self, path: str) -> list[Item]:
         return [*exports.tasks_in(path, self._wanted)]
+
+    def find(self, listing: Listing) -> dict[str, list[Item]]:
+        """A table that was imported keeps its column of splits in each task's data."""
+        found = super().find(listing)
+        is_open = self.split_column is not False and not isinstance(self.path, Mapping)
+        if not (self.split_column or (is_open and len(found) == 1)):
+            return found
+        every = [item for own in found.values() for item in own]
+        if not (key := self._split_key(every)):
+            return found
+        if self.validation_split and VALIDATION in {_split_in(item, key) for item in every}:
+            raise ambiguous(
+                f"In {listing.path}, the key {key!r} names splits, and `validation_split` asks "
+                "for another validation split.",
+                {
+                    "To follow the key": self.load_line(validation_split=None),
+                    "To read all tasks as train": self.load_line(split_column=False),
+                },
+            )
+        self._split_keys[key] = None
+        splits: dict[str, list[Item]] = {}
+        for item in every:
+            if not (split := _split_in(item, key, bool(self.split_column))):
+                value = brief(item.columns.get(key))
+                message = f"its {key!r} is {value}. Write train, validation or test."
+                item.fault = item.fault or ("no split", message)
+            splits.setdefault(split or TRAIN, []).append(item)
+        return splits
+
+    def _split_key(self, items: Sequence[Item]) -> str | None:
+        keys = [*dict.fromkeys(key for item in items for key in item.columns)]
+        if self.split_column:
+            if self.split_column not in keys:
+                raise unknown("key of `data`", self.split_column, keys)
+            names = {_split_in(item, self.split_column, True) for item in items}
+            if len(names) > split_column.MOST_SPLITS:
+                raise OptionError(
+                    f"split_column={self.split_column!r} names {len(names):,} splits. Give a key "
+                    f"with at most {split_column.MOST_SPLITS} names, such as train and test."
+                )
+            return self.split_column
+        for key in keys:
+            counts = Counter(_split_in(item, key) for item in items)
+            if 10 * counts.pop(None, 0) <= len(items) and TRAIN in counts and len(counts) > 1:
+                return key
+        return None
+
+    @functools.cached_property
+    def _split_keys(self) -> dict[str, None]:
+        return {}
 
     def identity_of(self, item: Item) -> str:
         return json.dumps(item.columns, sort_keys=True) if item.columns else ""
@@ -292,9 +358,16 @@ class LabelStudio(ToolSource, TextOptions):
 
     def how_read(self) -> list[str]:
         lines = [f"The input is {' and '.join(map(repr, self._input[1]))} in each task's data."]
+        if self._split_keys:
+            lines.append(f"The splits come from {listed(self._split_keys)} in each task's data.")
         if self._config.path:
             lines.append(f"The classes are listed in {os.path.basename(self._config.path)}.")
         return [*lines, *super().how_read()]
+
+
+def _split_in(item: Item, key: str, takes_any_name: bool = False) -> str | None:
+    value = as_written(item.columns.get(key))
+    return usual_split(value) or (split_column.own_name(value) if takes_any_name else None)
 
 
 def _as_list(option: str | list[str] | None) -> list[str]:

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
@@ -13,9 +14,9 @@ from kerasrec.core.errors import DataError, OptionError, ambiguous, brief, liste
 from kerasrec.core.mask_options import MaskOptions
 from kerasrec.core.problems import Unusable
 from kerasrec.core.source_options import OWN_ID, ImageOptions, as_written
-from kerasrec.datasets.formats.packed_rows import box_conventions, contents, objects
-from kerasrec.datasets.formats.packed_rows.contents import DETECTION, SEGMENTATION
-from kerasrec.datasets.formats.tables import cells, columns
+from kerasrec.datasets.formats.packed_rows import box_conventions
+from kerasrec.datasets.formats.tables import cells, columns, contents, objects
+from kerasrec.datasets.formats.tables.contents import DETECTION, SEGMENTATION
 from kerasrec.datasets.formats.tables.labelled_table import CLASSES
 from kerasrec.datasets.formats.tables.source import ColumnOption, Roles
 from kerasrec.datasets.formats.tables.table import Column, Table, ignore, positions_of
@@ -87,7 +88,8 @@ class PackedRows(TextTable, ImageOptions, MaskOptions):
         if (table := self._main_table).width < 2:
             raise DataError(
                 f"{table.path} holds only {columns.described(table) or 'what cannot be read'}, "
-                "and an example needs an input and a label. Write it again with both."
+                "and an example needs an input and a label. Write it again with both, from its "
+                "first example on."
             )
         return super()._main_roles
 
@@ -149,7 +151,7 @@ class PackedRows(TextTable, ImageOptions, MaskOptions):
                 f"task={asked!r} needs {wanted}, and {table.path} has none. Its columns are "
                 f"{columns.described(table)}. Leave `task` out, or pass `label_column=`."
             )
-        taken = {n for each in contents.dense_targets(table) for n in positions_of(each)}
+        taken = contents.of_dense(table)
         taken |= {image, *others, *columns.of_images(table), *contents.of_captions(table)}
         return self._label(table, taken | {*columns.find_size(table, [])})
 
@@ -165,6 +167,8 @@ class PackedRows(TextTable, ImageOptions, MaskOptions):
             is_boxes = len(found) == 2 and found[0] in (positions_of(each)[0] for each in dense)
             return found if is_boxes else self._label(table, {image})
         position = self._column(table, "label")
+        if position not in contents.of_dense(table) and self._given_task != DETECTION:
+            return position
         return next((each for each in dense if position in positions_of(each)), position)
 
     def _dense_task(self, table: Table, label: Column) -> str | None:
@@ -172,9 +176,10 @@ class PackedRows(TextTable, ImageOptions, MaskOptions):
         if self._given_task in _DENSE:
             return self._given_task
         first = positions_of(label)[0]
-        if first in (positions_of(each)[0] for each in objects.columns_of(table)):
-            return DETECTION
-        return SEGMENTATION if first in contents.of_images(table) else None
+        if first in contents.of_images(table):
+            return SEGMENTATION
+        is_boxes = first in (positions_of(each)[0] for each in contents.dense_targets(table))
+        return DETECTION if is_boxes else None
 
     # Which task it is.
 
@@ -352,6 +357,9 @@ class PackedRows(TextTable, ImageOptions, MaskOptions):
         boxes = objects.boxes_of(found, keys)
 
         def named(label: Any) -> Any:
+            # An id that has a column of its own is spelt as a text.
+            if names and isinstance(label, str) and re.fullmatch(r"-?[0-9]{1,9}", label):
+                label = label if label in names and not isinstance(cell, tuple) else int(label)
             if type(label) not in (int, float) or label % 1:
                 return label
             if label < 0 or keeps_ids:

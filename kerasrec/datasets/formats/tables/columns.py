@@ -26,6 +26,7 @@ _LABEL_WORD = re.compile(r".*(labels?|class|category|sentiment)\d*|labels?(?!l?e
 # Numbers that lie beside a label and are seldom a target themselves.
 _ASIDE = re.compile(r".*(conf|confidence|prob|probability|time|timestamp)|(lat|long?)(itude)?")
 _BBOX = re.compile(r"^(bbox|box|bndbox)")
+_OF_EXPORT = {"annotator", "annotationid", "createdat", "updatedat", "leadtime"}
 
 
 def given(table: Table, option: str, column: int | str | list[Any]) -> int:
@@ -149,6 +150,9 @@ def label_candidates(table: Table, taken: Collection[int]) -> list[int]:
             return found
     free = [n for n in free if table.values(n) and not _is_id(table, n)]
     splits = named(table, cells.SPLIT_NAMES) + split_column.sure_ones(table)
+    # Label Studio adds these to each flat row of an export.
+    is_export = len(named(table, {"annotationid", "leadtime"})) == 2
+    splits += named(table, _OF_EXPORT) if is_export else []
     free = [n for n in free if n not in splits]
     repeating = [n for n in free if cells.repeats(table.values(n))]
     varying = [n for n in repeating if len(set(map(str, table.values(n)))) > 1]

@@ -8,13 +8,21 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from kerasrec.core import files, paths
-from kerasrec.core.errors import DataError, OptionError, brief, listed
+from kerasrec.core.errors import DataError, OptionError, ambiguous, brief, listed, load_line
 from kerasrec.core.paths import Listing, common_folder, stem, steps
 from kerasrec.core.problems import Unusable
 from kerasrec.core.signatures import IMAGE_SUFFIXES
 from kerasrec.core.source_options import ImageOptions
 from kerasrec.core.splits import split_of
-from kerasrec.datasets.formats.tables import cells, columns, one_hot, pixels, source, table_files
+from kerasrec.datasets.formats.tables import (
+    cells,
+    columns,
+    contents,
+    one_hot,
+    pixels,
+    source,
+    table_files,
+)
 from kerasrec.datasets.formats.tables.labelled_table import LabelledTable, class_flags
 from kerasrec.datasets.formats.tables.source import Roles
 from kerasrec.datasets.formats.tables.table import (
@@ -309,7 +317,29 @@ class ImageTable(ImageTableSource, LabelledTable, ImageOptions):
         else:
             image = self._column(table, "image", [n for n in found if isinstance(n, int)])
         role = "pixels" if pixels.hold_images(table, image) else "image"
-        return {role: image, "label": self._label(table, set(positions_of(image)))}
+        label = self._label(table, set(positions_of(image)))
+        if isinstance(label, int) and (task := contents.dense_targets(table).get(label)):
+            seen = f"In {table.path}, {table.title(label)!r} is for {task}, and holds no labels."
+            raise ambiguous(seen, {"To read it": self._line_for(table, label, task)})
+        return {role: image, "label": label}
+
+    def _doubts(self, table: Table, roles: Roles) -> Iterator[tuple[str, str]]:
+        yield from super()._doubts(table, roles)
+        if self.label_column is not None or self.task or self._frames:
+            return
+        for column, task in contents.dense_targets(table).items():
+            message = (
+                f"{columns.spelt(table, column)!r} is for {task}, and was not read. Pass "
+                f"task={self._task!r} to confirm, or use {self._line_for(table, column, task)}."
+            )
+            yield "unused objects" if task == contents.DETECTION else "unused masks", message
+
+    def _line_for(self, table: Table, column: Column, task: str) -> str:
+        """Only Hugging Face's tables hold objects or masks in their cells."""
+        title = columns.spelt(table, column)
+        if self._frames:
+            return f"kerasrec.load(datasets.Dataset.from_pandas(frame), task={task!r})"
+        return load_line("huggingface", path=self.path, task=task, label_column=title)
 
     def details(self) -> dict[str, Any]:
         found = super().details()

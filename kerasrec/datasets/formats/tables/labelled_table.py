@@ -294,7 +294,8 @@ class LabelledTable(TableSource):
         if look and look.is_plain and named.isdisjoint(map(folded, look.labels)):
             # Who names classes has some in mind.
             return CLASSES if named and look.tasks == (REGRESSION,) else look.tasks[0]
-        if are_typed_lists and look and REGRESSION in look.tasks:
+        are_ids = self._main_table.has_class_ids and label in self._main_table.class_names
+        if are_typed_lists and not are_ids and look and REGRESSION in look.tasks:
             raise plausibility.question(self, look.seen, look.tasks)
         return MULTILABEL if are_typed_lists else CLASSES
 

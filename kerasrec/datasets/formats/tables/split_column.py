@@ -18,7 +18,7 @@ _FLAG_NAME = re.compile(r"is([a-z]+?)(?:set|img|image)?")
 _SURE_NAME = re.compile(r"(data(set)?|train(test|val))?split(s|name)?|k?fold(id)?|partition")
 _LIKELY_NAME = re.compile(r"(data|sub)?set|usage|phase|stage|mode")
 _OTHER_SIGNS = ("usage Public", "usage Private", "set 0", "set 1", "subset 0", "subset 1")
-_MOST_SPLITS = 50
+MOST_SPLITS = 50
 
 
 def _split_of(cell: Any) -> str | None:
@@ -58,6 +58,11 @@ def sure_ones(table: Table) -> list[int]:
     return [n for n in found if n in varied or _is_named_so(table, n)]
 
 
+def own_name(cell: str) -> str:
+    """Returns the name of the split for a value that is no usual word for one."""
+    return re.sub(r"\W+", "_", cell, flags=re.ASCII).strip("_")[:64]
+
+
 def in_order(splits: Collection[str]) -> list[str]:
     return list(dict.fromkeys([*(n for n in (TRAIN, VALIDATION, TEST) if n in splits), *splits]))
 
@@ -94,12 +99,12 @@ class SplitColumn:
         self.unlabelled = [split for split in self.named if split not in self.splits]
         unknown = sum(count for cell, count in self.counts.items() if cell not in self._splits)
         self.is_plain = bool(self.named) and unknown <= max(1, self.counts.total() // 20)
-        is_named_so = _is_named_so(table, position) and len(self.counts) <= _MOST_SPLITS
+        is_named_so = _is_named_so(table, position) and len(self.counts) <= MOST_SPLITS
         self.may_name_splits = self.is_plain or is_named_so or len(self.named) > 1
-        if is_given and not 0 < len(self.named) <= _MOST_SPLITS:
+        if is_given and not 0 < len(self.named) <= MOST_SPLITS:
             raise OptionError(
                 f"split_column={self.title!r}, but in {table.path} it names {len(self.named):,} "
-                f"splits. Give a column with at most {_MOST_SPLITS} names, such as train and test."
+                f"splits. Give a column with at most {MOST_SPLITS} names, such as train and test."
             )
 
     def _meanings(self, table: Table, is_given: bool) -> dict[str, str]:
@@ -116,7 +121,7 @@ class SplitColumn:
         if {"publictest", "privatetest"} <= set(plain) and VALIDATION not in found.values():
             found[plain["publictest"]] = VALIDATION
         for cell in self.counts if is_given else ():
-            if name := re.sub(r"\W+", "_", cell, flags=re.ASCII).strip("_")[:64]:
+            if name := own_name(cell):
                 found.setdefault(cell, name)
         return found
 

@@ -180,7 +180,9 @@ def is_shard(path: str) -> bool:
         for each in whole
     )
     is_only_images = all(fields <= {"jpg", "jpeg", "png"} for fields in kinds)
-    return not (is_yolo or is_labelme or is_only_images)
+    # As in train-0000.tar, and not in photos-2024.tar.
+    is_numbered = re.search(r"[-_./]0[0-9]{2,5}\.t[a-z.2]+$", path)
+    return not (is_yolo or is_labelme or (is_only_images and not is_numbered))
 
 
 def _is_yolo(text: bytes) -> bool:

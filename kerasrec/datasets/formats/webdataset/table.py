@@ -16,8 +16,8 @@ import numpy as np
 from kerasrec.core.errors import DataError, listed
 from kerasrec.core.problems import Unusable
 from kerasrec.core.signatures import has_image_suffix
-from kerasrec.datasets.formats.packed_rows.objects import BOX_NAME
 from kerasrec.datasets.formats.tables.cells import plain
+from kerasrec.datasets.formats.tables.objects import BOX_NAME
 from kerasrec.datasets.formats.tables.table import (
     SAMPLE_ROWS,
     Block,
@@ -32,6 +32,7 @@ from kerasrec.datasets.record_values import is_text
 
 PICKLES = ("pkl", "pickle", "pyd", "pth", "pt")
 _TEXTS = ("txt", "text", "cls", "cls2", "index", "inx", "id", "transcript")
+_RECORDS = ("meta", "metadata", "info", "data", "attributes", "properties")
 _MOST_COLUMNS, _LARGEST_UNKNOWN = 2000, 1 << 16
 _UNDECODABLE = (ValueError, RecursionError, OSError, EOFError, zlib.error, tokenize.TokenError)
 
@@ -128,8 +129,10 @@ class ShardTable(Table):
         found = []
         for (field, key), name in zip(self._columns, self.names or (), strict=True):
             if key is not None:
-                is_outdone = plain(key) in ("label", "labels") and "cls" in self._fields
-                found.append(plain(f"json{key}" if is_outdone else key))
+                record, _, inner = key.partition(".")
+                own = plain(inner if inner and plain(record) in _RECORDS else key)
+                is_outdone = own in ("label", "labels") and "cls" in self._fields
+                found.append(f"json{own}" if is_outdone else own)
             elif field == photo:
                 found.append("image")
             else:
@@ -162,6 +165,7 @@ class ShardTable(Table):
             return any(_are_alike(field, each) for each in fields)
 
         names = {path: name for name, path in self._paths.items()}
+        seen = {*self._columns, *((field, None) for field in (*self._fields, *self.unread))}
         for path, run, damage in shards.side_by_side([*names], lambda field, _: is_needed(field)):
             name: Any = names[path]
             rows = []
@@ -170,6 +174,12 @@ class ShardTable(Table):
                 try:
                     values = {field: self._value(sample, field) for field in fields}
                     rows.append((number, *(_cell(values[field], key) for field, key in wanted)))
+                    if late := self._newcomers(sample, values, seen):
+                        message = (
+                            f"it has {listed(late)}, which the first {SAMPLE_ROWS} samples lack, "
+                            "so that was not read. To read it, give it to the first sample too."
+                        )
+                        report(number, "late field", message, "kept")
                 except Unusable as fault:
                     report(number, fault.kind, fault.message, "example left out")
             if rows:
@@ -178,6 +188,18 @@ class ShardTable(Table):
                 self._meet(damage)
                 message = f"it{str(damage).removeprefix(path)}"
                 report(name, "damaged shard", message, "example left out")
+
+    def _newcomers(
+        self, sample: Sample, values: Mapping[str, Any], seen: set[tuple[str, str | None]]
+    ) -> list[str]:
+        """The fields and the JSON keys that no column holds. Each is named once."""
+        own: list[tuple[str, str | None]] = [(field, None) for field in sample.fields]
+        for field, value in values.items():
+            if isinstance(value, dict) and kind_of(field) == "json":
+                own += [(field, key) for key in value]
+        late = [each for each in own if each not in seen] if len(seen) < _MOST_COLUMNS else []
+        seen.update(late)
+        return [k or f for f, k in late if k or not any(_are_alike(f, e) for e in self._fields)]
 
     def _value(self, sample: Sample, field: str) -> Any:
         if sample.fault:
@@ -204,7 +226,7 @@ class ShardTable(Table):
                 return _of_array(field, data)
             text = data.decode(self.options.encoding).removeprefix("\ufeff")
             if kind == "json":
-                return json.loads(text)
+                return _flattened(json.loads(text))
             return text if kind in ("txt", "text") and not _stem(field) else text.strip()
         except (*_UNDECODABLE, MemoryError) as error:
             remedy = "Pass `encoding=`." if isinstance(error, UnicodeError) else "Write it again."
@@ -214,6 +236,19 @@ class ShardTable(Table):
 
 def _are_alike(one: str, other: str) -> bool:
     return _stem(one) == _stem(other) and kind_of(one) == kind_of(other)
+
+
+def _flattened(value: Any) -> Any:
+    """{"meta": {"label": 1}} gives "meta.label". Objects and flags of classes stay one cell."""
+    if not isinstance(value, dict):
+        return value
+    found = {}
+    for key, inner in value.items():
+        if isinstance(inner, dict) and plain(key) in _RECORDS:
+            found |= {f"{key}.{name}": each for name, each in inner.items()}
+        else:
+            found[key] = inner
+    return found
 
 
 def _of_array(field: str, data: bytes) -> Any:
