@@ -1,6 +1,7 @@
 """Turns lists of samples into dicts of tensors, for training loops written by hand."""
 
 import functools
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -191,7 +192,7 @@ class _Device(NamedTuple):
 
 def _find_devices(place: Any) -> tuple[_Device, list[_Device]]:
     """The device that `place` names, and all devices of its kind."""
-    known = _jax_devices() if _on_jax() else _tensorflow_devices()
+    known = {"jax": _jax_devices, "torch": _torch_devices}.get(_backend(), _tensorflow_devices)()
     if place is None:
         place = next((name for name, device in known.items() if device.kind != "cpu"), "cpu")
     name = _short(str(getattr(place, "name", place)))
@@ -202,21 +203,22 @@ def _find_devices(place: Any) -> tuple[_Device, list[_Device]]:
 
 def _held_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """JAX narrows 64-bit numbers unless told not to; values must be checked against that."""
-    if dtype == TEXT or not _on_jax():
+    if dtype == TEXT or _backend() != "jax":
         return dtype
     import jax
 
     return jax.dtypes.canonicalize_dtype(dtype)
 
 
-def _on_jax() -> bool:
+def _backend() -> str:
     import keras
 
-    return keras.config.backend() == "jax"
+    return str(keras.config.backend())
 
 
 def _short(name: str) -> str:
-    name = name.lower().rpartition("device:")[2].lstrip("/").replace("cuda", "gpu")
+    name = name.lower().rpartition("device:")[2].lstrip("/")
+    name = re.sub("^(cuda|mps|xpu)", "gpu", name)
     return name if ":" in name else f"{name}:0"
 
 
@@ -246,3 +248,17 @@ def _jax_devices() -> dict[str, _Device]:
         for backend in (None, "cpu")
         for index, device in enumerate(jax.local_devices(backend=backend))
     }
+
+
+def _torch_devices() -> dict[str, _Device]:
+    import torch
+
+    def put(device: str, array: Array) -> Any:
+        return array if array.dtype == TEXT else torch.tensor(array, device=device)
+
+    known = {"cpu:0": _Device("cpu", functools.partial(put, "cpu"))}
+    if accelerator := torch.accelerator.current_accelerator(check_available=True):
+        for index in range(torch.accelerator.device_count()):
+            own_name = f"{accelerator.type}:{index}"
+            known[f"gpu:{index}"] = _Device("gpu", functools.partial(put, own_name))
+    return known

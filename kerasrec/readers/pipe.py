@@ -5,35 +5,44 @@ import contextlib
 import gzip
 import io
 import os
+import queue
 import shlex
 import subprocess
+import sys
+import threading
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import IO, Any
 
 from kerasrec.core.errors import DataError, KerasrecError, OptionError, brief, printable, unknown
 from kerasrec.readers.base import checked_count, codec, opened, undecodable
-from kerasrec.readers.stopping import how_it_ended, readable, running
+from kerasrec.readers.stopping import POLL_SECONDS, how_it_ended, raise_if_stopped, running
 
 LONGEST_LINE = 2**27
 _FILE_TYPES = ("plain", "gzip")
 _KEPT_ERROR_BYTES = 2000
-_NO_SHELL = "No shell is used: for pipes, redirection or wildcards, pass ['sh', '-c', '...']."
+_BLOCK_BYTES, _BLOCKS_AHEAD = 2**16, 4
+_LAST_WAIT_SECONDS = 0.5
+_SHELL = "'cmd /c ...'" if sys.platform == "win32" else "['sh', '-c', '...']"
+_NO_SHELL = f"No shell is used: for pipes, redirection or wildcards, pass {_SHELL}."
 
 
 class PipeReader:
     """The text that a command prints. Its `get_line` is a reader, and a failure is an error.
 
     Args:
-        command: A list of arguments, or a string that is split as a shell would split it, though
-            no shell is run.
+        command: A list of arguments, or a string whose quotes follow the system's own rules. No
+            shell is run.
         bufsize: The most bytes that are read at a time.
         file_type: "plain", or "gzip" to decompress the output.
         encoding: The encoding of the output.
 
     Example:
         ```python
-        assert list(kerasrec.readers.PipeReader("echo one").get_line()) == ["one"]
+        import sys
+
+        reader = kerasrec.readers.PipeReader([sys.executable, "-c", "print('one')"])
+        assert list(reader.get_line()) == ["one"]
         ```
     """
 
@@ -48,15 +57,15 @@ class PipeReader:
         if file_type not in _FILE_TYPES:
             raise unknown("file_type", file_type, _FILE_TYPES)
         try:
-            words = shlex.split(command) if isinstance(command, str) else command
-            self._arguments = [os.fspath(word) for word in words]
+            self._arguments = _arguments(command)
         except (TypeError, ValueError) as error:
             raise OptionError(
                 f"`command` must be a string or a list of strings, not {brief(command)}: {error}."
             ) from None
         if not self._arguments:
             raise OptionError("`command` is empty. Name a program to run.")
-        self._name = f"The command {brief(shlex.join(self._arguments), 200)}"
+        shown = command if isinstance(command, str) else shlex.join(self._arguments)
+        self._name = f"The command {brief(shown, 200)}"
         self._bufsize = checked_count("bufsize", bufsize, 1)
         self._file_type = file_type
         self._encoding = encoding
@@ -104,12 +113,12 @@ class PipeReader:
 
     def _text(self) -> Iterator[str]:
         with contextlib.ExitStack() as stack:
-            pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+            output = stack.enter_context(_Output(self._name))
             try:
-                process = stack.enter_context(running(self._arguments, **pipes))
+                stack.enter_context(output.running(self._arguments))
             except OSError as error:
                 raise OptionError(f"{self._name} cannot start: {error}. {_NO_SHELL}") from None
-            stream: io.BufferedIOBase = io.BufferedReader(_Output(process, self._name))
+            stream: io.BufferedIOBase = io.BufferedReader(output)
             if self._file_type == "gzip":
                 stream = gzip.GzipFile(fileobj=stream)
             lines_read = 0
@@ -127,38 +136,88 @@ class PipeReader:
                 ) from None
 
 
-class _Output(io.RawIOBase):
-    """A command's output, which ends in an error if the command has failed."""
+def _arguments(command: str | Sequence[str | os.PathLike[str]]) -> str | list[str]:
+    if not isinstance(command, str):
+        return [os.fspath(word) for word in command]
+    # A Windows program splits its own command line, in which a backslash is part of a path.
+    return command.strip() if sys.platform == "win32" else shlex.split(command)
 
-    def __init__(self, process: subprocess.Popen[bytes], name: str) -> None:
-        assert process.stdout and process.stderr
-        self._process, self._name = process, name
-        self._stdout, self._stderr = process.stdout.fileno(), process.stderr.fileno()
-        self._open = {self._stdout, self._stderr}
-        self._complaint = b""
+
+class _Output(io.RawIOBase):
+    """A command's output, which ends in an error if the command has failed.
+
+    A thread reads each of its two pipes, since Windows cannot wait for a pipe with a time limit.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._name, self._complaint = name, b""
+        # An empty block follows the last.
+        self._blocks: queue.Queue[bytes] = queue.Queue(_BLOCKS_AHEAD)
+        self._unread, self._has_ended = memoryview(b""), False
+        self._threads: list[threading.Thread] = []
+
+    @contextlib.contextmanager
+    def running(self, arguments: str | list[str]) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            with self._pipe(self._keep_output) as out, self._pipe(self._keep_complaint) as errors:
+                self._process = stack.enter_context(running(arguments, stdout=out, stderr=errors))
+            yield
+
+    def close(self) -> None:
+        super().close()
+        threads, self._threads = self._threads, []
+        # A program that the command has left running may hold a pipe open for much longer.
+        for thread in {*threads} - {threading.current_thread()}:
+            thread.join(_LAST_WAIT_SECONDS)
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        while True:
-            status = self._process.poll()
-            finished = status is not None and (status != 0 or self._stdout not in self._open)
-            ready = readable(self._open) if self._open or not finished else []
-            for descriptor in ready:
-                data = os.read(descriptor, len(buffer))
-                if not data:
-                    self._open.remove(descriptor)
-                elif descriptor == self._stderr:
-                    self._complaint = (self._complaint + data)[-_KEPT_ERROR_BYTES:]
-                else:
-                    buffer[: len(data)] = data
-                    return len(data)
-            if finished and not ready:
-                break
-        if status:
+        while not self._unread and not self._has_ended:
+            has_failed = self._process.poll()
+            try:
+                self._unread = memoryview(self._blocks.get(timeout=POLL_SECONDS))
+                self._has_ended = not self._unread
+            except queue.Empty:
+                self._has_ended = bool(has_failed)
+            raise_if_stopped()
+        if not self._unread and (status := self._status()):
+            self._threads[-1].join(_LAST_WAIT_SECONDS)
             raise self._failure(status)
-        return 0
+        count = min(len(buffer), len(self._unread))
+        buffer[:count], self._unread = self._unread[:count], self._unread[count:]
+        return count
+
+    def _status(self) -> int:
+        while self._process.returncode is None:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(POLL_SECONDS)
+            # After the wait, so that a process ended at exit is not taken for one that failed.
+            raise_if_stopped()
+        return self._process.returncode
+
+    def _pipe(self, keep: Callable[[bytes], None]) -> IO[bytes]:
+        """The end that the command writes to. A new thread reads the other end, and closes it."""
+        reading, writing = os.pipe()
+
+        def drain() -> None:
+            with open(reading, "rb", buffering=0) as pipe:
+                while not self.closed and (block := pipe.read(_BLOCK_BYTES)):
+                    keep(block)
+            keep(b"")
+
+        self._threads.append(threading.Thread(target=drain, name="kerasrec-pipe", daemon=True))
+        self._threads[-1].start()
+        return open(writing, "wb", buffering=0)
+
+    def _keep_output(self, block: bytes) -> None:
+        while not self.closed:
+            with contextlib.suppress(queue.Full):
+                return self._blocks.put(block, timeout=POLL_SECONDS)
+
+    def _keep_complaint(self, block: bytes) -> None:
+        self._complaint = (self._complaint + block)[-_KEPT_ERROR_BYTES:]
 
     def _failure(self, status: int) -> KerasrecError:
         message = f"{self._name} {how_it_ended(status)}, so its output may be incomplete."

@@ -19,7 +19,7 @@ import traceback
 import types
 import weakref
 from collections.abc import Iterable, Iterator
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
 from typing import Any
 
 import cloudpickle
@@ -28,13 +28,13 @@ import numpy as np
 from kerasrec.core.errors import KerasrecError, OptionError, brief
 from kerasrec.core.file_systems import access
 from kerasrec.readers.base import Reader, check_readers, opened
-from kerasrec.readers.stopping import how_it_ended, readable, running
+from kerasrec.readers.stopping import POLL_SECONDS, how_it_ended, raise_if_stopped, running
 from kerasrec.readers.threads import buffer_limit, buffered
 
 _BOOTSTRAP = """\
 import sys
-from multiprocessing.connection import Connection
-connection = Connection(int(sys.argv[1]))
+import multiprocessing.connection
+connection = getattr(multiprocessing.connection, sys.argv[1])(int(sys.argv[2]))
 sys.path[:], sys.argv[:], seed, access = connection.recv()
 from kerasrec.core.file_systems import adopt
 from kerasrec.readers.processes import serve
@@ -44,6 +44,12 @@ serve(connection, seed)
 _SAMPLE, _ERROR, _END = range(3)
 _sent_classes: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
 _registry_lock = threading.RLock()
+
+# On Windows a connection is a handle, and elsewhere it is a file descriptor.
+if sys.platform == "win32":
+    _set_inheritable = os.set_handle_inheritable
+else:
+    _set_inheritable = os.set_inheritable
 
 
 class ChildTraceback(Exception):
@@ -97,14 +103,29 @@ def multiprocess_reader(
 
 def _ready(wanted: list["_Child"], children: list["_Child"]) -> list["_Child"]:
     """Waits until some of `wanted` have a reply, and meanwhile watches for deaths among all."""
-    by_descriptor = {child.connection.fileno(): child for child in wanted}
-    while not (descriptors := readable(by_descriptor)):
+    while not (ready := _readable(wanted, POLL_SECONDS)):
         for child in children:
             status = child.process.poll()
             # A process that the reader forked can hold the connection open after the child's exit.
-            if status or (status == 0 and not child.connection.poll()):
+            if status or (status == 0 and not _readable([child], 0)):
                 raise child.death()
-    return [by_descriptor[descriptor] for descriptor in descriptors]
+    return ready
+
+
+def _readable(children: list["_Child"], seconds: float) -> list["_Child"]:
+    """Those whose connection has a reply or has ended, after a wait of at most `seconds`."""
+    ready = wait([child.connection for child in children], seconds)
+    # After the wait, so that a process ended at exit is not taken for one that failed.
+    raise_if_stopped()
+    return [child for child in children if child.connection in ready]
+
+
+def _inheriting(handle: int) -> dict[str, Any]:
+    """The options of `Popen` that give a child this end of a connection, and nothing else."""
+    if sys.platform == "win32":
+        _set_inheritable(handle, True)
+        return {"startupinfo": subprocess.STARTUPINFO(lpAttributeList={"handle_list": [handle]})}
+    return {"pass_fds": [handle]}
 
 
 class _Child:
@@ -113,10 +134,11 @@ class _Child:
         self.connection, far_end = multiprocessing.Pipe()
         stack.enter_context(self.connection)
         with far_end:
+            handle, kind = far_end.fileno(), type(far_end).__name__
             # -P keeps files of the current folder from standing in for the standard library.
-            command = [sys.executable, "-P", "-c", _BOOTSTRAP, str(far_end.fileno())]
+            command = [sys.executable, "-P", "-c", _BOOTSTRAP, kind, str(handle)]
             self.process = stack.enter_context(
-                running(command, pass_fds=[far_end.fileno()], stdin=subprocess.DEVNULL)
+                running(command, stdin=subprocess.DEVNULL, **_inheriting(handle))
             )
 
     def start_reading(self, reader: Reader) -> None:
@@ -165,7 +187,7 @@ class _Child:
 
 def serve(connection: Connection, seed: int) -> None:
     """Runs in the child. It receives a reader, and replies with samples and an end or an error."""
-    os.set_inheritable(connection.fileno(), False)
+    _set_inheritable(connection.fileno(), False)
     # The parent reports Ctrl-C. When it stops this process, the reader's `finally` blocks run.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
@@ -195,7 +217,8 @@ def serve(connection: Connection, seed: int) -> None:
 
 def _exit_with_parent(connection: Connection) -> None:
     """The parent sends nothing more, so the connection wakes only when the parent is gone."""
-    connection.poll(None)
+    with contextlib.suppress(OSError):
+        connection.poll(None)
     os.kill(os.getpid(), signal.SIGTERM)
     time.sleep(1)
     os._exit(1)

@@ -6,11 +6,10 @@ wakes now and then to call `raise_if_stopped`, and the stack of readers unwinds 
 
 import atexit
 import contextlib
-import select
 import signal
 import subprocess
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import psutil
@@ -49,19 +48,8 @@ def raise_if_stopped() -> None:
         raise Stopped
 
 
-def readable(descriptors: Iterable[int]) -> list[int]:
-    """Those that can be read or have ended, after a wait of at most `POLL_SECONDS`."""
-    poll = select.poll()
-    for descriptor in descriptors:
-        poll.register(descriptor, select.POLLIN)
-    events = poll.poll(POLL_SECONDS * 1000)
-    # After the wait, so that a process ended at exit is not taken for one that failed.
-    raise_if_stopped()
-    return [descriptor for descriptor, _ in events]
-
-
 @contextlib.contextmanager
-def running(arguments: Sequence[str], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
+def running(arguments: str | Sequence[str], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
     """A process that is ended on leaving, with all that it has started."""
     with subprocess.Popen(arguments, **options) as process:
         _processes.add(process)
