@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
-from kerasrec.core import files, paths
+from kerasrec.core import files, paths, slashed
 from kerasrec.core.errors import listed
 from kerasrec.core.paths import common_folder, is_hidden, steps
 from kerasrec.core.signatures import IMAGE_SUFFIXES, has_image_suffix
@@ -99,7 +99,7 @@ class AnnotationSource(FileSource[Part], ImageOptions):
             parent, hint = above, f"{hint} {name}"
         beside = []
         for child in files.children(parent):
-            path = os.path.join(parent, child)
+            path = slashed.join(parent, child)
             if has_image_suffix(child) and holds_annotations(folder) and not is_hidden(child):
                 beside.append(path)
             elif holds_images(child) or split_of(child, whole=True) or is_word_of(child, hint):
@@ -107,7 +107,7 @@ class AnnotationSource(FileSource[Part], ImageOptions):
         return list(dict.fromkeys(own + beside))
 
     def _id(self, image: str) -> str:
-        return self._name(image).replace(os.sep, "/")
+        return self._name(image)
 
     @functools.cached_property
     def _name(self) -> Callable[[str], str]:
@@ -118,7 +118,7 @@ class AnnotationSource(FileSource[Part], ImageOptions):
         return common_folder(self._places_of_data())
 
     def _places_of_data(self) -> list[str]:
-        given = [os.path.join(listing.folder, "") for listing in self.listings()]
+        given = [slashed.join(listing.folder, "") for listing in self.listings()]
         return [*given, *filter(has_image_suffix, self.watched_files())]
 
 
@@ -162,7 +162,7 @@ class PixelAnnotationSource(AnnotationSource[Part]):
         """Paths by split are one export. Those of a list may each come from another tool."""
         if all(len(group) == 1 for group in self.paths_by_split.values()):
             return [self.all_parts]
-        folders = sorted({os.path.join(each.folder, "") for each in self.listings()}, reverse=True)
+        folders = sorted({slashed.join(each.folder, "") for each in self.listings()}, reverse=True)
         exports: dict[str, list[Part]] = {}
         for part in self.all_parts:
             own = next(filter(self._annotation_file(part).startswith, folders), "")
@@ -173,8 +173,8 @@ class PixelAnnotationSource(AnnotationSource[Part]):
         """The file that `name` in `file` leads to, if there is one and it is not the dataset's."""
         if files.is_remote(file) or not (name.startswith("/") or ".." in name):
             return None
-        path = os.path.normpath(os.path.join(os.path.dirname(file), name.replace("\\", "/")))
-        is_outside = not path.startswith(os.path.join(self._root, ""))
+        path = slashed.normpath(slashed.join(os.path.dirname(file), name.replace("\\", "/")))
+        is_outside = not path.startswith(slashed.join(self._root, ""))
         return path if is_outside and os.path.isfile(path) else None
 
     def _report_missing(self, where: str, cause: str, outside: str | None) -> None:

@@ -15,6 +15,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
+from kerasrec.core import slashed
 from kerasrec.core.paths import shared_start, stem, steps
 from kerasrec.core.signatures import has_image_suffix
 from kerasrec.core.splits import split_of
@@ -115,8 +116,8 @@ class ImageMatcher:
         if self.base is not None:
             if (direct := posixpath.join(self.base, *given)) in self.images:
                 return [direct]
-            if len(given) > 1 and os.path.isfile(direct := os.path.join(self.base, name.strip())):
-                return [os.path.normpath(direct)]
+            if len(given) > 1 and os.path.isfile(direct := slashed.join(self.base, name.strip())):
+                return [slashed.normpath(direct)]
         key = bare_name(given[-1]) if self._suffix == "ignored" else folded(given[-1])
         found = [
             image

@@ -10,7 +10,7 @@ from typing import Any, Literal, Protocol
 import numpy as np
 import pydantic
 
-from kerasrec.core import files
+from kerasrec.core import files, slashed
 from kerasrec.core.errors import DataError, listed
 from kerasrec.core.paths import Listing, is_hidden, namer
 from kerasrec.core.problems import Unusable
@@ -232,7 +232,7 @@ class RecordSource(FileSource[str]):
 
     @functools.cached_property
     def _name(self) -> Callable[[str], str]:
-        return namer(os.path.join(each.folder, "") for each in self.listings())
+        return namer(slashed.join(each.folder, "") for each in self.listings())
 
     @functools.cached_property
     def sample(self) -> list[Features]:

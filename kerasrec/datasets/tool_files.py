@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
+from kerasrec.core import slashed
 from kerasrec.core.errors import DataError, ambiguous, brief, listed
 from kerasrec.core.paths import Listing, is_documentation, shared_start, stem, steps
 from kerasrec.core.signatures import IMAGE_SUFFIXES, has_image_suffix
@@ -171,8 +172,8 @@ class ToolFiles(PixelAnnotationSource[Item]):
 
     def find_image(self, item: Item, name: str, matcher: ImageMatcher) -> list[str]:
         folder = os.path.dirname(item.file)
-        for base in (os.path.join(folder, "images"), folder):
-            if (direct := os.path.join(base, *steps(name))) in matcher.images:
+        for base in (slashed.join(folder, "images"), folder):
+            if (direct := slashed.join(base, *steps(name))) in matcher.images:
                 return [direct]
         return matcher.find(name, item.file)
 
@@ -235,7 +236,7 @@ def _without_folders(images: list[str], names: set[str], top: str) -> list[str]:
 
 def _standing_for(path: str) -> str:
     """Numbered files each hold one task, and are matched with the images all together."""
-    return os.path.join(os.path.dirname(path), "0") if stem(path).isdecimal() else path
+    return slashed.join(os.path.dirname(path), "0") if stem(path).isdecimal() else path
 
 
 def _may_hold_data(path: str) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 from kerasrec import config, loading
 from kerasrec.builders import Builder, StoredBuilder, state_of
 from kerasrec.combining import CombinedBuilder
-from kerasrec.core import archives, files, paths
+from kerasrec.core import archives, files, paths, slashed
 from kerasrec.core.errors import DataError, KerasrecError, OptionError, brief, listed
 from kerasrec.core.origins import as_given, copy_holding
 from kerasrec.core.paths import Listing, is_documentation
@@ -135,7 +135,7 @@ class Finder:
             return None
         if not all(isinstance(each, str | os.PathLike) for each in source):
             return None
-        names = [os.path.expanduser(each) for each in source]
+        names = [slashed.expanduser(each) for each in source]
         are_tables = all(n.lower().endswith(table_files.TABLE_SUFFIXES) for n in names)
         if self._wanted.is_image:
             are_patterns = all("*" in name for name in names)
@@ -171,7 +171,7 @@ class Finder:
             return self._of_one_file(as_given(found[0]), found[0])
         if is_one and _is_path(source) and [paths.absolute(source)] == found:
             return self._of_one_file(os.fspath(source), found[0])
-        folders = (os.path.join(each.folder, "") for each in listings)
+        folders = (slashed.join(each.folder, "") for each in listings)
         id_of = paths.namer(folders) if is_copy else _ids_of(source, found)
         every = [each.full(name) for each in listings for name in each.names]
         own = [each.full(name) for each in listings for name in self._examples_in(each)]
@@ -442,7 +442,7 @@ def _names_builder(source: Any) -> bool:
         return True
     if isinstance(source, Mapping):
         return bool(source) and all(usual_split(str(key)) for key in source)
-    if not _is_path(source) or files.is_remote(path := os.path.expanduser(source)):
+    if not _is_path(source) or files.is_remote(path := slashed.expanduser(source)):
         return False
     if os.path.exists(path):
         return config.is_config(path) or is_store(path)
@@ -467,7 +467,7 @@ def _ids_of(source: Any, found: Sequence[str]) -> Callable[[str], str]:
 
     @functools.cache
     def name(path: str) -> str:
-        folder, _, last = path.rpartition(os.sep)
+        folder, _, last = path.rpartition("/")
         if path in given or not folder:
             return given.get(path, path)
         above = name(folder)

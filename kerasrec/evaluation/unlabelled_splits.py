@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from kerasrec.core import files, paths
+from kerasrec.core import files, paths, slashed
 from kerasrec.core.errors import DataError, brief
 from kerasrec.core.paths import Listing, stem, steps
 from kerasrec.core.problems import Problem
@@ -85,7 +85,7 @@ def listed_in(listing: Listing, split: str, images: paths.OnePath | None) -> Lis
     # Those of one class are named as in "cat_test.txt".
     for name in sorted(lists, key=lambda name: (len(stem(name)), "Main/" not in name))[:1]:
         folder = listing.full(name).rpartition("ImageSets/")[0]
-        near = [os.path.join(folder, each) for each in files.children(folder) if holds_images(each)]
+        near = [slashed.join(folder, each) for each in files.children(folder) if holds_images(each)]
         names = [
             (f"{listing.full(name)}:{n}", line.split()[0])
             for n, line in numbered_lines(listing.full(name))
@@ -127,7 +127,7 @@ def _missing(where: str, name: str) -> Input:
 
 
 def relative(path: str, root: str) -> str:
-    return path.removeprefix(os.path.join(root, "")).replace(os.sep, "/")
+    return path.removeprefix(slashed.join(root, ""))
 
 
 def coco_images(path: str, images: paths.OnePath | None, root: str | None = None) -> Listed:
@@ -153,10 +153,10 @@ def coco_files_near(given: Sequence[str], every: Sequence[str]) -> list[str]:
         for parent in (above, os.path.dirname(above))[: 1 + holds_images(above)]:
             for child in filter(holds_annotations, files.children(parent)):
                 beside = [
-                    n for n in files.children(os.path.join(parent, child)) if n.endswith(".json")
+                    n for n in files.children(slashed.join(parent, child)) if n.endswith(".json")
                 ]
                 named = [n for n in beside if is_word_of(name, stem(n)) and "captions" not in n]
-                found += [os.path.join(parent, child, each) for each in named[:1]]
+                found += [slashed.join(parent, child, each) for each in named[:1]]
     return found if len(found) <= _MOST_JSON_FILES else []
 
 

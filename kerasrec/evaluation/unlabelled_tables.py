@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import numpy as np
 import pydantic
 
-from kerasrec.core import files, paths
+from kerasrec.core import files, paths, slashed
 from kerasrec.core.errors import DataError, OptionError, brief, listed
 from kerasrec.core.problems import Action, Problem, Unusable
 from kerasrec.core.signatures import IMAGE_SUFFIXES
@@ -244,7 +244,7 @@ class Rows:
             return cell
         if not (name := cell.strip().strip('"')):
             raise Unusable("no image name", "the row names no image. Fill in its file name.")
-        expected = name if files.is_remote(name) else os.path.join(self._base, name)
+        expected = name if files.is_remote(name) else slashed.join(self._base, name)
         if files.is_remote(name) or os.path.isfile(expected):
             return expected
         for matcher in (self._matcher(is_beside) for is_beside in (False, True)):
@@ -265,7 +265,7 @@ class Rows:
             if is_beside:
                 above = os.path.dirname(base) if self.file else base
                 near = [c for c in files.children(above) if holds_images(c) or split_of(c)]
-                folders = [] if self._options.images else [os.path.join(above, c) for c in near]
+                folders = [] if self._options.images else [slashed.join(above, c) for c in near]
             listings = map(paths.Listing, filter(files.is_folder, folders))
             images = [at.full(name) for at in listings for name in at.with_suffix(*IMAGE_SUFFIXES)]
             named = table_files.split_of_table("/".join(paths.steps(table.path)[-1:]))

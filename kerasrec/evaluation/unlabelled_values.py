@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kerasrec.core import files
+from kerasrec.core import files, slashed
 from kerasrec.core.errors import DataError, OptionError, listed
 from kerasrec.core.problems import Problem
 from kerasrec.core.splits import split_of
@@ -130,7 +130,7 @@ def _named(wanted: Wanted, position: int, value: Any) -> Input:
     if isinstance(value, Mapping) and value.get("id") is not None:
         return Input(str(value["id"]), value, own_id=own_image_id(value))
     if wanted.is_image and isinstance(value, str | os.PathLike):
-        return Input(str(os.fspath(value)), os.path.expanduser(value))
+        return Input(str(os.fspath(value)), slashed.expanduser(value))
     return Input(str(position), value, f"input {position}")
 
 

@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from kerasrec.core import files
+from kerasrec.core import files, slashed
 from kerasrec.core.errors import DataError, OptionError, ambiguous, brief, listed
 from kerasrec.core.keypoint_options import MOST_KEYPOINTS, FlipIndices
 from kerasrec.core.paths import Listing, OnePath, common_folder, stem, steps
@@ -118,7 +118,7 @@ class CocoJson(OutlineSource[str], PixelAnnotationSource[str]):
     def _images(self, path: str) -> list[str]:
         found = self._images_for(os.path.dirname(path), self.images, stem(path))
         given = [each.path for each in self.listings() if each.is_folder and self.images is None]
-        around = [folder for folder in given if path.startswith(os.path.join(folder, ""))]
+        around = [folder for folder in given if path.startswith(slashed.join(folder, ""))]
         return found or [image for folder in around for image in self.images_under(folder)]
 
     def read(self, part: str) -> Iterator[dict[str, Any]]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from kerasrec.core import slashed
 from kerasrec.core.errors import brief
 from kerasrec.datasets.annotation_files import as_number
 from kerasrec.features import keypoints
@@ -69,7 +70,7 @@ class Keypoints:
 def file_beside(path: str) -> str:
     """Where the official download keeps the keypoints of an instances file's people."""
     folder, name = os.path.split(path)
-    return os.path.join(folder, name.replace("instances", "person_keypoints", 1))
+    return slashed.join(folder, name.replace("instances", "person_keypoints", 1))
 
 
 def copy_keypoints(source: _Entry, target: _Entry, key_of: Callable[[Any], str]) -> int:

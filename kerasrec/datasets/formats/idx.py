@@ -13,7 +13,7 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from kerasrec.core import files, signatures
+from kerasrec.core import files, signatures, slashed
 from kerasrec.core.errors import DataError, OptionError, listed
 from kerasrec.core.paths import Listing
 from kerasrec.core.source_options import ImageOptions
@@ -84,7 +84,7 @@ class Idx(FileSource[_Pair], ImageOptions):
                 )
             copies = (each.path for each in same if each not in (images, labels))
             self.pass_over("that are packed or unpacked copies", copies)
-            name = os.path.relpath(images.path, listing.folder)
+            name = slashed.relpath(images.path, listing.folder)
             is_alone = not listing.is_folder and self.listings() == [listing]
             split = None if is_alone else split_of(name.lower().replace("t10k", "test"))
             found.setdefault(split or TRAIN, []).append(_Pair(images, labels, name))
@@ -175,7 +175,7 @@ def _files_in(listing: Listing) -> list[_File]:
 def _files_beside(file: _File) -> list[_File]:
     folder, name = os.path.split(file.path)
     names = [each for each in files.children(folder) if _stem(each) == _stem(name)]
-    return list(filter(None, (_header(os.path.join(folder, each)) for each in names)))
+    return list(filter(None, (_header(slashed.join(folder, each)) for each in names)))
 
 
 @contextlib.contextmanager

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from kerasrec.core import slashed
 from kerasrec.core.errors import brief
 from kerasrec.core.paths import Listing, stem, steps
 from kerasrec.core.signatures import has_image_suffix
@@ -124,7 +125,7 @@ class LabelMe(ToolSource):
         by_name = ImagePairs([item.file for item in items], self._images)
         for item in items:
             folder, given = os.path.dirname(item.file), steps(item.name)
-            direct = os.path.normpath(os.path.join(folder, *given))
+            direct = slashed.normpath(slashed.join(folder, *given))
             is_namesake = bare_name(os.path.basename(direct)) == bare_name(stem(item.file))
             if direct in self._images and is_namesake:
                 item.images = [direct]

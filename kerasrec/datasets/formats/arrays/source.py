@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from kerasrec.core import files, signatures
+from kerasrec.core import files, signatures, slashed
 from kerasrec.core.errors import DataError, OptionError, brief, listed, unknown
 from kerasrec.core.paths import Listing, absolute, is_documentation
 from kerasrec.core.source_options import ImageOptions, TextOptions, as_written
@@ -162,7 +162,7 @@ class Arrays(FileSource[_Arrays], ImageOptions, TextOptions):
         return {split: (key, labels.get(split)) for split, key in inputs.items()}
 
     def read(self, part: _Arrays) -> Iterator[dict[str, Any]]:
-        source = os.path.join(part.folder, part.x_name)
+        source = slashed.join(part.folder, part.x_name)
         if part.y is None:
             self.report(source, "unlabelled split", "it has no labels, so was not read.", "kept")
             return

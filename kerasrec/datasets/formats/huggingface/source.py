@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from kerasrec.core import files
+from kerasrec.core import files, slashed
 from kerasrec.core.errors import (
     KerasrecError,
     OptionError,
@@ -140,7 +140,7 @@ class HuggingFace(PackedRows):
     def parts(self) -> dict[str, list[TableFile]]:
         if not self._in_memory:
             return super().parts
-        here = Listing(os.getcwd())
+        here = Listing(slashed.getcwd())
         return {split: [TableFile(title, here)] for title, (split, _) in self._in_memory.items()}
 
     def find(self, listing: Listing) -> Mapping[str, Sequence[TableFile]]:

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from kerasrec.core import files, paths
+from kerasrec.core import files, paths, slashed
 from kerasrec.core.errors import DataError, KerasrecError, OptionError, ambiguous, brief, listed
 from kerasrec.core.mask_options import Colours, MaskOptions
 from kerasrec.core.paths import Listing, common_folder, stem, steps
@@ -231,7 +231,7 @@ class ImageMasks(AnnotationSource[Pair], MaskOptions):
             return [listing.full(name) for name in listing.names if not has_image_suffix(name)]
         folders = (top := common_folder(masks), os.path.dirname(top))
         found = [
-            os.path.join(folder, name) for folder in folders for name in files.children(folder)
+            slashed.join(folder, name) for folder in folders for name in files.children(folder)
         ]
         return [path for path in found if not has_image_suffix(path)]
 

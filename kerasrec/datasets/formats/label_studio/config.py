@@ -1,10 +1,9 @@
 """A project's labelling configuration, which lists the classes that an export leaves unnamed."""
 
 import dataclasses
-import os
 from collections.abc import Collection, Iterable
 
-from kerasrec.core import files
+from kerasrec.core import files, slashed
 from kerasrec.core.paths import is_hidden
 from kerasrec.datasets.annotation_files import SMALL_FILE, Unreadable, as_number, preview, read_xml
 
@@ -35,7 +34,7 @@ class Config:
 
 def files_in(folder: str) -> list[str]:
     names = (n for n in files.children(folder) if n.lower().endswith(".xml") and not is_hidden(n))
-    paths = [os.path.join(folder, name) for name in sorted(names)[:_MOST_OPENED]]
+    paths = [slashed.join(folder, name) for name in sorted(names)[:_MOST_OPENED]]
     return [path for path in paths if "<View" in preview(path)]
 
 

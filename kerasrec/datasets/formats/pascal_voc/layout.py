@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from kerasrec.core import files
+from kerasrec.core import files, slashed
 from kerasrec.core.paths import Listing, common_folder, is_hidden, shared_start, stem, steps
 from kerasrec.core.signatures import has_image_suffix
 from kerasrec.core.splits import TRAIN, VALIDATION, split_of, usual_split
@@ -40,7 +40,7 @@ def by_lists(xmls: Sequence[str], top: str) -> dict[tuple[str, ...], list[str]]:
         may_rise = len(folder) > len(top) or (
             folder == top
             and holds_annotations(top)
-            and files.exists(os.path.join(parent, "ImageSets"))
+            and files.exists(slashed.join(parent, "ImageSets"))
         )
         return tuple(_lists_in(folder)) or (lists_above(parent) if may_rise else ())
 
@@ -52,7 +52,7 @@ def by_lists(xmls: Sequence[str], top: str) -> dict[tuple[str, ...], list[str]]:
 
 def _lists_in(root: str) -> list[str]:
     """Returns a dataset's list files, less those that repeat another for one class."""
-    for folder in (os.path.join(root, "ImageSets", "Main"), os.path.join(root, "ImageSets"), root):
+    for folder in (slashed.join(root, "ImageSets", "Main"), slashed.join(root, "ImageSets"), root):
         names = [n for n in files.children(folder) if n.lower().endswith(".txt")]
         by_stem = {stem(name).lower(): name for name in names if not is_hidden(name)}
         if folder == root:
@@ -64,7 +64,7 @@ def _lists_in(root: str) -> list[str]:
                 if "_" not in each or each.rpartition("_")[2] not in by_stem
             ]
         if chosen:
-            return [os.path.join(folder, by_stem[each]) for each in chosen]
+            return [slashed.join(folder, by_stem[each]) for each in chosen]
     return []
 
 

@@ -1,9 +1,9 @@
 """Tells Pascal VOC's own data from the many datasets that only borrow its layout."""
 
-import os
 import re
 from collections.abc import Sequence
 
+from kerasrec.core import slashed
 from kerasrec.core.paths import stem
 from kerasrec.datasets.annotation_files import preview
 
@@ -24,6 +24,6 @@ def _is_official(mask: str) -> bool:
     if not is_in_folder or re.fullmatch(r"20(0[7-9]|1[0-2])_[0-9]{6}", stem(mask)):
         return bool(is_in_folder)
     # The names of 2007 are plain numbers, as anyone's may be.
-    xml = preview(os.path.join(root, "Annotations", f"{stem(mask)}.xml"))
+    xml = preview(slashed.join(root, "Annotations", f"{stem(mask)}.xml"))
     names = re.findall(r"<object>\s*<name>(.*?)</name>", xml)
     return "The VOC2007 Database" in xml and "<flickrid>" in xml and {*names} <= {*CLASS_NAMES}

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from kerasrec.core import files
+from kerasrec.core import files, slashed
 from kerasrec.core.errors import DataError, brief, listed
 from kerasrec.core.paths import Listing, common_folder
 from kerasrec.core.splits import TRAIN
@@ -72,7 +72,7 @@ class PascalVoc(PixelAnnotationSource[Entry]):
             return "image_masks" if task == "segmentation" else None
         first = Listing(next(iter(Copies(options).by_split(options["path"]).values()))[0])
         root = root_of_list(first) or first.path
-        has_masks = files.exists(os.path.join(root, MASK_FOLDER))
+        has_masks = files.exists(slashed.join(root, MASK_FOLDER))
         return "image_masks" if has_masks and not Listing(root).with_suffix(".xml") else None
 
     @classmethod
@@ -138,7 +138,7 @@ class PascalVoc(PixelAnnotationSource[Entry]):
             self._report_notices()
 
     def _unannotated(self) -> list[str]:
-        given = tuple(os.path.join(listing.folder, "") for listing in self.listings())
+        given = tuple(slashed.join(listing.folder, "") for listing in self.listings())
         return [image for image in self._pairs.unclaimed() if image.startswith(given)]
 
     def read(self, part: Entry) -> Iterator[dict[str, Any]]:
@@ -219,6 +219,6 @@ class PascalVoc(PixelAnnotationSource[Entry]):
 
     @functools.cached_property
     def _label_maps(self) -> list[str]:
-        found = [os.path.join(each.folder, "labelmap.txt") for each in self.listings()]
+        found = [slashed.join(each.folder, "labelmap.txt") for each in self.listings()]
         are_cvat = all(preview(path).startswith("# label:color_rgb") for path in found)
         return found if are_cvat else []

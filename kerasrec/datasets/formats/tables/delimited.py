@@ -3,11 +3,10 @@
 import csv
 import dataclasses
 import itertools
-import os
 import re
 from collections.abc import Iterator, Sequence
 
-from kerasrec.core import files
+from kerasrec.core import files, slashed
 from kerasrec.core.errors import brief
 from kerasrec.core.spreadsheets import GUARD_MARKER, unguarded
 from kerasrec.datasets.formats.tables import cells, layout, quoting
@@ -57,7 +56,7 @@ class DelimitedTable(Table):
         self.sample = [self._padded(row) for row in sound or rows]
         self._pattern = quoting.RowPattern(self.sample, self.width)
         # `export` puts apostrophes before formulas, and leaves this file to say so.
-        self._is_guarded = files.status(os.path.join(self.folder, GUARD_MARKER)) is not None
+        self._is_guarded = files.status(slashed.join(self.folder, GUARD_MARKER)) is not None
         if self._is_guarded:
             self.names = self.names and [*map(unguarded, self.names)]
             self.sample = [[*map(unguarded, row)] for row in self.sample]

@@ -1,9 +1,9 @@
 """Which of the table formats a data frame holds."""
 
-import os
 from collections.abc import Mapping
 from typing import Any
 
+from kerasrec.core import slashed
 from kerasrec.core.errors import ambiguous, load_line
 from kerasrec.core.paths import Listing, absolute
 from kerasrec.core.splits import TRAIN
@@ -34,7 +34,7 @@ def format_of(path: Any, options: Mapping[str, Any], like_task: str = "") -> str
     table = frame.as_table().open(ReadOptions())
     images = options.get("images")
     # Stems are looked for beside this file, which need not exist.
-    near = Listing(absolute(images) if images else os.path.join(frame.folder, frame.name))
+    near = Listing(absolute(images) if images else slashed.join(frame.folder, frame.name))
     if table.sample and not task and BoxTable._is_own(table, near):
         return BoxTable.name
     if like_task.startswith("image") or given & {"images", "image_column", "max_side", "exif"}:

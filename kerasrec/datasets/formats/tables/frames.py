@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from PIL import Image
 
-from kerasrec.core import signatures
+from kerasrec.core import signatures, slashed
 from kerasrec.core.errors import OptionError, listed
 from kerasrec.core.splits import split_name
 from kerasrec.datasets.formats.tables import cells
@@ -51,7 +51,7 @@ class Frame:
     """
 
     def __init__(self, frame: Any, variable: str = "frame", name: str = "the frame") -> None:
-        self._variable, self.name, self.folder = variable, name, os.getcwd()
+        self._variable, self.name, self.folder = variable, name, slashed.getcwd()
         self.categories: dict[int, list[str]] = {}
         self.columns: list[Values] = []
         self.titles: list[Any] = []

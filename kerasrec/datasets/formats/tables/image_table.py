@@ -7,7 +7,7 @@ import statistics
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from kerasrec.core import files, paths
+from kerasrec.core import files, paths, slashed
 from kerasrec.core.errors import DataError, OptionError, ambiguous, brief, listed, load_line
 from kerasrec.core.paths import Listing, common_folder, stem, steps
 from kerasrec.core.problems import Unusable
@@ -131,7 +131,7 @@ class ImageTableSource(source.TableSource):
         if len(found) > 1 and part.split:
             found = [path for path in found if matcher.split_of_image(path) == part.split] or found
         if len(found) > 1:
-            shown = listed(sorted(posixpath.relpath(path, self._base(part)) for path in found), 3)
+            shown = listed(sorted(slashed.relpath(path, self._base(part)) for path in found), 3)
             raise Unusable(
                 "several images fit",
                 f"{brief(name)} could be any of {shown}. Write its folder in the table, or name "
@@ -147,7 +147,7 @@ class ImageTableSource(source.TableSource):
         if path in self._candidates or not (route := _route(name)) or files.is_remote(path):
             return
         homes = [self.images, *(each.folder for each in self.listings())]
-        if path.startswith(tuple(os.path.join(home, "") for home in homes if home)):
+        if path.startswith(tuple(slashed.join(home, "") for home in homes if home)):
             return
         usual = self._usual_route(part.whole)
         is_usual = route == usual or 0 < route < usual
@@ -195,7 +195,7 @@ class ImageTableSource(source.TableSource):
         names = self._sample_names(part)
         given = next(split for split, some in self.parts.items() if part in some)
         file = file_of(part.path)
-        named = file and split_of_table(os.path.relpath(file, part.listing.folder))
+        named = file and split_of_table(slashed.relpath(file, part.listing.folder))
         is_sheet_of_split = file and file != part.path and len(self.parts) > 1
         split = named or (given if self.has_given_splits or is_sheet_of_split else None)
         if (
@@ -240,7 +240,7 @@ class ImageTableSource(source.TableSource):
             above = os.path.dirname(above)
         first_steps = {name.replace("\\", "/").split("/")[0] for name in self._sample_names(part)}
         beside = [
-            os.path.join(above, child)
+            slashed.join(above, child)
             for child in files.children(above)
             if holds_images(child) or split_of(child, whole=True) or child in first_steps
         ]

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from kerasrec.core import slashed
 from kerasrec.core.errors import DataError, OptionError, listed
 from kerasrec.core.paths import Listing
 from kerasrec.core.splits import TRAIN, split_of
@@ -76,7 +77,7 @@ class TableParts(FileSource[TableFile]):
             for frame in (each for each in group if isinstance(each, frames.Frame)):
                 # Frames that are joined have rows of the same numbers.
                 table = frame.as_table(f"{frame.name}, row " if len(group) > 1 else "")
-                listing = Listing(os.path.join(frame.folder, frame.name))
+                listing = Listing(slashed.join(frame.folder, frame.name))
                 found.setdefault(split or TRAIN, []).append(TableFile(table, listing))
         for split, some in super().parts.items():
             found.setdefault(split, []).extend(some)

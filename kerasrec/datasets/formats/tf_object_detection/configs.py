@@ -8,7 +8,7 @@ from typing import Any
 
 from google.protobuf import text_format
 
-from kerasrec.core import files, paths
+from kerasrec.core import files, paths, slashed
 from kerasrec.core.errors import DataError, KerasrecError, OptionError
 from kerasrec.core.pipeline_options import PipelineOptions, Preset
 from kerasrec.core.splits import TRAIN, VALIDATION
@@ -124,11 +124,11 @@ class PipelineConfig:
         if not pattern or _PLACEHOLDER.search(pattern):
             return []
         folders = ["", os.path.dirname(self.path)]
-        folders += [os.path.join(folders[1], *[os.pardir] * n) for n in range(1, _FOLDERS_UP + 1)]
+        folders += [slashed.join(folders[1], *[os.pardir] * n) for n in range(1, _FOLDERS_UP + 1)]
         is_anchored = files.is_remote(pattern) or os.path.isabs(pattern)
         for folder in folders[: 1 if is_anchored else None]:
             try:
-                return paths.expand(os.path.join(folder, pattern.replace("\\", "/")))
+                return paths.expand(slashed.join(folder, pattern.replace("\\", "/")))
             except (KerasrecError, OSError):
                 continue
         return []

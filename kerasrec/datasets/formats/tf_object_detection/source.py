@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from kerasrec.core import files, paths
+from kerasrec.core import files, paths, slashed
 from kerasrec.core.errors import DataError, OptionError, listed
 from kerasrec.core.paths import Listing
 from kerasrec.core.pipeline_options import Preset
@@ -157,7 +157,7 @@ class TfObjectDetection(RecordSource, ImageOptions):
             return {}
         found = {}
         for split, named in self._config.label_map_paths.items():
-            beside = os.path.join(os.path.dirname(self._config.path), _base_name(named))
+            beside = slashed.join(os.path.dirname(self._config.path), _base_name(named))
             located = self._config.locate(named) or [beside] * files.exists(beside)
             found[split] = located or self.companions(re.escape(_base_name(named)))
         return {split: some for split, some in found.items() if some}

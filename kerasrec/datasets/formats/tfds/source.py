@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from google.protobuf.message import DecodeError
 
-from kerasrec.core import files
+from kerasrec.core import files, slashed
 from kerasrec.core.errors import DataError, KerasrecError, OptionError, listed, suggestion
 from kerasrec.core.mask_options import MaskOptions
 from kerasrec.core.paths import Listing, absolute
@@ -238,7 +238,7 @@ class Tfds(FileSource[_Shard], ImageOptions, TextOptions, MaskOptions):
         for folder in map(_one_folder, self.listings()):
             for name in files.children(folder):
                 if _OWN_FILE.search(name):
-                    yield os.path.join(folder, name)
+                    yield slashed.join(folder, name)
 
     def count_hint(self, split: str) -> int:
         return sum(shard.num_examples for shard in self.parts[split])
@@ -279,7 +279,7 @@ def _folders(listing: Listing) -> list[str]:
         if name.count("/") <= _DEEPEST_INFO and "incomplete" not in name
     ]
     # Hugging Face also writes a dataset_info.json, but no features.json.
-    return [f for f in found if files.exists(os.path.join(f, "features.json")) and not is_store(f)]
+    return [f for f in found if files.exists(slashed.join(f, "features.json")) and not is_store(f)]
 
 
 def _one_folder(listing: Listing) -> str:
@@ -290,7 +290,7 @@ def _one_folder(listing: Listing) -> str:
             "features.json, as TFDS 4 writes them."
         )
     if len(found) > 1:
-        names = listed(os.path.relpath(each, listing.folder) for each in found)
+        names = listed(slashed.relpath(each, listing.folder) for each in found)
         raise OptionError(f"{listing.path} holds several TFDS datasets: {names}. Point at one.")
     return found[0]
 

@@ -4,7 +4,7 @@ import functools
 import os
 import re
 
-from kerasrec.core import files
+from kerasrec.core import files, slashed
 from kerasrec.core.paths import is_hidden, stem
 
 _LAST_IMAGES_FOLDER = re.compile(r"(.*[\\/])(?:jpeg)?images((?:[\\/].*)?)", re.I)
@@ -27,7 +27,7 @@ class LabelFiles:
 
 def _label_folders(image_folder: str) -> list[str]:
     """Labels lie in `labels` in place of the last `images`, beside the images, or just below."""
-    folders = [image_folder, os.path.join(image_folder, "labels")]
+    folders = [image_folder, slashed.join(image_folder, "labels")]
     if match := _LAST_IMAGES_FOLDER.fullmatch(image_folder):
         names = [name for name in files.children(match[1]) if name.lower() == "labels"]
         folders[:0] = [match[1] + name + match[2] for name in names]
@@ -36,4 +36,4 @@ def _label_folders(image_folder: str) -> list[str]:
 
 def _text_files(folder: str) -> dict[str, str]:
     names = [n for n in files.children(folder) if n.lower().endswith(".txt") and not is_hidden(n)]
-    return {stem(name): os.path.join(folder, name) for name in names}
+    return {stem(name): slashed.join(folder, name) for name in names}

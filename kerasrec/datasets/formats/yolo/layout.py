@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from kerasrec.core import files, paths
+from kerasrec.core import files, paths, slashed
 from kerasrec.core.errors import DataError, OptionError, brief, listed
 from kerasrec.core.paths import Listing, common_folder, stem, steps
 from kerasrec.core.signatures import has_image_suffix
@@ -289,7 +289,7 @@ class Dataset:
 
     def _note_rows_outside(self) -> None:
         """Lists may be kept apart from all their images, but not from only some."""
-        home = common_folder(os.path.join(self._home_of(path), "") for path in self.lists)
+        home = common_folder(slashed.join(self._home_of(path), "") for path in self.lists)
         images = [item.image for item in self.items() if item.image] if self._rows else []
         while images and not any(is_within(image, home) for image in images):
             if home == (home := os.path.dirname(home)):
@@ -310,7 +310,7 @@ class Dataset:
             split_of(name := os.path.basename(folder), whole=True) or name.lower() == "images"
         ):
             folder = os.path.dirname(folder)
-            if files.exists(above := os.path.join(folder, "data.yaml")):
+            if files.exists(above := slashed.join(folder, "data.yaml")):
                 self.description = descriptions.describe(above)
                 return
             self.names_files.extend(found := names.names_files([folder]))

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from kerasrec.core import files, paths
+from kerasrec.core import files, paths, slashed
 from kerasrec.core.paths import stem, steps
 from kerasrec.core.signatures import has_image_suffix
 from kerasrec.core.splits import TRAIN, split_of, usual_split
@@ -15,7 +15,7 @@ _DEEPEST_SPLIT = 4
 
 
 def is_within(path: str, folder: str) -> bool:
-    return f"{path}/".startswith(os.path.join(folder, ""))
+    return f"{path}/".startswith(slashed.join(folder, ""))
 
 
 def locate(given: str, folders: Sequence[str], within: str | None = None) -> str | None:
@@ -42,8 +42,8 @@ def _endings(path: str) -> Iterator[str]:
 def _joined(folder: str, path: str) -> str:
     if files.is_remote(path) and not files.is_remote(folder):
         # A local dataset's files never make kerasrec reach for an address.
-        return os.path.join(folder, *steps(path))
-    return folder if path == "." else os.path.join(folder, path.removeprefix("./"))
+        return slashed.join(folder, *steps(path))
+    return folder if path == "." else slashed.join(folder, path.removeprefix("./"))
 
 
 def is_image_list(path: str) -> bool:
@@ -81,7 +81,7 @@ def _splits_in(folder: str, like: str, rest: str) -> Iterator[tuple[str, str]]:
     # A list says more exactly than a folder which images are meant.
     for name in sorted(files.children(folder), key=lambda name: not name.endswith(".txt")):
         split = split_of(stem(name), whole=_pattern(name) != _pattern(like))
-        path = os.path.join(folder, name)
+        path = slashed.join(folder, name)
         if split and split != TRAIN and not paths.is_hidden(name):
             if files.is_folder(path):
                 yield split, path + rest if files.exists(path + rest) else path

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 
-from kerasrec.core import files, paths
+from kerasrec.core import files, paths, slashed
 from kerasrec.core.errors import OptionError
 from kerasrec.datasets.accounting import names_image_files
 from kerasrec.datasets.annotation_files import Unreadable, numbered_lines
@@ -25,7 +25,7 @@ def read_names(path: str) -> list[str]:
 def names_files(folders: Iterable[str]) -> list[str]:
     """Returns the files of class names in these folders. A labels.txt may label images instead."""
     found = [
-        os.path.join(folder, name)
+        slashed.join(folder, name)
         for folder in dict.fromkeys(folders)
         for name in files.children(folder)
         if name.lower() in NAMES_FILES or (name.endswith(".names") and not paths.is_hidden(name))
