@@ -99,7 +99,19 @@ def _private_copy(layer: Any, seeds: Any, has_boxes: bool) -> Any:
     if has_boxes and "fill_mode" in settings:
         # Reflected objects would have no boxes.
         settings["fill_mode"] = "constant"
+    if isinstance(layer, keras.layers.Equalization):
+        settings["_custom_histogram_fixed_width"] = _histogram
     return copy
+
+
+def _histogram(values: Any, value_range: tuple[int, int], nbins: int) -> Any:
+    """Keras's own makes a pass over the image for each bin, and takes seconds to trace."""
+    import tensorflow as tf
+
+    least, most = value_range
+    scaled = (tf.cast(values, tf.float32) - least) * (nbins - 1) / (most - least)
+    bins = tf.clip_by_value(tf.cast(scaled, tf.int32), 0, nbins - 1)
+    return tf.math.bincount(tf.reshape(bins, [-1]), minlength=nbins, maxlength=nbins)
 
 
 def call_in_turn(layer: Any, inputs: Arrays, seed: Seed) -> Arrays:
