@@ -3,6 +3,7 @@
 import itertools
 import multiprocessing
 import os
+import signal
 import socket
 import warnings
 
@@ -78,13 +79,13 @@ def scenarios(data_dir):
         for port in (5051, 6000, 6001):
             while servers[0].is_alive() and socket.socket().connect_ex(("localhost", port)):
                 servers[0].join(0.1)
-        return dict(observations(data_dir, servers[-1]))
+        return dict(observations(data_dir, *servers[-2:]))
     finally:
         for server in multiprocessing.active_children():
             server.kill()
 
 
-def observations(data_dir, worker):
+def observations(data_dir, survivor, victim):
     text, photos = Numbered(data_dir=data_dir), Photos(data_dir=data_dir)
     served = {"service": DISPATCHER, "seed": 1}
     train = text.as_dataset(**served)
@@ -118,12 +119,17 @@ def observations(data_dir, worker):
     yield "cut shard", [complaint(list, dataset), shard]
 
     service._LONGEST_SILENCE_SECONDS = 8
-    slow = {"batch_size": 8, "prefetch": 0, "parallelism": 1, **served}
+    slow = {"batch_size": 8, "shuffle_buffer_size": 16, "prefetch": 0, "parallelism": 1, **served}
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         batches = iter(text.as_dataset(**slow))
-        first = list(itertools.islice(batches, 60))
-        worker.kill()
+        first = [next(batches)]
+        # The victim alone serves far more windows than the client buffers, so it is at work and has
+        # read ahead when it dies.
+        os.kill(survivor.pid, signal.SIGSTOP)
+        first += itertools.islice(batches, 60)
+        victim.kill()
+        os.kill(survivor.pid, signal.SIGCONT)
         yield "lost worker", [numbers([*first, *batches]), [str(each.message) for each in caught]]
         caught.clear()
         yield "next epoch", [numbers(text.as_dataset(**served)), len(caught)]
