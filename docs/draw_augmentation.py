@@ -39,6 +39,8 @@ WITH_LABELS = {"mix_up": augment.MixUp(alpha=2), "cut_mix": augment.CutMix()}
 
 
 def first_batch(name: str, **options: Any) -> Any:
+    # Batches that were read ahead would only be thrown away.
+    options |= {"prefetch": 0, "parallelism": 1}
     dataset = kerasrec.load(name, batch_size=COUNT, shuffle=False, seed=1, **options)
     return next(dataset.as_numpy_iterator())
 

@@ -1,38 +1,65 @@
-"""Runs parts of a test module in other processes, for what a process can set only once."""
+"""Runs parts of a test module in other processes, for what a process can set only once.
 
+Importing TensorFlow takes longer than most of these parts. So each is forked from a server that has
+imported TensorFlow and Keras and done nothing else, and it ends as a script does.
+"""
+
+import atexit
+import functools
+import gc
 import importlib
 import json
 import multiprocessing
 import os
+import signal
 import subprocess
 import sys
 import tempfile
 import warnings
 from pathlib import Path
 
+_ROOT = Path(__file__).parent.parent
 
-def result_of(function, *arguments, backend="tensorflow", cpus=1, prefix=()):
-    """What `function` returns, through JSON, in a new process with this many CPU devices."""
-    root = Path(__file__).parent.parent
-    module = ".".join(Path(function.__code__.co_filename).relative_to(root).with_suffix("").parts)
-    settings = {"KERAS_BACKEND": backend, "JAX_NUM_CPU_DEVICES": str(cpus), "JAX_PLATFORMS": "cpu"}
+
+def result_of(function, *arguments, **options):
+    return result_and_output_of(function, *arguments, **options)[0]
+
+
+def result_and_output_of(function, *arguments, backend="tensorflow", cpus=1, prefix=()):
+    """Calls `function` in a new process with this many CPU devices, which must exit cleanly.
+
+    Gives what it returns, through JSON, and all that the process prints or logs up to its end.
+    """
+    module = ".".join(Path(function.__code__.co_filename).relative_to(_ROOT).with_suffix("").parts)
+    server = _server(backend, tuple(prefix))
     with tempfile.TemporaryDirectory() as folder:
-        # Forked runs would each compile the same functions.
-        settings["JAX_COMPILATION_CACHE_DIR"] = folder
-        settings["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
-        output = Path(folder, "result.json")
-        words = [module, function.__name__, str(cpus), output, *arguments]
-        done = subprocess.run(
-            [*prefix, sys.executable, "-m", "tests.fresh_process", *words],
-            cwd=root,
-            env=os.environ | settings,
-            capture_output=True,
-            text=True,
-            timeout=300,
-            check=False,
-        )
-        assert done.returncode == 0, done.stderr[-6000:]
-        return json.loads(output.read_text())
+        job = [folder, _environment(backend), cpus, module, function.__name__, *map(str, arguments)]
+        print(json.dumps(job), file=server.stdin, flush=True)
+        status = server.stdout.readline()
+        assert status, "The server ended. Its error is in the output of its first test."
+        output = Path(folder, "output").read_text(errors="replace")
+        assert int(status) == 0, output[-6000:]
+        return json.loads(Path(folder, "result.json").read_text()), output
+
+
+def _environment(backend):
+    settings = {"KERAS_BACKEND": backend, "JAX_PLATFORMS": "cpu", "TF_CPP_MIN_LOG_LEVEL": "1"}
+    return os.environ | settings
+
+
+@functools.cache
+def _server(backend, prefix):
+    server = subprocess.Popen(
+        [*prefix, sys.executable, "-m", "tests.fresh_process"],
+        cwd=_ROOT,
+        env=_environment(backend),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+    atexit.register(server.communicate)
+    atexit.register(server.kill)
+    return server
 
 
 def forked(function, *arguments, **keywords):
@@ -57,17 +84,42 @@ def complaint(function, *arguments, **keywords):
     )
 
 
-def _main(module, name, cpus, output, *arguments):
-    if int(cpus) > 1:
-        import tensorflow as tf
+def _next_job():
+    """Returns only in a child. The server itself answers each job with its child's exit status."""
+    gc.disable()
+    importlib.import_module("tensorflow")
+    importlib.import_module("keras")
+    gc.freeze()
+    gc.set_threshold(20_000)
+    gc.enable()
+    for line in sys.stdin:
+        if not (child := os.fork()):
+            return json.loads(line)
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+    sys.exit()
 
-        devices = [tf.config.LogicalDeviceConfiguration()] * int(cpus)
+
+def _run(folder, environment, cpus, module, name, *arguments):
+    import jax
+    import tensorflow as tf
+
+    signal.alarm(300)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(os.open(Path(folder, "output"), os.O_WRONLY | os.O_CREAT), 1)
+    os.dup2(1, 2)
+    os.environ.update(environment)
+    jax.config.update("jax_num_cpu_devices", cpus)
+    # Forked runs would each compile the same functions.
+    jax.config.update("jax_compilation_cache_dir", folder)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    if cpus > 1:
+        devices = [tf.config.LogicalDeviceConfiguration()] * cpus
         tf.config.set_logical_device_configuration(
             tf.config.list_physical_devices("CPU")[0], devices
         )
     result = getattr(importlib.import_module(module), name)(*arguments)
-    Path(output).write_text(json.dumps(result))
+    Path(folder, "result.json").write_text(json.dumps(result))
 
 
 if __name__ == "__main__":
-    _main(*sys.argv[1:])
+    _run(*_next_job())

@@ -219,7 +219,9 @@ def test_an_unknown_size_is_no_matter_where_it_is_not_needed(steps):
 
 def boxes_of_an_epoch(steps):
     builder = kerasrec.builder("shapes_detection")
-    dataset = kerasrec.load(builder, augment=steps, image_size=64, seed=0)
+    dataset = kerasrec.load(
+        builder, augment=steps, image_size=64, seed=0, prefetch=0, parallelism=1
+    )
     labels = np.concatenate([targets["labels"] for _, targets in dataset.take(2)])
     most = max(split.statistics["most_boxes"] for split in builder.info.splits.values())
     return (labels >= 0).sum(axis=1).max() / most, labels.shape[1] / most

@@ -1,22 +1,26 @@
-import json
-
+import keras
+import numpy as np
 import pytest
 
-from tests.builders import output_of, start_python
+import kerasrec
+from kerasrec.preparing.fingerprint import digest
+from tests.fresh_process import result_of
 
-TRAINING = """
-    import json, keras, numpy as np, kerasrec
-    from kerasrec.preparing.fingerprint import digest
+HALF_READ = []
 
+
+def trained():
     keras.utils.set_random_seed(0)
     builder = kerasrec.builder("topics")
     train, test = builder.as_dataset(["train", "test"], batch_size=48)
-    model = keras.Sequential([
-        keras.Input((builder.info.max_length,), dtype="int32"),
-        keras.layers.Embedding(builder.info.vocabulary_size, 16),
-        keras.layers.GlobalAveragePooling1D(),
-        keras.layers.Dense(4, activation="softmax"),
-    ])
+    model = keras.Sequential(
+        [
+            keras.Input((builder.info.max_length,), dtype="int32"),
+            keras.layers.Embedding(builder.info.vocabulary_size, 16),
+            keras.layers.GlobalAveragePooling1D(),
+            keras.layers.Dense(4, activation="softmax"),
+        ]
+    )
     model.compile(keras.optimizers.Adam(0.02), "sparse_categorical_crossentropy", metrics=["acc"])
     weights = builder.info.class_weights
     model.fit(train, epochs=3, class_weight=weights, validation_data=test, verbose=0)
@@ -37,18 +41,14 @@ TRAINING = """
     options = {"augment": steps, "seed": 7, "parallelism": threads}
     batches = list(kerasrec.load("shapes_detection", "test", training=True, **options))
     result["batches"] = digest(batches)
-    print(json.dumps(result))
     # The process must exit cleanly with OpenCV still at work for this iterator.
-    half_read = iter(kerasrec.load("shapes_detection", image_size=640, **options))
-    next(half_read)
-"""
+    HALF_READ.append(iter(kerasrec.load("shapes_detection", image_size=640, **options)))
+    next(HALF_READ[0])
+    return result
 
 
 def test_fit_evaluate_predict_and_a_clean_exit_on_both_back_ends():
-    results = [
-        json.loads(output_of(start_python(TRAINING, KERAS_BACKEND=backend)))
-        for backend in ("tensorflow", "jax")
-    ]
+    results = [result_of(trained, backend=backend) for backend in ("tensorflow", "jax")]
     for result in results:
         assert result["steps"] == result["steps after autotune"] == 3 * 84
         assert 0.85 < result["evaluated"] < 1

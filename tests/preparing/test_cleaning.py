@@ -1,5 +1,7 @@
 import os
 import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import filelock
@@ -9,7 +11,7 @@ import kerasrec
 from kerasrec.preparing.cleaning import cache_report, list_stores, remove
 from kerasrec.preparing.data_folder import lock_path
 from kerasrec.preparing.freshness import receipt_path
-from tests.builders import output_of, start_python
+from tests.fresh_process import result_of
 from tests.tiny_sources import reviews
 
 KEY = "0123456789abcdef"
@@ -92,33 +94,43 @@ def test_a_folder_without_the_marker_is_not_looked_into(tmp_path):
     assert os.listdir(folder.parent) == [folder.name]
 
 
-HOLDER = """
-    import sys, kerasrec
-    held = eval(sys.argv[2], {"kerasrec": kerasrec, "store": sys.argv[1]})
-    print("ready", flush=True)
-    open(sys.argv[3]).read()
-    print(len(list(held.examples() if hasattr(held, "examples") else held)))
-"""
+def prepared(path):
+    builder = kerasrec.builder(path)
+    builder.prepare()
+    return builder
 
 
-@pytest.mark.parametrize(
-    ("held", "count"),
-    [
-        ("iter(kerasrec.load(store, batch_size=1, cache=False).map(lambda x, y: y))", 10),
-        ("kerasrec.builder(store).examples()", 10),
-        ("[b := kerasrec.builder(store), b.prepare()][0]", 10),
-    ],
-)
-def test_a_store_that_another_process_uses_stays(tmp_path, root, old, new, held, count):
-    os.mkfifo(tmp_path / "go")
-    process = start_python(HOLDER, old, held, tmp_path / "go")
-    try:
-        assert process.stdout.readline() == "ready\n"
-        assert states(root) == {old: "in use", new: "current"}
-        (tmp_path / "go").write_text("")
-        assert output_of(process) == str(count)
-    finally:
-        process.kill()
+HOLDERS = {
+    "iterator": lambda path: iter(
+        kerasrec.load(path, batch_size=1, cache=False).map(lambda x, y: y)
+    ),
+    "examples": lambda path: kerasrec.builder(path).examples(),
+    "builder": prepared,
+}
+
+
+def hold(path, holder, ready):
+    """Uses the store until the file `ready` is taken away, and then counts its examples."""
+    held = HOLDERS[holder](path)
+    Path(ready).touch()
+    while os.path.exists(ready):
+        time.sleep(0.02)
+    return len(list(held.examples() if holder == "builder" else held))
+
+
+@pytest.mark.parametrize("holder", HOLDERS)
+def test_a_store_that_another_process_uses_stays(tmp_path, root, old, new, holder):
+    ready = tmp_path / "ready"
+    with ThreadPoolExecutor() as pool:
+        count = pool.submit(result_of, hold, old, holder, ready)
+        while not (ready.exists() or count.done()):
+            time.sleep(0.02)
+        try:
+            while_held = states(root)
+        finally:
+            ready.unlink(missing_ok=True)
+    assert count.result() == 10
+    assert while_held == {old: "in use", new: "current"}
     assert states(root) == {new: "current"}
 
 

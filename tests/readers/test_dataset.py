@@ -1,14 +1,15 @@
 import collections
-from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import kerasrec
 from kerasrec import KerasrecError, readers
+from tests.fresh_process import result_and_output_of
 from tests.readers.fitting import fit_on_readers
-from tests.readers.support import Endless, failing_after, numbers, run_script
+from tests.readers.support import Endless, failing_after, numbers
 
 
 def batches(samples, *arguments, **options):
@@ -126,50 +127,49 @@ def test_readers_train_a_model():
     assert fit_on_readers()[1] == [(15, 1.0)] * 2
 
 
-ON_JAX = """
-import cv2, numpy as np, tensorflow as tf
-from kerasrec import readers
-from tests.readers.fitting import fit_on_readers
-
-tf.config.set_visible_devices([], "GPU")
-cpu = tf.config.list_physical_devices("CPU")[0]
-tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
-model, results = fit_on_readers()
-print(results)
-
-def feed():
-    feeder = readers.DataFeeder(["ids"], "cpu", model)
-    feeds = list(feeder.feed_parallel([[([1, 1],), ([2],)], [([2],)]]))
-    devices = [str(feed["ids"].device)[-5:].upper() for feed in feeds]
-    print(tf.is_tensor(feeds[0]["ids"]), *devices)
-    return feeds[0]["ids"]
-
-print(*model.predict_on_batch(feed()).argmax(1))
-# TensorFlow's devices can be set only in a new process, and this saves starting another.
-readers.feeder._on_jax = lambda: False
-feed()
-
-def blurred():
-    while True:
-        yield cv2.blur(np.zeros((600, 600), "float32"), (9, 9))[0, :2]
-stalled = readers.PipeReader("sh -c 'echo a; exec sleep 600'").get_line
-held = [
-    iter(readers.to_dataset(blurred, 8, signature=tf.TensorSpec([2]))),
-    iter(readers.to_dataset(lambda: range(100), 1)),
-    iter(readers.to_dataset(stalled, 1, signature=tf.TensorSpec([], tf.string))),
-]
-for iterator in held:
-    next(iterator)
-"""
+HALF_READ = []
 
 
-def test_a_script_trains_on_jax_feeds_two_devices_and_exits_half_read(tmp_path):
-    settings = {"KERAS_BACKEND": "jax", "JAX_NUM_CPU_DEVICES": "2", "TF_CPP_MIN_LOG_LEVEL": "1"}
-    done = run_script(tmp_path, ON_JAX, PYTHONPATH=str(Path(__file__).parents[2]), **settings)
-    assert done.stdout.splitlines() == [
-        "[(15, 1.0), (15, 1.0)]",
-        "False CPU:0 CPU:1",
-        "0 1",
-        "True CPU:0 CPU:1",
+def on_jax():
+    tf.config.set_visible_devices([], "GPU")
+    model, results = fit_on_readers()
+    seen = [str(results)]
+
+    def feed():
+        feeder = readers.DataFeeder(["ids"], "cpu", model)
+        feeds = list(feeder.feed_parallel([[([1, 1],), ([2],)], [([2],)]]))
+        devices = [str(feed["ids"].device)[-5:].upper() for feed in feeds]
+        seen.append([tf.is_tensor(feeds[0]["ids"]), *devices])
+        return feeds[0]["ids"]
+
+    predictions = model.predict_on_batch(feed())
+    seen.append(predictions.argmax(1).tolist())
+    # TensorFlow's devices can be set only in a new process, and this saves starting another.
+    readers.feeder._on_jax = lambda: False
+    feed()
+
+    def blurred():
+        while True:
+            yield cv2.blur(np.zeros((600, 600), "float32"), (9, 9))[0, :2]
+
+    stalled = readers.PipeReader("sh -c 'echo a; exec sleep 600'").get_line
+    HALF_READ[:] = [
+        iter(readers.to_dataset(blurred, 8, signature=tf.TensorSpec([2]))),
+        iter(readers.to_dataset(lambda: range(100), 1)),
+        iter(readers.to_dataset(stalled, 1, signature=tf.TensorSpec([], tf.string))),
     ]
-    assert "GeneratorDataset" not in done.stderr
+    for iterator in HALF_READ:
+        next(iterator)
+    return seen
+
+
+def test_a_script_trains_on_jax_feeds_two_devices_and_exits_half_read():
+    seen, output = result_and_output_of(on_jax, backend="jax", cpus=2)
+    assert seen == [
+        "[(15, 1.0), (15, 1.0)]",
+        [False, "CPU:0", "CPU:1"],
+        [0, 1],
+        [True, "CPU:0", "CPU:1"],
+    ]
+    assert "Traceback" not in output, output
+    assert "GeneratorDataset" not in output
