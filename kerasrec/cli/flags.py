@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
+from kerasrec.core import slashed
 from kerasrec.core.errors import OptionError, brief
 
 Flags = dict[str, Any]
@@ -97,7 +98,7 @@ def _value(key: str, text: str) -> Any:
 
     is_list = text.startswith(("[", '"', "'")) or text in ("null", "None")
     if key == "classes" and not (
-        is_list or "://" in text or os.path.isfile(os.path.expanduser(text))
+        is_list or "://" in text or os.path.isfile(slashed.expanduser(text))
     ):
         return [name.strip() for name in text.split(",")]
     # A pattern may well begin with a bracket.

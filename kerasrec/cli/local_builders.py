@@ -2,14 +2,13 @@
 
 import contextlib
 import inspect
-import os
 import sys
 import traceback
 import types
 from pathlib import Path
 
 from kerasrec.builders import Builder
-from kerasrec.core import files
+from kerasrec.core import files, slashed
 from kerasrec.core.errors import OptionError, listed, suggestion
 from kerasrec.preparing.fingerprint import is_users_module
 
@@ -53,7 +52,7 @@ def builder_in(file: str, name: str) -> type[Builder]:
 
 def _run(file: str) -> types.ModuleType:
     """Runs the file as `import` would, with its neighbours in reach as they are for a script."""
-    path = Path(os.path.abspath(os.path.expanduser(file)))
+    path = Path(slashed.abspath(slashed.expanduser(file)))
     if not path.is_file():
         hint = suggestion(path.name, files.children(str(path.parent)))
         raise OptionError(f"{path} does not exist.{hint}")
@@ -64,7 +63,7 @@ def _run(file: str) -> types.ModuleType:
     if name in sys.modules and not is_users_module(name):
         name += "_"
     sys.path.insert(0, str(path.parent))
-    sys.path += [str(root), os.getcwd()]
+    sys.path += [str(root), slashed.getcwd()]
     module = sys.modules[name] = types.ModuleType(name)
     module.__file__, module.__package__ = str(path), package
     try:

@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import filelock
-import platformdirs
 
-from kerasrec.core import files, paths, remote_files, remote_look
+from kerasrec.core import files, paths, remote_files, remote_look, slashed
+from kerasrec.core.data_dir import stores_root as stores_root
 from kerasrec.core.errors import DataError, StoreError
-from kerasrec.core.file_systems import without_login
 from kerasrec.preparing import fingerprint
 from kerasrec.preparing.building import Built, build
 from kerasrec.preparing.freshness import Snapshot, content_digests, note_opening, opened_files
@@ -28,13 +27,8 @@ _MOST_ATTEMPTS = 3
 _MOST_UPLOADS = 4
 
 
-def stores_root(data_dir: paths.OnePath | None = None) -> str:
-    chosen = data_dir or os.environ.get("KERASREC_DATA_DIR")
-    return without_login(paths.absolute(chosen or platformdirs.user_cache_dir("kerasrec")))
-
-
 def lock_path(home: str, key: str) -> str:
-    return os.path.join(home, f".{key}.lock")
+    return slashed.join(home, f".{key}.lock")
 
 
 @files.one_look()
@@ -44,7 +38,7 @@ def find_or_prepare(source: Source, beam_options: Any) -> tuple[Store, bool]:
     Stores lie in `<data_dir>/<builder>/<key>-<rest>`. `key` digests the builder, its options and
     its source files. `rest` digests a user's own code and what came out.
     """
-    home = os.path.join(stores_root(source.data_dir), writing.plain_name(source.name))
+    home = slashed.join(stores_root(source.data_dir), writing.plain_name(source.name))
     earlier, earlier_contents = None, None
     for _ in range(_MOST_ATTEMPTS):
         snapshot = Snapshot(source)
@@ -91,7 +85,7 @@ def _find(home: str, snapshot: Snapshot) -> str | None:
     except OSError as error:
         raise manifests.unreadable(home, error) from error
     for name in names:
-        folder = os.path.join(home, name)
+        folder = slashed.join(home, name)
         is_candidate = name.startswith(f"{snapshot.key}-") and manifests.is_store(folder)
         if is_candidate and snapshot.matches(manifests.read_manifest(folder).origin):
             note_opening(folder)
@@ -102,7 +96,7 @@ def _find(home: str, snapshot: Snapshot) -> str | None:
 def _finish(built: Built, snapshot: Snapshot, work: str, home: str) -> tuple[Store, bool]:
     origin = built.manifest.origin
     rest = fingerprint.digest(built.manifest.model_dump())[:8]
-    folder = os.path.join(home, f"{snapshot.key}-{rest}")
+    folder = slashed.join(home, f"{snapshot.key}-{rest}")
     # A store that we could not tell was fresh may come out as it was.
     if manifests.is_store(folder):
         note_opening(folder)
@@ -122,14 +116,14 @@ def _workplace(home: str, key: str) -> Iterator[str]:
         with _writing_to(home):
             if files.is_remote(home):
                 # Also shows, before the work, whether the place can be written.
-                with files.uploading(os.path.join(home, paths.MARKER_NAME)):
+                with files.uploading(slashed.join(home, paths.MARKER_NAME)):
                     pass
                 work = stack.enter_context(tempfile.TemporaryDirectory(prefix="kerasrec-"))
             else:
                 os.makedirs(home, exist_ok=True)
                 Path(home, paths.MARKER_NAME).touch()
                 stack.enter_context(filelock.FileLock(lock_path(home, key)))
-                work = os.path.join(home, UNFINISHED_PREFIX + key)
+                work = slashed.join(home, UNFINISHED_PREFIX + key)
                 # Whoever made an earlier one was killed, since the lock was free.
                 shutil.rmtree(work, ignore_errors=True)
                 os.mkdir(work)
@@ -154,7 +148,7 @@ def _publish(work: str, folder: str) -> None:
 
     # Object stores cannot rename a folder, so the manifest goes last and marks the store finished.
     def upload(name: str) -> None:
-        files.upload(os.path.join(work, name), os.path.join(folder, name))
+        files.upload(slashed.join(work, name), slashed.join(folder, name))
 
     others = sorted(set(os.listdir(work)) - {manifests.MANIFEST_NAME})
     remote_files.side_by_side(upload, others, _MOST_UPLOADS)
