@@ -49,7 +49,7 @@ class PipelineOptions(pydantic.BaseModel):
     initial_epoch: Whole = 0
     augment: Any = None
     preprocess: Any = None
-    cache: Flag | Literal["auto", "disk"] | Positive = "auto"
+    cache: Flag | Literal["auto", "disk", "persistent"] | Positive = "auto"
     parallelism: Positive | None = None
     prefetch: Whole | None = None
     device: str | None = None

@@ -7,7 +7,7 @@ import shutil
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -98,6 +98,9 @@ class ExampleCache:
     @property
     def held(self) -> int:
         return len(self._examples)
+
+    def holds(self, positions: Sequence[int]) -> list[bool]:
+        return [*map(self._examples.__contains__, positions)]
 
     def get(self, position: int) -> Example | None:
         return self._examples.get(position)
