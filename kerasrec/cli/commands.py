@@ -216,14 +216,18 @@ def profile(
 
 @app.command()
 def cache(
-    clean: Annotated[bool, typer.Option("--clean", help="Remove the stale stores.")] = False,
+    clean: Annotated[bool, typer.Option("--clean", help="Remove all that is stale.")] = False,
+    clear_decoded: Annotated[
+        bool, typer.Option("--clear-decoded", help="Remove every persistent cache not in use.")
+    ] = False,
     data_dir: DataDir = None,
     as_json: AsJson = False,
 ) -> None:
-    """List the stores with their sizes, and remove the stale ones."""
+    """List the stores and persistent caches with their sizes, and remove the stale ones."""
     from kerasrec.preparing.cleaning import cache_report
 
-    (printing.as_json if as_json else printing.stores)(cache_report(data_dir, clean))
+    found = cache_report(data_dir, clean, clear_decoded)
+    (printing.as_json if as_json else printing.stores)(found)
 
 
 def _divided(source: list[str], options: Options) -> tuple[Any, Options]:

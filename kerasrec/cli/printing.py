@@ -1,11 +1,11 @@
 """The results of the commands, for a terminal. Nothing here is ever read as markup."""
 
 import json
-import os
 import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from kerasrec.core import slashed
 from kerasrec.core.errors import printable
 from kerasrec.viewing.wording import counted, one_line
 
@@ -103,10 +103,10 @@ def stores(found: dict[str, Any]) -> None:
         line(f"Removed {each['path']} ({each['state']}, {decimal(each['num_bytes'])})")
     for path in found["left"]:
         line(f"Left {path}, which kerasrec did not write")
-    entries, copies = found["stores"], found["copies"]
+    entries, copies, caches = found["stores"], found["copies"], found["decoded"]
     rows = [
         [
-            os.path.relpath(each["path"], found["data_dir"]),
+            slashed.relpath(each["path"], found["data_dir"]),
             decimal(each["num_bytes"]),
             time.strftime("%Y-%m-%d", time.localtime(each["modified"])),
             each["state"],
@@ -117,15 +117,35 @@ def stores(found: dict[str, Any]) -> None:
     for title, own in (("store", rows[: len(entries)]), ("copy", rows[len(entries) :])):
         if own:
             _table([[title, "size", "made", "state", "source"], *own], [1])
+    if caches:
+        heading = ["persistent cache", "size", "used", "state", "store", "after steps"]
+        _table([heading, *(_cache_row(each, found["data_dir"]) for each in caches)], [1])
     size = decimal(sum(each["num_bytes"] for each in entries))
     line(f"{counted(len(entries), 'store')}, {size}, in {found['data_dir']}")
     if copies:
         size = decimal(sum(each["num_bytes"] for each in copies))
         line(f"{len(copies):,} unpacked or downloaded, {size}")
-    if stale := [each["num_bytes"] for each in [*entries, *copies] if each["stale"]]:
+    if caches:
+        size = decimal(sum(each["num_bytes"] for each in caches))
+        remedy = "`kerasrec cache --clear-decoded` removes those not in use"
+        line(f"{counted(len(caches), 'persistent cache')} of decoded images, {size}: {remedy}.")
+    if stale := [each["num_bytes"] for each in [*entries, *copies, *caches] if each["stale"]]:
         print(
             f"{len(stale):,} stale, {decimal(sum(stale))}: `kerasrec cache --clean` removes them."
         )
+
+
+def _cache_row(cache: dict[str, Any], root: str) -> list[str]:
+    from rich.filesize import decimal
+
+    return [
+        slashed.relpath(cache["path"], root),
+        decimal(cache["num_bytes"]),
+        time.strftime("%Y-%m-%d", time.localtime(cache["modified"])),
+        cache["state"],
+        " + ".join(store.removeprefix(f"{root}/") for store in cache["stores"]),
+        ", ".join(cache["steps"]),
+    ]
 
 
 def _table(rows: Sequence[Sequence[str]], numbers: Sequence[int], most: int | None = None) -> None:

@@ -1,4 +1,4 @@
-"""Lists the stores and the copies in a data folder, and removes those that nothing can need."""
+"""Lists the stores, copies and caches in a data folder, and removes what nothing can need."""
 
 import contextlib
 import dataclasses
@@ -11,10 +11,12 @@ from typing import Any, Literal
 
 import filelock
 
-from kerasrec.core import archives, files
+from kerasrec.core import archives, files, slashed
+from kerasrec.core.data_dir import stores_root
 from kerasrec.core.errors import OptionError, StoreError
+from kerasrec.pipeline.cache_folder import CacheFolder
 from kerasrec.preparing import copy_folder
-from kerasrec.preparing.data_folder import UNFINISHED_PREFIX, lock_path, stores_root
+from kerasrec.preparing.data_folder import UNFINISHED_PREFIX, lock_path
 from kerasrec.preparing.freshness import is_mended, read_receipt, receipt_path
 from kerasrec.records.claims import unclaimed
 from kerasrec.records.manifest import (
@@ -66,8 +68,12 @@ class Entry:
         return self.state in ("superseded", "abandoned", "unused")
 
 
-def cache_report(data_dir: str | None, clean: bool) -> dict[str, Any]:
-    """What `kerasrec cache --json` prints. With `clean`, it first removes what is stale."""
+def cache_report(data_dir: str | None, clean: bool, clear_decoded: bool = False) -> dict[str, Any]:
+    """What `kerasrec cache --json` prints.
+
+    It first removes what is stale if `clean`, and every persistent cache that is not in use if
+    `clear_decoded`.
+    """
     root = stores_root(data_dir)
     found: dict[str, Any] = {"data_dir": root, "stores": [], "removed": [], "left": []}
     for entry in list_stores(root):
@@ -81,7 +87,32 @@ def cache_report(data_dir: str | None, clean: bool) -> dict[str, Any]:
         described = {**dataclasses.asdict(entry), "stale": entry.is_stale}
         is_removed = clean and entry.is_stale and copy_folder.remove(Path(entry.path))
         found["removed" if is_removed else "copies"].append(described)
+    found["decoded"] = []
+    stale_stores = {slashed.normpath(each["path"]) for each in found["stores"] if each["stale"]}
+    for described, is_removed in _caches(root, stale_stores, clean, clear_decoded):
+        found["removed" if is_removed else "decoded"].append(described)
     return found
+
+
+def _caches(
+    root: str, stale_stores: set[str], clean: bool, clear: bool
+) -> Iterator[tuple[dict[str, Any], bool]]:
+    """Each persistent cache, and whether it has just been removed."""
+    folder = CacheFolder(root)
+    if not folder.path.is_dir():
+        return
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(folder.locked())
+            is_ours = True
+        except OSError:
+            is_ours = False
+        for cache in folder.caches():
+            if cache.state == "current" and stale_stores.intersection(cache.stores):
+                cache.state = "superseded"
+            is_stale = cache.state not in ("current", "in use")
+            is_removed = is_ours and (clear or (clean and is_stale)) and folder.remove(cache)
+            yield {**dataclasses.asdict(cache), "stale": is_stale}, is_removed
 
 
 def _list_copies(root: str, stores: list[dict[str, Any]]) -> list[Entry]:
@@ -105,7 +136,7 @@ def _list_copies(root: str, stores: list[dict[str, Any]]) -> list[Entry]:
                 state = "current" if folder.name in needed else "unused" if is_unused else "in use"
             kind = "" if not record else "unpacked" if record.members else "downloaded"
             sources, modified = [record.source] if record else [], folder.stat().st_mtime
-            entries.append(Entry(str(folder), kind, state, _size(folder), modified, sources))
+            entries.append(Entry(slashed.of(folder), kind, state, _size(folder), modified, sources))
     return entries
 
 
@@ -151,7 +182,7 @@ def remove(entry: Entry) -> list[str] | None:
         for emptied in sorted({folder, *((folder / name).parent for name in names)}, reverse=True):
             with contextlib.suppress(OSError):
                 emptied.rmdir()
-    return [str(folder / name) for name in files.children(entry.path)]
+    return [slashed.join(folder, name) for name in files.children(entry.path)]
 
 
 def _all_files(folder: Path) -> list[Path]:
@@ -184,7 +215,7 @@ def _is_there(source: str) -> bool:
 
 def _look_at(folder: Path) -> tuple[Entry, Manifest | None]:
     modified = folder.stat().st_mtime
-    entry = Entry(str(folder), folder.parent.name, "current", _size(folder), modified, [])
+    entry = Entry(slashed.of(folder), folder.parent.name, "current", _size(folder), modified, [])
     if folder.name.startswith(UNFINISHED_PREFIX):
         with _locked(folder) as is_free:
             entry.state = "abandoned" if is_free else "being written"
@@ -215,7 +246,7 @@ def _mark_superseded(current: list[Entry], manifests: dict[str, Manifest]) -> No
             rivals = (e for e in group if _is_same_dataset(origins[entry.path], origins[e.path]))
             if entry.path not in linked and any(ranks[e.path] > ranks[entry.path] for e in rivals):
                 with unclaimed(entry.path) as is_unused:
-                    is_writable = os.access(os.path.join(entry.path, MANIFEST_NAME), os.W_OK)
+                    is_writable = os.access(slashed.join(entry.path, MANIFEST_NAME), os.W_OK)
                     entry.state = "in use" if is_writable and not is_unused else "superseded"
 
 
