@@ -10,7 +10,7 @@ import time
 import urllib.parse
 from typing import IO, Any
 
-from kerasrec.core import archives, origins
+from kerasrec.core import archives, origins, slashed
 from kerasrec.core.credentials import without_secrets
 from kerasrec.core.errors import DataError
 from kerasrec.core.unpacking import MOST_BYTES, Report
@@ -59,7 +59,7 @@ def identity(address: str) -> str:
 
 def download(address: str, folder: str, report: Report) -> str:
     """Returns the path of the new file."""
-    partial = os.path.join(folder, ".partial")
+    partial = slashed.join(folder, ".partial")
     with open(partial, "w+b") as file:
         transfer, failures, furthest = _Transfer(address, file, report), 0, 0
         while cause := transfer.attempt():
@@ -78,8 +78,8 @@ def download(address: str, folder: str, report: Report) -> str:
     # A version, as in "data-1.2", is no suffix.
     if not re.search(r"\.[A-Za-z]\w*$", name) and (kind := archives.kind_of(partial)):
         name += f".{kind}"
-    os.rename(partial, os.path.join(folder, name))
-    return os.path.join(folder, name)
+    os.rename(partial, slashed.join(folder, name))
+    return slashed.join(folder, name)
 
 
 def sha256_of(file: IO[bytes]) -> str:

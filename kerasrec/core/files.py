@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from typing import IO, NamedTuple
 
-from kerasrec.core import remote_files, remote_look
+from kerasrec.core import remote_files, remote_look, slashed
 from kerasrec.core.credentials import without_secrets as without_secrets
 from kerasrec.core.remote_look import one_look as one_look
 
@@ -25,7 +25,8 @@ class Status(NamedTuple):
 
 
 def is_remote(path: str) -> bool:
-    return "://" in path
+    # One letter is a Windows drive, as in "C://data".
+    return "://" in path and not path.startswith("://", 1)
 
 
 @contextlib.contextmanager
@@ -63,7 +64,7 @@ def upload(local: str, url: str) -> None:
 def uploading(url: str) -> Iterator[IO[bytes]]:
     """A file that appears at the URL once it has been written without an error."""
     with tempfile.TemporaryDirectory(prefix="kerasrec-") as folder:
-        with open(local := os.path.join(folder, "upload"), "wb") as file:
+        with open(local := slashed.join(folder, "upload"), "wb") as file:
             yield file
         upload(local, url)
 
@@ -129,5 +130,5 @@ def walk_remote(folder: str) -> list[str]:
 
 def matching(pattern: str) -> list[str]:
     if not is_remote(pattern):
-        return sorted(glob.glob(pattern, recursive=True))
+        return sorted(map(slashed.of, glob.glob(pattern, recursive=True)))
     return remote_files.matching(pattern)

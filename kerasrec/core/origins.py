@@ -80,7 +80,7 @@ def copy_holding(path: str) -> str | None:
 
 def as_unpacked(path: str) -> str:
     """The path as it would be had the user unpacked each archive where it lies."""
-    if (folder := path.rstrip(os.sep)) in _above:
+    if (folder := path.rstrip("/")) in _above:
         return _above[folder] + path[len(folder) :]
     copy = copy_holding(path)
     return path if copy is None else as_unpacked(_origins[copy].beside) + path[len(copy) :]

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
-from kerasrec.core import signed_links
+from kerasrec.core import signed_links, slashed
 from kerasrec.core.file_systems import MOST_REQUESTS, call, is_object_store
 
 Job = TypeVar("Job")
@@ -89,7 +89,7 @@ def upload(local: str, url: str) -> None:
         if is_object_store(url):
             return system.put_file(local, path)
         folder = os.path.dirname(path)
-        partial = os.path.join(folder, f".{uuid.uuid4().hex}")
+        partial = slashed.join(folder, f".{uuid.uuid4().hex}")
         system.makedirs(folder, exist_ok=True)
         try:
             system.put_file(local, partial)

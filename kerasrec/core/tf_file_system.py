@@ -2,10 +2,11 @@
 
 import contextlib
 import errno
-import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
+
+from kerasrec.core import slashed
 
 
 @contextlib.contextmanager
@@ -45,12 +46,12 @@ class TensorFlowFileSystem:
 
     def ls(self, path: str, **_: Any) -> list[dict[str, Any]]:
         with gfile() as remote:
-            names = {os.path.join(path, name.rstrip("/")) for name in remote.listdir(path)}
+            names = {slashed.join(path, name.rstrip("/")) for name in remote.listdir(path)}
         return self._infos(names)
 
     def find(self, path: str, **_: Any) -> dict[str, dict[str, Any]]:
         with gfile() as remote:
-            names = [os.path.join(top, name) for top, _, own in remote.walk(path) for name in own]
+            names = [slashed.join(top, name) for top, _, own in remote.walk(path) for name in own]
         return {each["name"]: each for each in self._infos(names)}
 
     def _infos(self, paths: Iterable[str]) -> list[dict[str, Any]]:

@@ -11,7 +11,7 @@ import re
 import shutil
 from collections.abc import Callable, Iterable
 
-from kerasrec.core import archives
+from kerasrec.core import archives, slashed
 from kerasrec.core.archives import Archive, Member
 from kerasrec.core.errors import DataError, brief
 from kerasrec.core.paths import DEEPEST_FOLDER, is_documentation, steps
@@ -70,7 +70,7 @@ def merge(source: str, target: str, archive: str) -> None:
         os.rename(source, target)
     elif os.path.isdir(source) and os.path.isdir(target):
         for name in os.listdir(source):
-            merge(os.path.join(source, name), os.path.join(target, name), archive)
+            merge(slashed.join(source, name), slashed.join(target, name), archive)
     elif not (is_aside(os.path.basename(source)) or filecmp.cmp(source, target, shallow=False)):
         raise DataError(
             f"{archive} and an archive beside it hold different files at "
@@ -112,7 +112,7 @@ class _Unpacking:
             self._copy(ends[name], name)
 
     def _full(self, name: str) -> str:
-        return os.path.join(self._folder, name)
+        return slashed.join(self._folder, name)
 
     def _fault(self, member: str, cause: str) -> DataError:
         return DataError(f"{self._archive.name}: its member {brief(member, 200)} {cause}")

@@ -9,14 +9,14 @@ from pathlib import Path
 import filelock
 import xxhash
 
-from kerasrec.core import files
+from kerasrec.core import files, slashed
 from kerasrec.core.errors import OptionError, brief
 
 
 def checked(output: str | os.PathLike[str]) -> Path:
     if not isinstance(output, str | os.PathLike) or not output or files.is_remote(str(output)):
         raise OptionError(f"The output must be a local folder. Received: {brief(output)}.")
-    path = Path(os.path.expanduser(output))
+    path = Path(slashed.expanduser(output))
     with _explained(path):
         _refuse_if_taken(path)
     return path
@@ -24,10 +24,10 @@ def checked(output: str | os.PathLike[str]) -> Path:
 
 def refuse_inside(path: Path, folders: Iterable[str]) -> None:
     """What is written there would be read as data when the source is next loaded."""
-    real = Path(os.path.realpath(path))
-    around = {*map(str, (real, *real.parents))}
+    real = Path(slashed.realpath(path))
+    around = {*map(slashed.of, (real, *real.parents))}
     for folder in folders:
-        if os.path.realpath(folder) in around:
+        if slashed.realpath(folder) in around:
             raise OptionError(
                 f"{path} lies in {folder}, from which the data is read. Choose a folder outside it."
             )
@@ -39,7 +39,7 @@ def staged(path: Path) -> Iterator[Path]:
 
     Its name follows from the output's, so the next try removes what a killed one has left.
     """
-    real = Path(os.path.realpath(path))
+    real = Path(slashed.realpath(path))
     with _explained(path):
         work = next(filter(Path.exists, (real, *real.parents))) / _work_name(real)
         work.mkdir(exist_ok=True)
@@ -71,7 +71,7 @@ def _work_name(real: Path) -> str:
 
 
 def _refuse_if_taken(path: Path) -> None:
-    own = {_work_name(Path(os.path.realpath(path)))}
+    own = {_work_name(Path(slashed.realpath(path)))}
     if os.path.lexists(path) and not (path.is_dir() and {*os.listdir(path)} <= own):
         raise OptionError(
             f"{path} exists already, and nothing is ever overwritten. Give a new or empty folder."

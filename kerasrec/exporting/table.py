@@ -51,7 +51,7 @@ class TableWriter(Writer):
 
     def begin(self) -> None:
         self._is_task = self.reader.store.manifest.task != CUSTOM
-        (self.folder / GUARD_MARKER).write_text(_MARKER_TEXT)
+        (self.folder / GUARD_MARKER).write_bytes(_MARKER_TEXT.encode())
         makers = {
             "Image": self._image,
             "Text": self._texts,

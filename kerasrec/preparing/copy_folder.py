@@ -12,7 +12,7 @@ from pathlib import Path
 import filelock
 import platformdirs
 
-from kerasrec.core import files, paths
+from kerasrec.core import files, paths, slashed
 from kerasrec.core.errors import StoreError
 from kerasrec.core.origins import CONTENT, COPIES, KEY
 from kerasrec.preparing.data_folder import UNFINISHED_PREFIX, lock_path, stores_root
@@ -54,7 +54,7 @@ class Copy:
 
     @property
     def path(self) -> str:
-        return os.path.join(self.folder, CONTENT, self.record.name)
+        return slashed.join(self.folder, CONTENT, self.record.name)
 
 
 def folder_for(data_dir: paths.OnePath | None, *identity: object) -> str:
@@ -62,7 +62,7 @@ def folder_for(data_dir: paths.OnePath | None, *identity: object) -> str:
     if files.is_remote(root):
         root = platformdirs.user_cache_dir("kerasrec")
     key = hashlib.sha256(ascii((_VERSION, *identity)).encode()).hexdigest()[:24]
-    return os.path.join(root, COPIES, key)
+    return slashed.join(root, COPIES, key)
 
 
 def read_record(folder: str) -> Record | None:
@@ -84,7 +84,7 @@ def find_or_make(folder: str, source: str, make: Callable[[str], Record]) -> Cop
     if found := find(folder):
         return found
     home, key = os.path.split(folder)
-    work = os.path.join(home, UNFINISHED_PREFIX + key)
+    work = slashed.join(home, UNFINISHED_PREFIX + key)
     try:
         os.makedirs(home, exist_ok=True)
         Path(home, paths.MARKER_NAME).touch()
@@ -94,10 +94,10 @@ def find_or_make(folder: str, source: str, make: Callable[[str], Record]) -> Cop
             # Whoever left these was killed, since the lock was free.
             for left in (work, folder):
                 shutil.rmtree(left, ignore_errors=True)
-            os.makedirs(os.path.join(work, CONTENT))
+            os.makedirs(slashed.join(work, CONTENT))
             stack.callback(shutil.rmtree, work, ignore_errors=True)
-            record = make(os.path.join(work, CONTENT))
-            Path(work, MANIFEST_NAME).write_text(json.dumps(dataclasses.asdict(record)))
+            record = make(slashed.join(work, CONTENT))
+            Path(work, MANIFEST_NAME).write_text(json.dumps(dataclasses.asdict(record)), "utf-8")
             os.rename(work, folder)
             return Copy(folder, record, claim(folder))
     except OSError as error:
