@@ -107,42 +107,47 @@ def surface():
 
 
 _STORING = (
-    "--path --task --validation-split --group-by --stable-split --exclude --drop-duplicates "
-    "--class-names --classes --class-map --like --on-error --tokenizer --max-length --max-side "
-    "--data-dir"
+    "--path --sha256 --task --validation-split --group-by --stable-split --exclude "
+    "--drop-duplicates --class-names --classes --class-map --like --on-error --tokenizer "
+    "--max-length --max-side --data-dir"
 )
 _SERVING = f"{_STORING} --split --balance --batch-size --image-size --augment --extra-fields --seed"
+_FILES = "path class_names validation_split on_error data_dir sha256 archive_encoding"
+_IMAGES, _TEXTS = "max_side exif", "tokenizer max_tokens max_length"
+_OUTLINES = f"{_FILES} {_IMAGES} images masks flip_idx task ignore_id"
+_TABLES = f"{_FILES} label_column split_column encoding separator header quoting sheet"
+_PACKED_ROWS = (
+    f"{_TABLES} {_IMAGES} {_TEXTS} task ignore_id label_separator text_column image_column "
+    "box_format"
+)
 # The names that came after those of public.json, with their arguments.
 ADDED = {
     "pipeline options": "training shuffle balance batch_size drop_remainder seed repeat "
     "initial_epoch augment preprocess cache parallelism prefetch device shard streaming "
     "num_readers shuffle_buffer_size service label_mode input_format length_buckets image_size "
     "resize channels dtype data_format bounding_box_format target_format max_boxes extra_fields",
-    "builder text_folder": "path class_names validation_split on_error data_dir tokenizer "
-    "max_tokens max_length encoding labels_from split_lists",
-    "builder image_folder": "path class_names validation_split on_error data_dir max_side exif "
-    "labels_from split_lists",
-    "builder image_masks": "path class_names validation_split on_error data_dir max_side exif "
-    "ignore_id images masks colors split_lists",
-    "builder tfds": "path class_names validation_split on_error data_dir max_side exif tokenizer "
-    "max_tokens max_length dataset feature_keys task ignore_id",
-    "builder tfrecords": "path class_names validation_split on_error data_dir max_side exif "
-    "tokenizer max_tokens max_length in_place feature_keys dtypes image_shape box_columns task "
-    "ignore_id",
-    "builder yolo": "path class_names validation_split on_error data_dir max_side exif "
-    "kpt_shape row_format flip_idx task ignore_id",
-    "builder coco_json": "path class_names validation_split on_error data_dir max_side exif "
-    "images masks flip_idx task ignore_id",
-    "kerasrec.Builder": "options",
-    "builder text_table": "path class_names validation_split on_error data_dir tokenizer "
-    "max_tokens max_length label_column encoding separator header quoting text_column task "
-    "label_separator split_column",
-    "builder image_table": "path class_names validation_split on_error data_dir max_side exif "
-    "label_column encoding separator header quoting image_column images task split_column "
-    "label_separator",
-    "builder box_table": "path class_names validation_split on_error data_dir max_side exif "
-    "label_column encoding separator header quoting image_column images box_columns box_format "
+    "builder arrays": f"{_FILES} {_TEXTS} {_IMAGES} x y task",
+    "builder idx": f"{_FILES} {_IMAGES}",
+    "builder text_folder": f"{_FILES} {_TEXTS} encoding labels_from split_lists",
+    "builder image_folder": f"{_FILES} {_IMAGES} labels_from split_lists",
+    "builder image_masks": f"{_FILES} {_IMAGES} ignore_id images masks colors split_lists",
+    "builder tfds": f"{_FILES} {_IMAGES} {_TEXTS} dataset feature_keys task ignore_id",
+    "builder tfrecords": f"{_FILES} {_IMAGES} {_TEXTS} in_place feature_keys dtypes image_shape "
+    "box_columns task ignore_id",
+    "builder tf_object_detection": f"{_FILES} {_IMAGES} in_place label_map pipeline_config",
+    "builder pascal_voc": f"{_FILES} {_IMAGES} images one_based",
+    "builder yolo": f"{_FILES} {_IMAGES} kpt_shape row_format flip_idx task ignore_id",
+    "builder coco_json": _OUTLINES,
+    "builder labelme": _OUTLINES,
+    "builder cvat": _OUTLINES,
+    "builder label_studio": f"{_OUTLINES} {_TEXTS} label_column image_column text_column "
     "split_column",
+    "builder text_table": f"{_TABLES} {_TEXTS} text_column task label_separator",
+    "builder image_table": f"{_TABLES} {_IMAGES} image_column images task label_separator",
+    "builder box_table": f"{_TABLES} {_IMAGES} image_column images box_columns box_format",
+    "builder huggingface": f"{_PACKED_ROWS} dataset config",
+    "builder webdataset": _PACKED_ROWS,
+    "kerasrec.Builder": "options",
     "kerasrec.DataError": "",
     "kerasrec.OptionError": "",
     "kerasrec.Problem": "where kind message action split label",
@@ -175,6 +180,7 @@ ADDED = {
     "command predict": "model source --like --output -o --threshold --split --batch-size --path "
     "--task --validation-split --data-dir --set",
     "command check": f"source --json --output -o {_STORING} --set",
+    "command convert": f"source out --to {_STORING} --set",
     "command info": f"source --json {_STORING} --set",
     "command prepare": f"source --json {_STORING} --set",
     "command init": f"source --output -o {_SERVING} --set",
@@ -192,3 +198,9 @@ def test_the_public_names_are_those_that_are_pinned():
     for names in (pinned, found):
         names |= {n: sorted(words.split()) for n, words in names.items() if n.startswith("builder")}
     assert found == pinned
+
+
+def test_a_later_pin_keeps_every_released_argument():
+    released = json.loads((FIXTURES / "public.json").read_text())
+    for name in released.keys() & ADDED.keys():
+        assert {*released[name].split()} <= {*ADDED[name].split()}, name

@@ -11,6 +11,7 @@ from kerasrec.core.keywords import LoadKeywords, PipelineKeywords, SourceKeyword
 from kerasrec.core.pipeline_options import PipelineOptions
 from kerasrec.core.source_options import ClassOptions, SplitOptions
 from kerasrec.datasets import tasks
+from kerasrec.datasets.file_source import FileSource
 
 
 def words_in(hint):
@@ -25,7 +26,10 @@ def test_the_keywords_are_the_options_that_are_checked():
     source = {n: f for each in builders for n, f in options_model(each).model_fields.items()}
     source |= ClassOptions.model_fields | SplitOptions.model_fields
     source["task"] = FieldInfo.from_annotation(typing.Literal[tasks.NAMES])
-    source["like"] = FieldInfo.from_annotation(typing.Any)
+    of_files = options_model(FileSource).model_fields
+    source |= {name: of_files[name] for name in ("sha256", "archive_encoding")}
+    # These are taken out before the builder's own options are checked.
+    source |= dict.fromkeys(("like", "storage_options"), FieldInfo.from_annotation(typing.Any))
     pipeline = PipelineOptions.model_fields
     for group, fields in [
         (SourceKeywords, source),
