@@ -14,8 +14,9 @@ import tensorflow as tf
 from kerasrec.core.file_systems import is_tensorflows
 from kerasrec.features.feature import Arrays
 from kerasrec.interop.shutdown import exit_safe
+from kerasrec.interop.tf_quick_start import as_written
 from kerasrec.pipeline.batching import Pipeline
-from kerasrec.pipeline.indexed import Spans, as_written, batches_of, steps_per_block
+from kerasrec.pipeline.indexed import Spans, batches_of, steps_per_block
 from kerasrec.records import columns
 from kerasrec.records.manifest import damaged
 from kerasrec.records.ranges import LONGEST_GAP_BYTES
