@@ -19,10 +19,11 @@ from kerasrec.features.reading import StoreReader
 from kerasrec.features.schema import KINDS
 from kerasrec.interop.keras_fit import is_fit_with_class_weights, is_misread_by_running_model
 from kerasrec.interop.tf_options import leave_gpus_to_keras, without_tuning_thread
+from kerasrec.interop.tf_quick_start import as_written
 from kerasrec.interop.warning_place import once_for, warn
 from kerasrec.pipeline import devices
 from kerasrec.pipeline.batching import Pipeline
-from kerasrec.pipeline.indexed import as_written, indexed_batches
+from kerasrec.pipeline.indexed import indexed_batches
 from kerasrec.pipeline.modes import choose_mode
 from kerasrec.pipeline.proportions import check_balance, proportions_of
 from kerasrec.pipeline.sampler import Sampler, Selection, select

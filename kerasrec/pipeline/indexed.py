@@ -9,15 +9,14 @@ import tensorflow as tf
 from kerasrec.core.machine import usable_cores
 from kerasrec.features.feature import Arrays
 from kerasrec.interop.shutdown import exit_safe
+from kerasrec.interop.tf_quick_start import as_written as as_written
+from kerasrec.interop.tf_quick_start import flat_mapped, mapped
 from kerasrec.pipeline.batching import Pipeline
 
 # Each call into Python makes a block of equal batches, to spread the cost of the call.
 _BLOCK_BYTES = 16 << 20
 _MOST_LIGHT_EXAMPLES = 8192
 _MOST_HEAVY_EXAMPLES = 128
-
-# These functions have no control flow for AutoGraph to convert, and converting is slow.
-as_written = tf.autograph.experimental.do_not_convert
 
 
 class Spans:
@@ -48,7 +47,7 @@ class Spans:
             spans = tf.data.Dataset.range(tf.reshape(start[2], []), stop if count else 0)
             return tf.data.Dataset.zip(tf.data.Dataset.from_tensors(start).repeat(), spans)
 
-        return tf.data.Dataset.from_tensors(0).flat_map(as_written(spans_of_pass))
+        return flat_mapped(tf.data.Dataset.from_tensors(0), spans_of_pass)
 
     def steps(self, start: np.ndarray, number: np.ndarray) -> tuple[int, int, int]:
         """A span's epoch, its first step, and the step after its last."""
@@ -95,7 +94,7 @@ def batches_of(
         # Without targets, an element is the inputs alone.
         return tf.data.Dataset.from_tensor_slices(parts if len(parts) > 1 else parts[0])
 
-    return blocks.flat_map(as_written(batches))
+    return flat_mapped(blocks, batches)
 
 
 def map_in_python(
@@ -121,4 +120,4 @@ def map_in_python(
     # Two more places start no more work at once, since the pool has one thread a core.
     if pipeline.loader.is_heavy and calls == usable_cores() and not pipeline.options.parallelism:
         calls += 2
-    return dataset.map(as_written(element), num_parallel_calls=calls, deterministic=True)
+    return mapped(dataset, element, calls)

@@ -17,8 +17,9 @@ from kerasrec.core.errors import OptionError
 from kerasrec.features.feature import Arrays
 from kerasrec.interop.shutdown import exit_safe
 from kerasrec.interop.tf_options import without_tuning_thread
+from kerasrec.interop.tf_quick_start import as_written
 from kerasrec.pipeline.batching import Pipeline
-from kerasrec.pipeline.indexed import Spans, as_written, batches_of, steps_per_block
+from kerasrec.pipeline.indexed import Spans, batches_of, steps_per_block
 from kerasrec.pipeline.served_epoch import ServedEpoch
 from kerasrec.pipeline.streamed import Reads, finish_block, parsed_blocks, plan_reads, read_planned
 
