@@ -14,6 +14,7 @@ from kerasrec.interop.forks import refuse_if_forked
 from kerasrec.interop.tf_options import leave_gpus_to_keras
 from kerasrec.records.claims import claim
 from kerasrec.records.columns import cut_out
+from kerasrec.records.gathering import Gathered
 from kerasrec.records.manifest import Manifest
 from kerasrec.records.store import Store
 
@@ -119,20 +120,28 @@ class StoreReader:
         is_large = store.first_bytes[-1] > _LARGEST_PARSED_RECORD * store.first_numbers[-1]
         key = is_large and next(filter(None, (each.bulky_key for each in self.features)), None)
         if not key:
-            return self.parsed([*map(bytes, held)] or store.read(numbers), parse)
+            return self.parsed([*map(bytes, held)] or self.records(numbers), parse)
         records, bulky = [], np.empty(len(numbers), object)
         for position, view in enumerate(held or store.views(numbers)):
             record, bulky[position] = cut_out(view, key.encode())
             records.append(record)
         return {**self.parsed(records, parse), key: bulky}
 
-    def parsed(self, records: list[bytes], parse: Parse) -> Arrays:
+    def records(self, numbers: np.ndarray) -> list[bytes] | Gathered:
+        return self.store.gathered(numbers) or self.store.read(numbers)
+
+    def parsed(self, records: list[bytes] | Gathered, parse: Parse) -> Arrays:
         import tensorflow as tf
 
         refuse_if_forked()
         leave_gpus_to_keras()
         with tf.device("/CPU:0"):
-            parsed = parse(tf.convert_to_tensor(np.array(records, object), tf.string))
+            if isinstance(records, Gathered):
+                # TensorFlow converts a long string several times faster if it comes in an array.
+                data = tf.convert_to_tensor(np.array(records.data, object), tf.string)
+                parsed = parse(tf.strings.substr(data, records.starts, records.lengths))
+            else:
+                parsed = parse(tf.convert_to_tensor(np.array(records, object), tf.string))
         # A view of a numeric tensor saves the copy that `.numpy()` makes.
         return {
             name: tensor.numpy() if tensor.dtype == tf.string else np.asarray(memoryview(tensor))

@@ -37,6 +37,8 @@ class JoinedStore(Store):
         files: The assets that are no part's, such as the vocabulary.
     """
 
+    _is_mapped = False
+
     def __init__(self, parts: Sequence[Part], weights: Sequence[float] | None = None) -> None:
         self.parts, self.weights = parts, weights
         self._stores = stores = [part.reader.store for part in parts]

@@ -12,7 +12,7 @@ import numpy as np
 
 from kerasrec.core import files, remote_files, slashed
 from kerasrec.core.errors import StoreError
-from kerasrec.records import ranges
+from kerasrec.records import gathering, ranges
 from kerasrec.records.columns import FOOTER_BYTES, HEADER_BYTES, offsets_of
 from kerasrec.records.manifest import (
     INDEX_DTYPE,
@@ -27,6 +27,8 @@ from kerasrec.records.manifest import (
 _LARGEST_MAPPED_RECORD = 4096
 # Each map holds a file descriptor.
 _MOST_MAPPED_SHARDS = 128
+# Gathering costs about as much as reading this many records singly, and again for each shard.
+_GATHERING_COST = 100
 _BLOCK_BYTES, _MOST_BLOCK_RECORDS = 4 << 20, 4096
 # A remote block is several requests side by side, and a stream's may each be longer.
 _REMOTE_BLOCK_BYTES, _REQUEST_BYTES, _STREAMED_REQUEST_BYTES = 16 << 20, 1 << 20, 4 << 20
@@ -146,6 +148,18 @@ class Store:
     def views(self, numbers: np.ndarray) -> list[memoryview]:
         """As `read`, with one copy less: quicker for large records, and slower for small."""
         return [memoryview(frame)[_PAYLOAD] for frame in self._checked_frames(numbers)]
+
+    def gathered(self, numbers: np.ndarray) -> gathering.Gathered | None:
+        """As `read`, far quicker, for many small local records. If None, use `read`.
+
+        That includes damaged records, which `read` names.
+        """
+        are_many = len(numbers) > _GATHERING_COST * (len(self.shards) + 3)
+        if not (are_many and self._is_mapped) or self.is_remote:
+            return None
+        distinct, ranks = np.unique(numbers, return_inverse=True)
+        found = gathering.gathered(self._map, self.locate(distinct), self.index["crc"][distinct])
+        return found and found._replace(starts=found.starts[ranks], lengths=found.lengths[ranks])
 
     def streamed(self, numbers: np.ndarray, spare: float, readers: int | None) -> list[memoryview]:
         """As `views`, for many ascending numbers of a remote store. Nothing of them is kept."""
