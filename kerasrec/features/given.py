@@ -1,7 +1,6 @@
 """Takes one raw input to the values that steps would see of it, had it been stored and read."""
 
 import contextlib
-import io
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -9,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import PIL.Image
 import pyarrow as pa
-import simplejpeg
 
 from kerasrec.augment.arguments import Size
 from kerasrec.augment.scene import Example
@@ -22,11 +20,10 @@ from kerasrec.features.image import ImageBatcher
 from kerasrec.features.image_checks import Picture
 from kerasrec.features.image_levels import USUAL_BITS
 from kerasrec.features.image_storage import Stored, Unscaled
-from kerasrec.features.lazy_jpeg import LazyJpeg, usual_header
+from kerasrec.features.lazy_jpeg import LazyJpeg
 from kerasrec.features.pinning import as_trained, pinned, require_alike
 from kerasrec.features.pins import Pin
 
-_CHANNELS = {"Gray": 1, "YCbCr": 3, "RGB": 3}
 _TOO_LARGE = "the file is past the limit of 1 GiB. Shrink it."
 
 
@@ -172,28 +169,10 @@ def _opened(image: Any, is_trusted: bool) -> Picture:
     if is_trusted and isinstance(image, str | os.PathLike):
         too_large = Unusable("image too large", _TOO_LARGE)
         image = image_checks.read_file(os.fspath(image), bytes, "image", too_large)
-    if is_trusted and isinstance(image, bytes) and (picture := _unchecked_jpeg(image)):
+    # The one decode that gives its pixels also checks it.
+    if is_trusted and isinstance(image, bytes) and (picture := image_checks.usual_jpeg(image)):
         return picture
     return image_checks.open_picture(image)
-
-
-def _unchecked_jpeg(data: bytes) -> Picture | None:
-    """A usual JPEG by its header alone. The one decode that gives its pixels also checks it."""
-    if not (is_jpeg(data) and (header := usual_header(data))):
-        return None
-    height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
-    if colours not in _CHANNELS or height * width > image_checks.MOST_PIXELS:
-        return None
-    picture = Picture(data, (height, width, _CHANNELS[colours]), was_jpeg=True)
-    if b"Exif\0" in header:
-        with (
-            contextlib.suppress(OSError),
-            PIL.Image.open(io.BytesIO(data), formats=["JPEG"]) as image,
-        ):
-            picture.orientation = image_checks.orientation_of(image)
-            return picture
-        return None
-    return picture
 
 
 def _pixels(picture: Picture, batcher: ImageBatcher) -> np.ndarray | LazyJpeg:

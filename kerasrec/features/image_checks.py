@@ -1,5 +1,6 @@
 """Really decodes one image, and repairs it into a form that every epoch can read."""
 
+import contextlib
 import dataclasses
 import io
 import os
@@ -18,7 +19,7 @@ from kerasrec.core.problems import Unusable
 from kerasrec.core.signatures import is_jpeg
 from kerasrec.features import image_levels, png_chunks
 from kerasrec.features.image_levels import FULL_RANGE_FROM, ORDINARY, Levels
-from kerasrec.features.lazy_jpeg import is_lossless
+from kerasrec.features.lazy_jpeg import is_lossless, usual_header
 
 MOST_PIXELS = 100_000_000
 # libpng writes and reads none longer.
@@ -32,6 +33,7 @@ _ORIENTATION_TAG = 0x0112
 _BITS_TAG = 0x0102
 _PNG_BITS_AT = 24
 _JPEG_END = b"\xff\xd9"
+_CHANNELS = {"Gray": 1, "YCbCr": 3, "RGB": 3}
 _PREVIEW_SIDE, _LEAST_PREVIEW_SIDE = 64, 24
 _LARGEST_PREVIEW = 128 * 128
 
@@ -211,6 +213,11 @@ def _open_file(path: str) -> Picture:
 def _open_bytes(data: bytes) -> Picture:
     if not data:
         raise Unusable("empty image", "the image file is empty. Replace or remove it.")
+    # Pillow reads a header slowly, and holds the GIL. Only an unusual or faulty JPEG needs it.
+    with contextlib.suppress(ValueError):
+        if picture := usual_jpeg(data):
+            _note_small_form(picture, _small_form(data, "GRAY"))
+            return picture
     try:
         with Image.open(io.BytesIO(data), formats=readable_formats()) as image:
             _check_pixel_count(image.height, image.width)
@@ -242,6 +249,23 @@ def readable_formats() -> list[str]:
     return [name for name in _FORMATS if name in Image.OPEN]
 
 
+def usual_jpeg(data: bytes) -> Picture | None:
+    """A usual JPEG by its header alone, so still unchecked. A bad header is a `ValueError`."""
+    if not (is_jpeg(data) and (header := usual_header(data))):
+        return None
+    height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
+    if colours not in _CHANNELS or height * width > MOST_PIXELS:
+        return None
+    picture = Picture(data, (height, width, _CHANNELS[colours]), was_jpeg=True)
+    if b"Exif\0" in header:
+        try:
+            with Image.open(io.BytesIO(data), formats=["JPEG"]) as image:
+                picture.orientation = orientation_of(image)
+        except (OSError, Image.DecompressionBombError, Image.DecompressionBombWarning):
+            return None
+    return picture
+
+
 def _open_jpeg(data: bytes, image: Image.Image) -> Picture:
     shape = (image.height, image.width, 1 if image.mode == "L" else 3)
     repair = ""
@@ -257,12 +281,16 @@ def _open_jpeg(data: bytes, image: Image.Image) -> Picture:
             return Picture(_converted(whole).data, shape, was_jpeg=True, repair=repair)
     picture = Picture(data, shape, was_jpeg=True, repair=repair)
     if small is not None:
-        picture.is_ordinary = image_levels.levels_of(small) is ORDINARY
-        # The decoder scales by eighths, and rounds each side up.
-        eighths = max(1, 8 * (max(small.shape[:2]) - 1) // max(shape[:2]) + 1)
-        down, across = (-side * eighths % 8 / 8 for side in shape[:2])
-        picture.seen = _preview(small, (down, across))
+        _note_small_form(picture, small)
     return picture
+
+
+def _note_small_form(picture: Picture, small: np.ndarray) -> None:
+    picture.is_ordinary = image_levels.levels_of(small) is ORDINARY
+    # The decoder scales by eighths, and rounds each side up.
+    eighths = max(1, 8 * (max(small.shape[:2]) - 1) // max(picture.shape[:2]) + 1)
+    down, across = (-side * eighths % 8 / 8 for side in picture.shape[:2])
+    picture.seen = _preview(small, (down, across))
 
 
 def _open_png(data: bytes, image: Image.Image) -> Picture:
@@ -325,14 +353,18 @@ def _open_tiff(data: bytes, image: Image.Image) -> Picture:
 
 def _try_jpeg(data: bytes, mode: str) -> tuple[str, np.ndarray | None]:
     """Returns the fault, or else a small form of the picture."""
-    # At an eighth of the size every bit is still read, but few pixels are computed.
-    colours, side = "CMYK" if mode == "CMYK" else "GRAY", _LEAST_PREVIEW_SIDE
     try:
-        return "", simplejpeg.decode_jpeg(
-            data, colours, min_height=side, min_width=side, strict=True
-        )
+        return "", _small_form(data, "CMYK" if mode == "CMYK" else "GRAY")
     except ValueError as error:
         return str(error), None
+
+
+def _small_form(data: bytes, colours: str) -> np.ndarray:
+    """At an eighth of the size every bit is still read, but few pixels are computed."""
+    side = _LEAST_PREVIEW_SIDE
+    return np.asarray(
+        simplejpeg.decode_jpeg(data, colours, min_height=side, min_width=side, strict=True)
+    )
 
 
 def orientation_of(image: Image.Image) -> int:

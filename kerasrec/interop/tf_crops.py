@@ -25,7 +25,9 @@ def crop_decoder() -> CropDecoder | None:
         from tensorflow.python.framework.ops import EagerTensor
 
         def decode(data: bytes, window: tuple[int, int, int, int], channels: int) -> np.ndarray:
-            inputs = [EagerTensor(data, _CPU), EagerTensor(np.array(window, np.int32), _CPU)]
+            # TensorFlow converts a long string several times faster if it comes in an array.
+            jpeg = EagerTensor(np.array(data, object), _CPU)
+            inputs = [jpeg, EagerTensor(np.array(window, np.int32), _CPU)]
             settings = ("channels", channels, "dct_method", "INTEGER_ACCURATE")
             (pixels,) = pywrap_tfe.TFE_Py_Execute(
                 context()._handle, _CPU, "DecodeAndCropJpeg", inputs, settings, 1

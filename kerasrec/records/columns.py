@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 HEADER_BYTES = 12
 FOOTER_BYTES = 4
+_SMALLEST_VIEWED = 16 << 10
 
 # Field numbers of tf.train.Feature, as the tags of length-delimited fields.
 _FIRST, _SECOND = b"\x0a", b"\x12"
@@ -79,8 +80,11 @@ def frame(records: pa.Array) -> pa.Array:
 
 
 def checksums(records: pa.Array) -> np.ndarray:
-    values = records.to_numpy(zero_copy_only=False)
-    return np.fromiter(map(google_crc32c.value, values), np.uint32, len(values))
+    data, offsets = bytes_and_offsets(records)
+    # Small records are quicker to copy than to make views of.
+    is_small = len(data) < _SMALLEST_VIEWED * len(records)
+    values = records.to_numpy(zero_copy_only=False) if is_small else np.split(data, offsets[1:-1])
+    return np.fromiter(map(google_crc32c.value, values), np.uint32, len(records))
 
 
 def cut_out(record: memoryview, key: bytes) -> tuple[bytes, memoryview]:
