@@ -58,15 +58,16 @@ if TYPE_CHECKING:
 
 
 class Builder(SourceOptions):
-    """Checks a dataset once, stores it, and serves the store.
+    """Checks a dataset once, stores it, and makes batches from the store.
 
-    A subclass declares `inputs` and `targets`, each a dict of `kerasrec.features` by name, and
-    yields examples from `generate`. A batch is `(inputs, targets)`, where one feature is a bare
-    tensor and several are a dict. With no targets, a batch is the inputs alone.
+    `kerasrec.builder(source)` returns one for a dataset in a known format. For your own data, write
+    a subclass that declares `inputs` and `targets`, each a dict of `kerasrec.features` by name, and
+    yields examples from `generate`. A batch is `(inputs, targets)`. Each of the two is a tensor if
+    it has one feature, and a dict if it has several. With no targets, a batch is the inputs alone.
 
-    Annotated class attributes are the source options: they arrive as keywords, are checked against
-    their types, and are read as attributes. Private names are the subclass's own, but for those
-    that begin with `_kerasrec`.
+    An annotated class attribute becomes a source option: users pass it as a keyword, its type is
+    checked, and `generate` reads it from `self`. A subclass may use any private name that does not
+    begin with `_kerasrec`.
 
     Args:
         **options: Source options, such as `validation_split` and those that the class declares.
@@ -177,7 +178,7 @@ class Builder(SourceOptions):
 
     @public_entry
     def prepare(self, *, beam_options: Any = None) -> None:
-        """Checks and stores the data unless that is done already. First use calls it.
+        """Checks and stores the data now, rather than on first use. An existing store is reused.
 
         Args:
             beam_options: Apache Beam `PipelineOptions`, to spread the work over a Beam runner.
@@ -196,7 +197,7 @@ class Builder(SourceOptions):
     def as_dataset(
         self, split: str | Sequence[str] | None = None, **options: Unpack[PipelineKeywords]
     ) -> Any:
-        """Serves a split, as `load` does.
+        """Returns a split as a dataset that is ready for `model.fit`, as `load` does.
 
         Args:
             split: A name ("train" by default), a slice such as "train[:80%]", or a list of those.
@@ -219,7 +220,7 @@ class Builder(SourceOptions):
     @lists_keywords(PipelineKeywords)
     @public_entry
     def folds(self, k: int, **options: Unpack[PipelineKeywords]) -> list[tuple[Any, Any]]:
-        """Divides train for cross-validation. Each of its examples is in exactly one validation.
+        """Divides train into `k` folds for cross-validation. Each example is held out once.
 
         The folds are stratified, and keep identical inputs and the groups of `group_by` together.
         They share one store, but each fits its vocabulary on its own training texts.
@@ -513,7 +514,8 @@ class DetectionBuilder(ImageOptions, Builder):
     Attributes:
         bounding_box_format: The format in which `generate` gives boxes, by Keras's name.
         keypoint_names: The name of each keypoint.
-        flip_idx: The index of each keypoint's partner in a mirror, if the names do not tell.
+        flip_idx: For each keypoint, the index of the one that it swaps with when the image is
+            flipped. It is needed only if the names do not show which are left and right.
 
     Example:
         ```python

@@ -79,10 +79,11 @@ class DatasetInfo:
 
     Attributes:
         name: The name of the builder that made it.
-        task: "detection", "segmentation", or "text_" or "image_" before "classification",
-            "multilabel" or "regression". It is "custom" for a builder that declares its features.
-        path: The store's folder, which `load` opens by itself. A combination has those of its
-            parts, with " + " between them.
+        task: "image_classification", "image_multilabel" or "image_regression", the same three with
+            "text_", "detection" or "segmentation". It is "custom" for a builder that declares its
+            own features.
+        path: The store's folder, which you can pass to `load`. For the result of `combine`, it is
+            the folders of all the datasets, with " + " between them.
         features: A `FeatureInfo` by name, for the inputs and then the targets.
         class_names: The name of each class id, in the first target that has classes.
         keypoint_names: The name of each keypoint of a box, or None.
@@ -130,8 +131,9 @@ class DatasetInfo:
     def class_weights(self) -> dict[int, float]:
         """Weights for `fit(class_weight=...)` that give each class of train the same total.
 
-        For segmentation they weigh pixels. Keras's `class_weight` cannot, so put them in the loss.
-        They allow for a combination's `weights`. Use them or `balance=True`, but not both.
+        For segmentation they are weights of pixels, which Keras's `class_weight` cannot apply, so
+        use them in your loss. They take the `weights` of `combine` into account. Do not use them
+        together with `balance=True`, which would favour rare classes twice.
         """
         leader = next((each for each in self._reader.features if each.entry.leads), None)
         if not leader:

@@ -45,14 +45,17 @@ def load(source: Source, split: Splits = None, **options: Any) -> Any: ...
 def load(source: Source, split: Splits = None, **options: Unpack[LoadKeywords]) -> Any:
     """Returns a dataset that is ready for `model.fit`.
 
-    On first use the data is checked and stored. After that, the store is opened again.
+    The first call checks the data and saves it as a store, a folder of TFRecord files under
+    `data_dir`. Later calls reuse that store until the files or the source options change. By
+    default the train split is shuffled and augmented, and other splits are not.
 
     Args:
-        source: A builder's name, a path whose layout is recognised, a YAML config or its name, a
-            store's path, a name in the TFDS catalogue, a pandas or Polars frame, or a builder or
-            its class.
+        source: The path or URL of a dataset, such as `"flowers/"` or `"reviews.csv"`, or a name
+            from `list_datasets` or the TFDS catalogue. It may also be a YAML config, the path of
+            a store, a pandas or Polars frame, a Hugging Face `Dataset`, or a builder or its class.
         split: A name (`"train"` by default), a slice such as `"train[:80%]"`, or a list of those.
-        **options: Source options and pipeline options.
+        **options: Source options, such as `validation_split`, which decide what is stored, and
+            pipeline options, such as `batch_size`, which decide how batches are made.
 
     Returns:
         A batched `tf.data.Dataset` of `(inputs, targets)`, or a list of them for a list of splits.
@@ -75,7 +78,10 @@ def builder(source: Source, **options: Any) -> Builder: ...
 @lists_keywords(SourceKeywords)  # type: ignore[misc]
 @public_entry
 def builder(source: Source, **options: Unpack[SourceKeywords]) -> Builder:
-    """Returns the builder behind `load`. Nothing is stored until it is first used.
+    """Returns the object that `load` uses to check, store and batch a dataset.
+
+    Use it to get the class names, the vocabulary or the problems that were found, or to make
+    several datasets from one source. Nothing is stored until it is first used.
 
     Args:
         source: Anything that `load` takes.
@@ -98,17 +104,19 @@ def builder(source: Source, **options: Unpack[SourceKeywords]) -> Builder:
 def combine(sources: Sequence[Source], weights: Sequence[float] | None = None) -> Builder:
     """Returns one builder for several datasets of the same task. No store is copied.
 
-    Each split holds that split of every part. Classes are joined by name, texts get one
-    vocabulary, and an example's id begins with the name of its part.
+    Splits of the same name are joined, and so are classes of the same name. Texts get one
+    vocabulary. Each example's id begins with the name of the dataset that it came from.
 
     Args:
-        sources: The parts, each anything that `load` takes. Use `builder` to give one options.
-        weights: Each part's share of a training epoch, in any unit. By default an epoch has every
-            example once, as other splits always do.
+        sources: The datasets, each of which may be anything that `load` takes. To give one of them
+            its own options, pass `builder(source, **options)`.
+        weights: How much of a training epoch comes from each dataset, as in `[3, 1]`. By default
+            an epoch has every example once. Evaluation always has every example once.
 
     Returns:
-        A `Builder`, which `load`, `show` and `report` take too. With it, `load` and `builder` take
-        `validation_split`, `group_by`, `stable_split`, `exclude` and `drop_duplicates`.
+        A `Builder` to pass to `load`, `show` or `report`. The source options that `load` and
+        `builder` accept with it are `validation_split`, `group_by`, `stable_split`, `exclude`
+        and `drop_duplicates`.
 
     Example:
         ```python

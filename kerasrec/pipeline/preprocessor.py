@@ -22,8 +22,9 @@ _DETAILS = ("columns", "category_ids", "_text_files")
 class Preprocessor(BatchMaker):
     """The classes, vocabulary, image size and preprocessing of a dataset.
 
-    Every batch of a dataset is made through one, so it gives new inputs exactly as validation
-    would. Get one with `of` or `load`. Threads may share it.
+    Call it on new images or texts to prepare them exactly as the validation data was prepared.
+    Get one with `Preprocessor.of(dataset)`, `save` it next to your model, and read it back with
+    `Preprocessor.load`. It is safe to use from several threads.
 
     Args:
         features: For the pipeline's own use.
@@ -49,7 +50,7 @@ class Preprocessor(BatchMaker):
     @classmethod
     @public_entry
     def of(cls, dataset: Any) -> "Preprocessor":
-        """Returns the preprocessing that a dataset has outside training.
+        """Returns a dataset's preprocessing, without its augmentation.
 
         Args:
             dataset: Any dataset from `load`, even a shuffled and augmented one, or a builder.
@@ -86,7 +87,8 @@ class Preprocessor(BatchMaker):
             path: The file.
 
         Returns:
-            The `Preprocessor`. With built-in steps, neither it nor this imports TensorFlow.
+            The `Preprocessor`. If it has only built-in steps, loading and calling it do not import
+            TensorFlow.
         """
         path = preprocessor_file.checked_path(path)
         content = preprocessor_file.read(path)
@@ -99,7 +101,7 @@ class Preprocessor(BatchMaker):
 
     @public_entry
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes one JSON file, whole or not at all. A Python function in `preprocess` is an error.
+        """Writes one JSON file atomically. It fails if `preprocess` holds a Python function.
 
         Args:
             path: The file, such as "flowers.json".
