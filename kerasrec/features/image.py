@@ -256,8 +256,8 @@ class Image(ImageOptions, Feature):
 
     Args:
         max_side: Larger images are shrunk to this longest side when they are stored.
-        exif: "auto" and "upright" obey the EXIF orientation, and "stored" ignores it. With "auto",
-            boxes that only fit the stored pixels keep those.
+        exif: "upright" applies the EXIF rotation, and "stored" ignores it. "auto" applies it unless
+            the image's boxes fit only the unrotated pixels.
 
     Example:
         ```python
