@@ -1,7 +1,6 @@
 """From positions in a selection to the arrays of a batch."""
 
 import functools
-import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -15,7 +14,9 @@ from kerasrec.features.feature import Arrays, Batcher, Field, naming
 from kerasrec.features.lazy_jpeg import LazyJpeg
 from kerasrec.features.reading import StoreReader
 from kerasrec.pipeline.buffers import Buffers
-from kerasrec.pipeline.cache import Budget, DiskSpace, ExampleCache, RowCache
+from kerasrec.pipeline.cache import Budget, ExampleCache, RowCache
+from kerasrec.pipeline.disk_cache import DiskCache, TemporaryCache
+from kerasrec.pipeline.persistent_cache import open_persistent
 from kerasrec.pipeline.preprocessor import Preprocessor
 
 # Rows are widened in pieces: small, to stay in the processor's cache, but few, for the GIL.
@@ -57,21 +58,27 @@ class Loader:
         self._made_fields = self.fields | dict.fromkeys(self._packed, Field((), object))
         self.waiting: dict[tuple[int, int], memoryview] = {}
         self._row_cache: RowCache | None = None
-        self._example_cache: ExampleCache | None = None
+        self._example_cache: ExampleCache | DiskCache | None = None
 
         budget = self._budget_less_work()
         # Raw strings need no decoding, and the store is already a mapped file.
         is_worth_keeping = self.is_heavy or all(f.dtype is not object for f in self.fields.values())
-        if options.cache not in (False, "disk") and not self.is_random and is_worth_keeping:
+        if options.cache == "persistent" and (
+            persistent := open_persistent(reader, numbers, preprocessor, self.calls)
+        ):
+            self._example_cache = persistent
+        elif options.cache not in (False, "disk") and not self.is_random and is_worth_keeping:
             for image in preprocessor.images:
                 narrowest = np.float32 if image.gives_floats else np.uint8
                 self._made_fields[image.name] = Field(self.fields[image.name].shape, narrowest)
             packed_bytes = sum(each.row_bytes for each in self._packed.values())
             self._row_cache = RowCache(self._made_fields, len(numbers), budget, packed_bytes)
         elif options.cache and self.is_heavy and preprocessor.chains:
-            folder = os.path.dirname(reader.store.shard_paths[0])
-            disk = DiskSpace(folder) if options.cache == "disk" else None
-            self._example_cache = ExampleCache(budget, disk)
+            self._example_cache = (
+                TemporaryCache(reader.store, numbers, self.calls)
+                if options.cache == "disk"
+                else ExampleCache(budget)
+            )
 
     def _budget_less_work(self) -> Budget:
         """Sets `calls`, to fewer if their examples would not fit, and returns what is left."""
@@ -203,17 +210,26 @@ class Loader:
 
     def _examples(self, positions: list[int]) -> Iterator[Example]:
         cache = self._example_cache
-        held = [cache.get(position) if cache else None for position in positions]
-        fresh = self._fetched([p for p, found in zip(positions, held, strict=True) if not found])
-        for position, found in zip(positions, held, strict=True):
-            yield found or self._kept(cache, position, next(fresh))
+        held = cache.holds(positions) if cache else [False] * len(positions)
+        fresh = self._fetched(
+            [p for p, is_held in zip(positions, held, strict=True) if not is_held]
+        )
+        for position, is_held in zip(positions, held, strict=True):
+            if cache and is_held and (found := cache.get(position)):
+                yield found
+            else:
+                # An example on disk may prove to be damaged.
+                source = self._fetched([position]) if is_held else fresh
+                yield self._kept(cache, position, next(source))
 
     def _fetched(self, positions: list[int]) -> Iterator[Example]:
         for numbers in self.reader.store.blocks(self.numbers[positions]):
             prepare = self.preprocessor.preparer(self.reader.fetch(numbers, self.traced_parse))
             yield from map(prepare, range(len(numbers)))
 
-    def _kept(self, cache: ExampleCache | None, position: int, example: Example) -> Example:
+    def _kept(
+        self, cache: ExampleCache | DiskCache | None, position: int, example: Example
+    ) -> Example:
         example = cache.offer(position, example) if cache else example
         # A mixing step may draw an image several times.
         return decoded(example) if self.preprocessor.mixes else example
