@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, Unpack, overload
+from typing import Any, Protocol, Unpack, overload
 
 from kerasrec import config
 from kerasrec.builders import Builder, StoredBuilder, register_built_ins, state_of
@@ -29,7 +29,24 @@ from kerasrec.preparing.copies import COPY_OPTIONS, Copies
 from kerasrec.preparing.folds import refuse_idle_options
 from kerasrec.records.manifest import MANIFEST_NAME, is_store
 
-Source = paths.PathOption | Builder | type[Builder]
+
+class _Frame(Protocol):
+    """A pandas or Polars frame, told by its shape since neither library is required."""
+
+    @property
+    def columns(self) -> Any: ...
+
+
+class _HuggingFaceDataset(Protocol):
+    @property
+    def column_names(self) -> Any: ...
+
+
+_Frames = _Frame | Sequence[_Frame | paths.OnePath]
+_InMemory = _Frames | _HuggingFaceDataset
+Source = (
+    paths.PathOption | _InMemory | Mapping[str, _InMemory | paths.Paths] | Builder | type[Builder]
+)
 Splits = str | Sequence[str] | None
 
 _TFDS_PREFIX = "tfds:"
