@@ -34,7 +34,9 @@ plugins:
 
 nav:
   - index.md
-  - Formats:
+  - tutorial.md
+  - recipes.md
+  - Loading:
       - formats.md
       - formats-folders.md
       - formats-tables.md
@@ -45,31 +47,37 @@ nav:
       - formats-webdataset.md
       - formats-records.md
       - sources.md
-  - Guides:
       - options.md
+  - Checking:
       - checks.md
-      - classes.md
       - duplicates.md
+      - report.md
+  - Training:
+      - classes.md
       - splits.md
       - sampling.md
+      - augmentation.md
+  - Tasks:
+      - multilabel.md
+      - regression.md
+      - pairs.md
+      - keypoints.md
+      - segmentation.md
+      - kerashub.md
+  - Using a model:
       - evaluation.md
       - preprocessor.md
       - prediction.md
-      - report.md
-      - converting.md
-      - segmentation.md
-      - multilabel.md
-      - regression.md
-      - keypoints.md
-      - pairs.md
-      - kerashub.md
-      - augmentation.md
+  - Your own source:
       - builders.md
       - features.md
       - readers.md
-      - cli.md
-      - scale.md
+  - Speed and scale:
       - performance.md
+      - scale.md
+  - Other tools:
+      - cli.md
+      - converting.md
       - migration.md
   - API reference:
       - api/kerasrec.md
@@ -81,6 +89,6 @@ nav:
       - api/records.md
       - api/testing.md
   - Background:
-      - store.md
       - limits.md
+      - store.md
       - architecture.md
