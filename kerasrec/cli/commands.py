@@ -22,7 +22,7 @@ app = typer.Typer(
 Options = dict[str, Any]
 Source = Annotated[
     list[str],
-    typer.Argument(help="A name, a config, a store or paths, as for load; or FILE.py:Builder."),
+    typer.Argument(help="A dataset's path or name, a config, a store, or FILE.py:Builder."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -103,7 +103,7 @@ def check(
     *,
     options: Options,
 ) -> None:
-    """List every problem and read the store's checksums. Exits with 1 if any is found."""
+    """List every problem and verify the store's checksums. Exits with 1 if anything is wrong."""
     from kerasrec.viewing import checking
 
     skip_problem_summary()
@@ -124,8 +124,12 @@ def check(
 @taking(STORING | SERVING)
 def show(
     source: Source,
-    output: Annotated[str | None, _output("For images, kerasrec-grid.png by default.")] = None,
-    count: Annotated[int, typer.Option("--count", "-n", metavar="N", help="Examples.")] = 16,
+    output: Annotated[
+        str | None, _output("The file to write. For images it is kerasrec-grid.png by default.")
+    ] = None,
+    count: Annotated[
+        int, typer.Option("--count", "-n", metavar="N", help="How many examples to show.")
+    ] = 16,
     *,
     options: Options,
 ) -> None:
@@ -182,7 +186,7 @@ def inspect(
 @taking(STORING | SERVING)
 def init(
     source: Source,
-    output: Annotated[str | None, _output("NAME.yaml by default. Never overwritten.")] = None,
+    output: Annotated[str | None, _output("The new file to write, NAME.yaml by default.")] = None,
     *,
     options: Options,
 ) -> None:

@@ -24,7 +24,10 @@ def evaluate(
     model: Annotated[str, typer.Argument(help="A .keras file.")],
     source: Source,
     threshold: Annotated[
-        float, typer.Option(metavar="SCORE", help="Above it, a label or a box is chosen.")
+        float,
+        typer.Option(
+            metavar="SCORE", help="The score above which a box or a multi-label class counts."
+        ),
     ] = 0.5,
     report: Annotated[
         str | None,

@@ -21,30 +21,50 @@ def _flag(kind: Any, metavar: str, help: str, *names: str) -> Any:
 
 DataDir = Annotated[str | None, typer.Option(metavar="FOLDER", help="Where stores are kept.")]
 STORING: Flags = {
-    "path": _flag(str, "PATH", "The files, where SOURCE names a format."),
-    "sha256": _flag(str, "DIGITS", "The checksum of the file that is downloaded or named."),
+    "path": _flag(str, "PATH", "The data's path, if SOURCE is the name of a format."),
+    "sha256": _flag(str, "DIGITS", "The expected SHA-256 of the source file or download."),
     "task": _flag(str, "TASK", "classification, multilabel, regression, detection, segmentation."),
-    "validation_split": _flag(float, "SHARE", "Hold out this share of train."),
-    "group_by": _flag(str, "GROUP", "Keep together: a column, a regex over ids, or duplicates."),
-    "stable_split": _flag(bool, "", "Adding data moves no example.", "--stable-split"),
-    "exclude": _flag(str, "IDS", "Leave out: a file of ids, or a list such as '[a.jpg, b.jpg]'."),
-    "drop_duplicates": _flag(bool, "", "Keep one of each group of copies.", "--drop-duplicates"),
-    "class_names": _flag(str, "NAMES", "A list such as '[cat, dog]', or a file of names."),
-    "classes": _flag(str, "NAMES", "Keep only these, as in cat,dog, or a file of names."),
-    "class_map": _flag(str, "MAP", "Rename, merge or drop, as in '{kitten: cat, misc: null}'."),
-    "like": _flag(str, "FILE", "A saved Preprocessor, whose ids and preprocessing to use."),
-    "on_error": _flag(str, "warn|raise|skip", "What unusable examples lead to."),
+    "validation_split": _flag(float, "SHARE", "The fraction of train to hold out as validation."),
+    "group_by": _flag(
+        str,
+        "GROUP",
+        "Keep related examples in one split, by a column, a regex over ids, or 'duplicates'.",
+    ),
+    "stable_split": _flag(
+        bool, "", "Keep each example in its split when data is added.", "--stable-split"
+    ),
+    "exclude": _flag(
+        str, "IDS", "Examples to leave out, as a file of ids or a list such as '[a.jpg, b.jpg]'."
+    ),
+    "drop_duplicates": _flag(
+        bool, "", "Keep one example of each group of duplicates.", "--drop-duplicates"
+    ),
+    "class_names": _flag(
+        str,
+        "NAMES",
+        "The classes in the order of their ids, as in '[cat, dog]', or a file of names.",
+    ),
+    "classes": _flag(str, "NAMES", "The only classes to keep, as in cat,dog, or a file of names."),
+    "class_map": _flag(
+        str, "MAP", "Rename, merge or drop classes, as in '{kitten: cat, misc: null}'."
+    ),
+    "like": _flag(str, "FILE", "Use the class ids and preprocessing of this saved Preprocessor."),
+    "on_error": _flag(
+        str,
+        "warn|raise|skip",
+        "Stop if many examples are unusable (warn), if any is (raise), or only if all are (skip).",
+    ),
     "tokenizer": _flag(str, "NAME", "word, char, hf:NAME or null."),
-    "max_length": _flag(int, "N", "The most tokens of a text."),
-    "max_side": _flag(int, "N", "Shrink larger images when storing."),
+    "max_length": _flag(int, "N", "Cut longer texts to this many tokens."),
+    "max_side": _flag(int, "N", "Shrink images to this longest side when storing."),
     "data_dir": DataDir,
 }
 SERVING: Flags = {
     "split": _flag(str, "SPLIT", "A name, or a slice such as 'train[:10%]'."),
     "balance": _flag(bool, "", "Draw the classes equally often in training.", "--balance"),
     "batch_size": _flag(int, "N", "Examples in a batch."),
-    "image_size": _flag(str, "SIZE", "One number, or '[height, width]'."),
-    "augment": _flag(str, "STEPS", "As in a config, such as '[RandomFlip, ColorJitter]'."),
+    "image_size": _flag(str, "SIZE", "The images' size: one number, or '[height, width]'."),
+    "augment": _flag(str, "STEPS", "Augmentation steps, such as '[RandomFlip, ColorJitter]'."),
     "extra_fields": _flag(str, "NAMES", "Further keys of the target, such as masks."),
     "seed": _flag(int, "N", "Fixes the order and the augmentation."),
 }

@@ -24,12 +24,15 @@ def predict(
     model: Annotated[str, typer.Argument(help="A .keras file.")],
     source: Source,
     like: Annotated[
-        str, typer.Option(metavar="FILE", help="The saved Preprocessor of its training.")
+        str,
+        typer.Option(metavar="FILE", help="The saved Preprocessor of the model's training data."),
     ],
     output: Annotated[str, typer.Option("--output", "-o", metavar="OUT", help=_FORMATS)],
     threshold: Annotated[
         float | None,
-        typer.Option(metavar="SCORE", help="Above it, a label is chosen or a box is kept."),
+        typer.Option(
+            metavar="SCORE", help="The score above which a box or a multi-label class is kept."
+        ),
     ] = None,
     *,
     options: Options,
