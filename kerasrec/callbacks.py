@@ -20,7 +20,14 @@ from kerasrec.core.files import is_remote
 from kerasrec.evaluation.evaluating import Evaluator
 from kerasrec.evaluation.models import Model
 from kerasrec.evaluation.targets.target import NotFinite
-from kerasrec.interop.keras_fit import build_for, callbacks_of_fit, input_of_fit, start_fit_at
+from kerasrec.interop import torch_state
+from kerasrec.interop.keras_fit import (
+    build_for,
+    callbacks_of_fit,
+    end_epoch_on_torch,
+    input_of_fit,
+    start_fit_at,
+)
 from kerasrec.interop.keras_models import keeping_seeds
 from kerasrec.interop.tf_datasets import is_in_step
 from kerasrec.interop.tracebacks import public_entry
@@ -175,6 +182,8 @@ class Resume(keras.callbacks.Callback):
         self._epoch: int | None = None
         self._step = 0
         self._values: list[bytes] = []
+        # PyTorch's global generators, as the last step left them.
+        self._generators: dict[str, bytes] = {}
         if saved := self._checkpoint.read():
             self._resume(*saved)
 
@@ -183,6 +192,9 @@ class Resume(keras.callbacks.Callback):
         if self._epoch not in (None, epoch):
             raise self._refusal(f"it is in epoch {self._epoch}, and `fit` starts at epoch {epoch}")
         self._epoch, self._skipped = epoch, self._step
+        if torch_state.is_on_torch():
+            # There, `fit` has read a batch by the time that it announces the step.
+            self._pin_next_pass()
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         if self._step == self._steps:
@@ -195,9 +207,10 @@ class Resume(keras.callbacks.Callback):
             # Starting the epoch has reset the metrics, and may have scaled the learning rate again.
             self._restore(self._values)
             self._values = []
-        assert self._epoch is not None
-        self._pipeline.clock.pinned = self._epoch, self._step
-        self._passes_before = self._pipeline.clock.passes
+        # Keras draws from these for each iterator, and makes fewer in a resumed epoch.
+        torch_state.set_generator_states(self._generators)
+        if not torch_state.is_on_torch():
+            self._pin_next_pass()
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         if self._step == self._skipped and self._pipeline.clock.passes != self._passes_before + 1:
@@ -206,6 +219,7 @@ class Resume(keras.callbacks.Callback):
                 "is unknown. Pass the same dataset to both, and do not read it during an epoch."
             )
         assert self._epoch is not None
+        self._generators = torch_state.generator_states()
         earlier = self._epoch * self._steps
         periods_before = (earlier + self._step) // self._period
         # Keras counts from 0 in a resumed epoch, and past the end with `steps_per_execution`.
@@ -213,6 +227,8 @@ class Resume(keras.callbacks.Callback):
         if self._step < self._steps:
             if (earlier + self._step) // self._period > periods_before:
                 self._save()
+        elif self._skipped and torch_state.is_on_torch():
+            end_epoch_on_torch()
         elif self._skipped:
             # Keras is about to find that the resumed epoch is short.
             self._quiet.enter_context(warnings.catch_warnings())
@@ -230,6 +246,11 @@ class Resume(keras.callbacks.Callback):
 
     def on_train_end(self, logs: Any = None) -> None:
         start_fit_at(self.model, None)
+
+    def _pin_next_pass(self) -> None:
+        assert self._epoch is not None
+        self._pipeline.clock.pinned = self._epoch, self._step
+        self._passes_before = self._pipeline.clock.passes
 
     def _resume(self, saved: dict[str, Any], values: list[bytes]) -> None:
         if self._pipeline.sampler.seed_was_drawn:
@@ -256,10 +277,13 @@ class Resume(keras.callbacks.Callback):
         self._epoch, self._step = saved["epoch"], saved["step"]
         self._restore(values)
         self._values = values if self._step else []
+        self._generators = {k: bytes.fromhex(v) for k, v in saved.get("generators", {}).items()}
         start_fit_at(self.model, self._epoch)
 
     def _save(self) -> None:
         description = {"epoch": self._epoch, "step": self._step, "facts": self._facts}
+        if self._generators:
+            description["generators"] = {k: v.hex() for k, v in self._generators.items()}
         arrays = map(keras.ops.convert_to_numpy, keras.tree.flatten([*self._variables().values()]))
         self._checkpoint.write(description | {"layout": self._layout()}, arrays)
 
@@ -274,9 +298,8 @@ class Resume(keras.callbacks.Callback):
         return [each for each in held if isinstance(each, keras.Optimizer)]
 
     def _variables(self) -> dict[str, list[keras.Variable]]:
-        # Unlike `weights`, `variables` has the state of random layers.
         return {
-            "layers": self.model.variables,
+            "layers": torch_state.variables_and_buffers(self.model),
             "optimizers": [variable for each in self._optimizers() for variable in each.variables],
             "metrics": self.model.metrics_variables,
         }

@@ -103,6 +103,18 @@ def start_fit_at(model: keras.Model, epoch: int | None) -> None:
     model._initial_epoch = epoch
 
 
+def end_epoch_on_torch() -> None:
+    """Ends this thread's epoch after the step that is under way, as the last of its steps would.
+
+    With `steps_per_execution`, Keras on PyTorch fails in an epoch that is shorter than it expects.
+    """
+    for frame, _ in traceback.walk_stack(None):
+        if frame.f_code.co_name == "fit" and (batches := frame.f_locals.get("epoch_iterator")):
+            batches.reset()
+            batches._epoch_iterator = iter(())
+            return
+
+
 def build_for(model: keras.Model, element_spec: Any) -> None:
     """Makes all variables now. On TensorFlow, `fit` leaves this to its first step."""
     strategy = getattr(model, "distribute_strategy", None)

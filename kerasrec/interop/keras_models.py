@@ -7,6 +7,8 @@ from typing import Any
 
 import keras
 
+from kerasrec.interop import torch_state
+
 # KerasHub's detectors drop the boxes under the first. RetinaNet's paper scores with the second.
 _HUBS_CONFIDENCE, _LOWEST_CONFIDENCE = 0.5, 0.05
 _PROBABILITIES = (keras.activations.softmax, keras.activations.sigmoid)
@@ -106,9 +108,11 @@ def keeping_seeds(model: keras.Model) -> Iterator[None]:
     weights = set(map(id, model.weights))
     seeds = [each for each in model.variables if id(each) not in weights]
     before = [keras.ops.convert_to_numpy(each).copy() for each in seeds]
+    generators = torch_state.generator_states()
     try:
         yield
     finally:
+        torch_state.set_generator_states(generators)
         for variable, value in zip(seeds, before, strict=True):
             variable.assign(value)
 

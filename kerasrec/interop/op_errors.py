@@ -16,6 +16,8 @@ _QUOTED_CODE = re.compile(r'^ *File ".*\n(?:\n?    .*\n)*', re.MULTILINE)
 _NO_MEMORY = re.compile(
     r"out of memory|_OUT_OF_MEMORY|MemoryError\b|OOM when allocating|std::bad_alloc"
     r"|Resource_?Exhausted"
+    # PyTorch's words for the host's memory, on Windows and elsewhere.
+    r"|DefaultCPUAllocator: (not enough|can't allocate) memory"
     # A copy to a device on which the tensor found no room.
     r"|Dst tensor is not initialized"
     # The statuses of cuDNN, cuBLAS, cuFFT and their kin, and the words that cuBLAS has for one.
@@ -28,7 +30,9 @@ _NO_OTHER_RESOURCE = re.compile("No space left on device|Too many open files|Dis
 # The allocation that failed is then only in the log. A faulty installation says the same.
 _LIBRARY_FAILED = re.compile(
     r"Failed to get convolution algorithm|No algorithm worked|Blas x?GEMM\w* launch failed"
-    r"|without BLAS support|DNN library initialization failed",
+    r"|without BLAS support|DNN library initialization failed"
+    r"|Unable to find a valid cuDNN algorithm|unable to find an engine to execute"
+    r"|CU(DNN|BLAS)_STATUS_NOT_INITIALIZED",
     re.IGNORECASE,
 )
 

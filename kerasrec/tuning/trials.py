@@ -16,6 +16,7 @@ from kerasrec.builders import state_of
 from kerasrec.core import machine
 from kerasrec.core.errors import DataWarning, KerasrecError, OptionError
 from kerasrec.features.feature import active_steps
+from kerasrec.interop import torch_state
 from kerasrec.interop.op_errors import is_out_of_memory
 from kerasrec.pipeline.batching import Pipeline
 from kerasrec.pipeline.datasets import dataset_of, pipeline_for
@@ -124,7 +125,9 @@ class Loan:
     def trial(self) -> Iterator[None]:
         """Puts every variable back afterwards."""
         model = self.model
-        variables = [*model.variables, *model.metrics_variables, *model.optimizer.variables]
+        variables = torch_state.variables_and_buffers(model)
+        variables += [*model.metrics_variables, *model.optimizer.variables]
+        generators = torch_state.generator_states()
         values = [np.array(keras.ops.convert_to_numpy(variable)) for variable in variables]
         was_built = model.optimizer.built
         try:
@@ -135,6 +138,8 @@ class Loan:
                 self._start_afresh()
             raise
         finally:
+            torch_state.drop_gradients(model)
+            torch_state.set_generator_states(generators)
             model.reset_metrics()
             for variable, value in zip(variables, values, strict=True):
                 variable.assign(value)
