@@ -22,36 +22,38 @@ class SourceKeywords(TypedDict, total=False):
     """Source options decide what is stored. A format or your own builder may add more.
 
     Attributes:
-        path: Where the data lies: a path, a list, a glob, or a mapping from split to those.
-            Each may be a zip, a tar or an `https://` address.
+        path: Where the data is: a path, a list of paths, a glob, or a mapping from split names to
+            those. A path may be a zip, a tar, an `https://` address or another fsspec URL.
         sha256: The checksum of the file that is downloaded or named, or a list for several files.
-        archive_encoding: The encoding of the names in a zip that does not say, such as `"cp932"`.
+        archive_encoding: The encoding of a zip's file names, such as `"cp932"`, if it states none.
         task: `"classification"`, `"multilabel"`, `"regression"`, `"detection"` or
             `"segmentation"`. It is needed only where the data can be read in several ways.
         class_names: The classes in the order of their ids, as a list or a file of one name a line.
         classes: The only classes to keep, in the order of their ids. Other examples are left out.
-            In detection other boxes are, and their images stay.
+            In detection, other boxes are left out but their images are kept.
         class_map: Renames, merges or drops classes before `classes` applies, as in
             `{"kitten": "cat", "misc": None}`.
-        like: A `Preprocessor`, its file, or a dataset from `load`. The data gets the same class
-            ids, vocabulary, size and preprocessing.
-        validation_split: The share of train to hold out as `"validation"`.
-        group_by: What `validation_split` and `folds` keep together: a column's name, a regular
-            expression over `id` with one group, or `"duplicates"`.
-        stable_split: Whether an example's side depends on its own content or group alone, so that
-            adding data moves none.
+        like: Reuses the class ids, vocabulary, image size and preprocessing of another dataset.
+            Pass that dataset, its `Preprocessor`, or the file in which that was saved.
+        validation_split: The fraction of train to hold out as `"validation"`.
+        group_by: Keeps related examples in the same split or fold. It is a column's name, a regular
+            expression whose one group captures a part of each example's id, or `"duplicates"`.
+        stable_split: Whether `validation_split` places each example by its own content or group
+            alone, so that adding data never moves an example to the other split.
         exclude: Ids to leave out, as a list or a file of one id a line.
-        drop_duplicates: Whether to keep only one of each group of duplicates. Where a group
-            crosses splits, train gives it up.
-        on_error: What an unusable example causes: `"warn"` (the default), `"raise"` or `"skip"`.
+        drop_duplicates: Whether to keep only one of each group of duplicates. If a group is in
+            train and in another split, it is removed from train.
+        on_error: What to do about unusable examples. `"warn"`, the default, leaves them out, but
+            stops if over a tenth of a split or a whole class is lost. `"raise"` stops at the first
+            fault, and `"skip"` stops only if nothing is usable.
         data_dir: Where stores are kept. The default is `KERASREC_DATA_DIR`, or your cache folder.
-        storage_options: What the fsspec file system of a URL takes, such as `{"anon": True}`.
-            They are neither stored nor shown.
+        storage_options: Settings for the fsspec file system of a URL, such as `{"anon": True}`.
+            They are never stored or printed.
         max_side: Larger images are shrunk to this longest side when they are stored.
         exif: Whether an image's rotation tag applies: `"auto"`, `"upright"` or `"stored"`.
         ignore_id: The id of a mask's pixels that belong to no class, which is 255 by default.
         tokenizer: `"word"` (the default), `"char"`, `"hf:NAME"`, or `None` for raw strings.
-        max_tokens: The size of the vocabulary, which is at most 20,000 by default.
+        max_tokens: The largest size of the vocabulary, which is 20,000 by default.
         max_length: Longer texts are cut to this many tokens. The default fits 99% of train.
     """
 
@@ -80,15 +82,15 @@ class SourceKeywords(TypedDict, total=False):
 
 
 class PipelineKeywords(TypedDict, total=False):
-    """Pipeline options decide how a store is served.
+    """Pipeline options decide how batches are made from the stored data.
 
     Attributes:
         training: Whether to shuffle and augment. By default this is done for train only.
         shuffle: Whether each epoch has a new order. The default is the value of `training`.
-        balance: Whether training draws the classes equally often. An epoch keeps its length.
+        balance: Whether training draws the classes equally often, in an epoch of the usual length.
         batch_size: The number of examples in a batch, which is 32 by default.
-        drop_remainder: Whether to leave out a short last batch. `"auto"` keeps it, and trims it
-            to suit several devices.
+        drop_remainder: Whether to leave out a short last batch. `"auto"`, the default, keeps
+            it, but trims it in training if several devices must share it evenly.
         seed: The same seed gives the same batches. The default is drawn from Keras's global seed.
         repeat: The number of epochs in one pass, or `None` for no end. The default is 1.
         initial_epoch: The number of the first epoch, which is 0 by default.
@@ -100,7 +102,8 @@ class PipelineKeywords(TypedDict, total=False):
         prefetch: The number of batches that are kept ready.
         device: A TensorFlow device, such as `"GPU:0"`, on which batches wait.
         shard: The `(index, count)` of this worker, which then gets its own part of each epoch.
-        streaming: Whether to read the store in runs. By default this is done if it is remote.
+        streaming: Whether to read long runs of records and shuffle them in memory, instead of
+            fetching each record by itself. By default this is done if the store is remote.
         num_readers: The number of reads under way at once while streaming.
         shuffle_buffer_size: The number of examples that are shuffled together while streaming.
         service: The address of a tf.data service that reads and decodes for this process.
@@ -115,7 +118,7 @@ class PipelineKeywords(TypedDict, total=False):
         data_format: `"channels_last"` or `"channels_first"`. The default is Keras's setting.
         bounding_box_format: Keras's name for the format of the boxes. The default is `"yxyx"`.
         target_format: Boxes and classes come as a `"dict"` (the default) or as one `"array"`.
-        max_boxes: The number of boxes that each image is padded or cut to. The default cuts none.
+        max_boxes: The number of boxes that each image is padded or cut to. By default all fit.
         extra_fields: Further keys of a detection target, such as `"masks"` or `"area"`.
     """
 
