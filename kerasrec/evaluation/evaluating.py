@@ -115,8 +115,9 @@ def evaluate(
 ) -> Evaluation:
     """Scores a model on every example of a labelled dataset, and finds its mistakes.
 
-    A shuffled, augmented, sharded or repeated dataset is evaluated in its plain form. The truth is
-    what was stored, and boxes and masks are compared in the pixels of the original images.
+    Each example is scored once and without augmentation, even if the dataset is shuffled,
+    augmented, sharded or repeated. Predictions are compared with the stored labels. Boxes and
+    masks are compared at the size of the original images.
 
     Args:
         model: A Keras model, or a function from a batch of inputs to outputs. The outputs are
@@ -126,9 +127,10 @@ def evaluate(
         data: A dataset from `load`, which may have been mapped, or anything that `load` takes.
         split: The split of a source. By default it is "validation", or else "test", or else
             "train".
-        threshold: The score above which one of several labels is chosen, or a box counts in
-            `confusion` and `mistakes`. mAP takes every box.
-        **options: For a source, the options of `load`, such as `like`.
+        threshold: For multi-label data, the score above which a label counts as predicted. For
+            detection, the score above which a box counts in `confusion` and `mistakes`; mAP uses
+            every box.
+        **options: Options of `load`, such as `like`, if `data` is not a dataset yet.
 
     Returns:
         The `metrics`, `per_class`, `confusion` and `mistakes`, which `report(path)` draws.

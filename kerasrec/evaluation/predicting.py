@@ -69,20 +69,21 @@ def predict(
         source: A folder, a glob, a file or a table; a list or an iterator of texts, paths, bytes,
             arrays or dicts; an array; a dataset from `load`; or, with `split`, any source that
             `load` takes. A lone string is a path, so put a single text in a list.
-        split: The split of a source, which need have no labels.
-        like: The `Preprocessor` of the training data, its file, or that dataset itself. Only a
-            dataset from `load` needs none.
+        split: Which split of `source` to predict. It does not need to have labels.
+        like: The training dataset, its `Preprocessor`, or the file in which that was saved. It says
+            how to prepare the inputs, and is required unless `source` is a dataset from `load`.
         batch_size: How many inputs the model gets at once. By default, as many as in a dataset
             that is given, or else 32.
-        threshold: The score above which one of several labels is chosen, 0.5 by default. Boxes
-            are all kept, as mAP needs, unless this is given.
+        threshold: For multi-label data, the score above which a label is predicted, 0.5 by default.
+            For detection, the score above which a box is kept; by default all are, as mAP needs.
         **options: For a table, `text_column`, `image_column`, `id_column`, `images`, `encoding`,
             `separator`, `header`, `quoting` and `sheet`. With `split`, any source options of
             `load`.
 
     Returns:
-        A sequence of answers, which `save(path)` writes. Each has an `id`, and `label` and
-        `score`; `labels` and `scores`; `value`; `boxes`, `labels` and `scores`; or `mask`.
+        A sequence of answers, which `save(path)` writes to a file. Each has an `id`. It also has
+        `label` and `score` for classification, `labels` and `scores` for multi-label data, `value`
+        for regression, `boxes`, `labels` and `scores` for detection, or `mask` for segmentation.
 
     Example:
         ```python

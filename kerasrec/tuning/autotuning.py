@@ -28,14 +28,14 @@ def autotune(
 ) -> dict[str, Any]:
     """Returns the fastest settings that it found, as keywords for `load`.
 
-    It trains for moments at a time, and leaves the weights and the optimizer as they were. The
+    It times short training runs, and then restores the weights and the optimizer. The
     batch size is chosen for speed alone, so revisit the learning rate if it changes much.
 
     Args:
         model: A compiled Keras model.
         source: As for `load`.
-        time_budget: Seconds, not counting the first storing of the data. No trial starts that is
-            expected to end after it, but one that works is always made.
+        time_budget: The seconds to spend, not counting preparing the data. A trial that would
+            overrun is not started, except that the search goes on until one trial has succeeded.
         **options: As for `load`. A setting given here is not tuned.
 
     Returns:
