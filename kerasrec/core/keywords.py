@@ -96,8 +96,8 @@ class PipelineKeywords(TypedDict, total=False):
         initial_epoch: The number of the first epoch, which is 0 by default.
         augment: A step, or a list of steps, for training only.
         preprocess: A step, or a list of steps, for every split.
-        cache: Where decoded examples are kept: `"auto"` (memory), `"disk"`, a budget in bytes, or
-            `False` for nowhere.
+        cache: Where decoded examples are kept: `"auto"` (memory), a budget in bytes, `"disk"`,
+            `"persistent"` (on disk, for later processes too), or `False` for nowhere.
         parallelism: The number of batches that are made at once. The default uses all cores.
         prefetch: The number of batches that are kept ready.
         device: A TensorFlow device, such as `"GPU:0"`, on which batches wait.
@@ -132,7 +132,7 @@ class PipelineKeywords(TypedDict, total=False):
     initial_epoch: int
     augment: Any
     preprocess: Any
-    cache: bool | int | Literal["auto", "disk"]
+    cache: bool | int | Literal["auto", "disk", "persistent"]
     parallelism: int | None
     prefetch: int | None
     device: str | None

@@ -268,9 +268,10 @@ class PlainBatches:
 def _plain_loader(pipeline: "Pipeline", is_read_again: bool) -> Loader:
     """The dataset's own, where its cache is a help, and else one that does not train."""
     options, own = pipeline.options, pipeline.loader
-    if not options.training and (is_read_again or own.cached == len(pipeline.numbers)):
+    is_worth_keeping = is_read_again or options.cache == "persistent"
+    if not options.training and (is_worth_keeping or own.cached == len(pipeline.numbers)):
         return own
-    return _other_loader(pipeline, cache=options.cache if is_read_again else False)
+    return _other_loader(pipeline, cache=options.cache if is_worth_keeping else False)
 
 
 def _other_loader(pipeline: "Pipeline", **changes: Any) -> Loader:

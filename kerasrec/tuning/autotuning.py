@@ -145,12 +145,15 @@ def _alternatives(model: keras.Model, bench: trials.Bench) -> list[tuple[str, An
     if _casts_inputs(model) and bench.could_be_uint8():
         found.append(("dtype", "uint8"))
     found += [("device", name) for name in devices.usable_gpus()[:1]]
-    if bench.whole.options.cache is not False and loader.is_heavy:
+    # What a persistent cache saves later processes does not show in a trial, so it stays.
+    is_persistent = bench.whole.options.cache == "persistent"
+    if bench.whole.options.cache is not False and loader.is_heavy and not is_persistent:
         sample = bench.warm_pipeline()
         if 0 < sample.loader.cached < len(sample.numbers):
             found.append(("cache", "disk"))
     found += [("parallelism", count) for count in dict.fromkeys([cores, max(cores // 2, 1)])]
-    return [*found, ("prefetch", 2), ("prefetch", 8), ("cache", False)]
+    found += [("prefetch", 2), ("prefetch", 8)]
+    return found if is_persistent else [*found, ("cache", False)]
 
 
 def _casts_inputs(model: keras.Model) -> bool:

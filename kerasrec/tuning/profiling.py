@@ -206,7 +206,7 @@ def _advice(
                 "max_side",
                 f"The images are far larger than a batch's. Pass max_side={2 * side}.",
             )
-        if options.cache != "disk":
+        if options.cache not in ("disk", "persistent"):
             return "cache", 'The decoded images do not all fit in memory. Try cache="disk".'
     if worst not in ("reading", "resample", "stack"):
         return _step_advice(pipeline, worst)

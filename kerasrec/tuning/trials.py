@@ -50,7 +50,7 @@ class Bench:
             wanted = max(wanted, _SAMPLE_BYTES // self.whole.example_bytes)
         count = min(wanted, len(everything)) // options.batch_size * options.batch_size
         numbers = np.sort(np.random.default_rng(0).choice(everything, count, replace=False))
-        if options.cache not in (False, "disk"):
+        if options.cache not in (False, "disk", "persistent"):
             # The sample's cache gets the sample's share, so it hits as often as the real one.
             is_shared = isinstance(options.cache, bool | str)
             budget = machine.free_memory() // 4 if is_shared else int(options.cache)
