@@ -19,6 +19,7 @@ import PIL.PngImagePlugin
 from kerasrec.augment.scene import Dense, Objects
 from kerasrec.core import files, paths, slashed
 from kerasrec.core.errors import OptionError, brief, listed
+from kerasrec.core.file_names import is_device
 from kerasrec.core.signatures import has_image_suffix
 from kerasrec.core.spreadsheets import as_text_cell
 from kerasrec.datasets.image_matching import folded
@@ -330,5 +331,6 @@ def mask_names(ids: Sequence[str]) -> list[str]:
 
 
 def _safe_step(step: str) -> str:
-    step = re.sub(r"^\.", "_", _UNSAFE.sub("_", step))
-    return step.encode()[-_LONGEST_NAME:].decode(errors="ignore")
+    step = re.sub(r"^\.|[ .]$", "_", _UNSAFE.sub("_", step))
+    step = step.encode()[-_LONGEST_NAME:].decode(errors="ignore")
+    return f"_{step}" if is_device(step) else step
