@@ -48,16 +48,17 @@ _FREE_OPTIONS = {
 
 
 class Evaluate(keras.callbacks.Callback):
-    """Adds the metrics of `kerasrec.evaluate` to the logs of each epoch, as `val_macro_f1` or so.
+    """Logs the metrics of `kerasrec.evaluate`, such as `val_macro_f1`, after each epoch.
 
-    Wherever it stands in the list, it runs before the callbacks that read the logs, and it tells
-    those with `mode="auto"` which way is better. With several targets, the names are such as
-    `val_price_mae`. A name that Keras logs itself keeps Keras's value.
+    `EarlyStopping` and other callbacks can monitor these metrics, in any order in the list, and
+    their `mode="auto"` knows whether higher or lower is better. With several targets, each name
+    includes its target, as in `val_price_mae`. A metric that Keras logs itself is not replaced.
 
     Args:
-        ds: A dataset from `kerasrec.load`. It is evaluated in its plain form, with its `map`s.
-        threshold: The score above which one of several labels is chosen.
-        prefix: What the names begin with. Give each of several datasets its own.
+        ds: A dataset from `kerasrec.load`. It is evaluated without shuffling or augmentation, but
+            with any `map` that you have applied.
+        threshold: For multi-label data, the score above which a label counts as predicted.
+        prefix: The start of each metric's name. Use a different one for each dataset.
 
     Example:
         ```python
@@ -125,7 +126,7 @@ class Evaluate(keras.callbacks.Callback):
 
 
 class Resume(keras.callbacks.Callback):
-    """Lets a killed `fit`, started again, go on with the batch after its last save.
+    """Saves checkpoints, so that a killed `fit` can be run again and continue where it was.
 
     It saves the model's variables, the optimizer's, the epoch's metrics and the position in the
     data as one file, which is replaced atomically. Skipped batches are not read. Epoch `n` of
