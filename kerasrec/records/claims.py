@@ -1,7 +1,7 @@
 """Tells other processes that a store is in use, so that they do not remove it.
 
 A claim is a shared lock on the manifest, which needs no right to write, and which the system drops
-when the process dies.
+when the process dies. On Windows it is enough to hold the manifest open.
 """
 
 import contextlib
@@ -45,12 +45,16 @@ def claim(store: str) -> Claim | None:
 
 @contextlib.contextmanager
 def unclaimed(store: str) -> Iterator[bool]:
-    """Gives whether nobody uses the store. If so, new claims wait until the block ends."""
+    """Gives whether nobody uses the store. If so, new claims wait, except on Windows."""
     with contextlib.ExitStack() as stack:
         try:
-            # NFS gives this lock only to a writer.
-            file = stack.enter_context(open(slashed.join(store, MANIFEST_NAME), "r+b"))
-            if sys.platform != "win32":
+            manifest = slashed.join(store, MANIFEST_NAME)
+            if sys.platform == "win32":
+                # This fails while any process has the file open, and so would its removal.
+                os.rename(manifest, manifest)
+            else:
+                # NFS gives this lock only to a writer.
+                file = stack.enter_context(open(manifest, "r+b"))
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             is_free = True
         except OSError:
