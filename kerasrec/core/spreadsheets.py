@@ -6,7 +6,7 @@ import re
 GUARD_MARKER = ".kerasrec-guarded-1"
 
 # What a spreadsheet would work out. Where it cuts cells at ";", any of those starts a cell too.
-_AT_START, _WITHIN, _CUT = r"\s*[-+=@]|[\t\r]", r"[=@]|[-+][^\s\d]*[(|!]", r"(?<=[;\t\r\n])"
+_AT_START, _WITHIN, _CUT = r"\s*[-+=@]|[\t\r]", r"[=@]|[-+][^\s\d;]*[(|!]", r"(?<=[;\t\r\n])"
 _FORMULA = re.compile(rf"^(?={_AT_START})|{_CUT}(?={_WITHIN})")
 _NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")
 # The same places, with any apostrophes that stand there already.
