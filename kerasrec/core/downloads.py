@@ -112,7 +112,10 @@ class _Transfer:
                 self._receive(response)
         except _Interrupted as error:
             return str(error)
-        except requests.exceptions.SSLError:
+        except requests.exceptions.SSLError as error:
+            # A handshake may also fail because the connection was dropped.
+            if "CERTIFICATE_VERIFY_FAILED" not in str(error):
+                return "no secure connection could be made"
             cause = "its certificate is not trusted. Name your own in REQUESTS_CA_BUNDLE"
         except (requests.Timeout, urllib3.exceptions.TimeoutError):
             return f"the server was silent for {TIMEOUT_SECONDS} s"

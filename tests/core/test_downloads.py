@@ -1,5 +1,8 @@
 import gzip
 import os
+import shutil
+import ssl
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -29,6 +32,24 @@ def test_a_cut_download_goes_on_where_it_ended(server, tmp_path):
     assert server.requests[-1][1]["Range"] == "bytes=150000-"
 
 
+@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl is not on PATH")
+def test_over_tls_only_a_trusted_server_is_read_and_a_cut_is_survived(tmp_path, monkeypatch):
+    certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes"
+    command += " -subj /CN=loopback -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*command.split(), "-out", certificate, "-keyout", key], check=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    monkeypatch.setattr(downloads, "PAUSES", (0, 0))
+    with serving(tls) as server:
+        server.files["/a.bin"] = DATA
+        with pytest.raises(DataError, match="certificate is not trusted"):
+            fetched(f"{server.url}/a.bin", tmp_path)
+        monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(certificate))
+        server.plans += [{"cut": 70_000}]
+        assert fetched(f"{server.url}/a.bin", tmp_path).read_bytes() == DATA
+
+
 def test_a_file_that_changes_meanwhile_is_fetched_whole(server, tmp_path):
     server.plans += [{"cut": 70_000, "then": lambda: server.files.update({"/a.bin": DATA[::-1]})}]
     assert fetched(f"{server.url}/a.bin", tmp_path).read_bytes() == DATA[::-1]
@@ -53,6 +74,11 @@ def test_a_failure_is_named_without_the_secrets(server, tmp_path, plan, cause):
         fetched(server.url.replace("//", "//ann:SECRET@") + "/a.bin?sig=SECRET", tmp_path)
     assert caught.value.args[0].startswith(f"{server.url}/a.bin ")
     assert "SECRET" not in repr(caught.value) and not caught.value.__context__
+
+
+def test_a_failed_handshake_is_not_blamed_on_the_certificate(server, tmp_path):
+    with pytest.raises(DataError, match="in 3 tries: no secure connection"):
+        fetched(server.url.replace("http:", "https:") + "/a.bin", tmp_path)
 
 
 def test_a_password_that_was_not_escaped_is_not_shown():
