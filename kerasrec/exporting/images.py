@@ -14,7 +14,7 @@ import xxhash
 
 from kerasrec.augment.scene import Example
 from kerasrec.core.signatures import has_image_suffix, image_format, is_jpeg
-from kerasrec.exporting.names import Names, file_name_in
+from kerasrec.exporting.names import Names, file_name_in, name_in_record
 from kerasrec.exporting.notes import Notes
 from kerasrec.exporting.originals import Originals, side_column
 from kerasrec.features import image_checks
@@ -68,12 +68,13 @@ class ImageFiles:
         self._sizes = side_column(reader.store, f"{feature.prefix}original_size")
 
     def write(self, example: Example, folder: Path, names: Names, unwanted: str = "") -> Path:
-        """Writes an example's image under a name that is made from its id.
+        """Writes an example's image under its file's name, or one that is made from its id.
 
         `unwanted` is a pattern of the characters that this format cannot have in a name.
         """
         data = self._content(example[self._feature.name], example["_number"], example["id"])
-        name, suffixes = file_name_in(example["id"]), SUFFIXES[str(image_format(data))]
+        name = file_name_in(name_in_record(example) or example["id"])
+        suffixes = SUFFIXES[str(image_format(data))]
         stem, suffix = os.path.splitext(name) if has_image_suffix(name) else (name, "")
         stem = names.take(re.sub(unwanted, "_", stem) if unwanted else stem)
         path = folder / (stem + (suffix if suffix.lower() in suffixes else suffixes[0]))

@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import xxhash
 
@@ -30,6 +31,13 @@ def file_name_in(example_id: str) -> str:
         # A combination puts its part's name and a colon first.
         return re.sub(r"^([A-Za-z_][\w.+-]*:)+(?=\w[^:]*$)", "", last)
     return re.sub(r"[^\w-]+", "_", last)
+
+
+def name_in_record(example: Mapping[str, Any]) -> str:
+    """The image file that an Object Detection API record names, whose id is only its place."""
+    name = example.get("filename")
+    is_named = isinstance(name, str) and has_image_suffix(name)
+    return str(name) if is_named and not has_image_suffix(example["id"]) else ""
 
 
 class Names:

@@ -7,6 +7,7 @@ import numpy as np
 
 from kerasrec.augment.packed_masks import Patch
 from kerasrec.augment.scene import Example
+from kerasrec.exporting.names import name_in_record
 from kerasrec.exporting.notes import Notes
 from kerasrec.features import masks
 from kerasrec.features.feature import Fitted
@@ -42,6 +43,11 @@ class Objects:
                 self.fields[name] = np.asarray(example[name]).tolist()
             elif kind == "extra":
                 self.image_fields[name] = example[name]
+        # These say nothing that the output lacks.
+        if file_name := name_in_record(example):
+            self.image_fields = {k: v for k, v in self.image_fields.items() if v != file_name}
+        if all(each == 1 for each in self.fields.get("weight", ())):
+            self.fields.pop("weight", None)
 
     @property
     def box_areas(self) -> np.ndarray:

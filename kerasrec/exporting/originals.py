@@ -7,6 +7,7 @@ also keeps a hash of what came, by which a file is known to be the very same.
 import contextlib
 import functools
 import io
+import itertools
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,8 +18,9 @@ import numpy as np
 import PIL.Image
 import xxhash
 
-from kerasrec.core import files, paths
+from kerasrec.core import files, paths, remote_files
 from kerasrec.core.errors import KerasrecError
+from kerasrec.core.file_systems import MOST_REQUESTS, Unreachable
 from kerasrec.core.signatures import has_image_suffix
 from kerasrec.exporting.names import file_name_in
 from kerasrec.features.image import FittedImage
@@ -70,7 +72,7 @@ class Originals:
 
     @functools.cached_property
     def _unhashed(self) -> dict[str, list[str]]:
-        """The sources' local image files, by name."""
+        """The sources' local image files, by name. Reading a source again may add URLs."""
         by_name = defaultdict(list)
         for store in self._stores if self._reader.has_image else ():
             for path in _files_of(store):
@@ -80,40 +82,63 @@ class Originals:
 
     @contextlib.contextmanager
     def spooling(self, folder: Path) -> Iterator[None]:
-        """Images that lie within other files wait in this folder."""
+        """Images that were fetched, or that lie within other files, wait in this folder."""
         with open(folder / "spool", "w+b") as self._spool:
             yield
 
     def find(self, digest: int, example_id: str) -> bytes | None:
-        if digest not in self._places:
-            self._hash(self._unhashed.pop(file_name_in(example_id), ()))
-        while digest not in self._places and self._unhashed:
-            self._hash(self._unhashed.popitem()[1])
+        self._search_files(digest, file_name_in(example_id))
         while digest not in self._places and self._unread_sources:
-            with contextlib.suppress(OSError, KerasrecError):
-                self._read_again(self._unread_sources.pop().look_again())
+            self._read_again(self._unread_sources.pop())
+            self._search_files(digest, file_name_in(example_id))
         if isinstance(place := self._places.get(digest, ""), tuple):
             self._spool.seek(place[0])
             return self._spool.read(place[1])
         data = _content(place)
         return data if xxhash.xxh3_64_intdigest(data) == digest else None
 
-    def _hash(self, candidates: Sequence[str]) -> None:
-        for path in candidates:
-            self._places[xxhash.xxh3_64_intdigest(_content(path))] = path
+    def _search_files(self, digest: int, name: str) -> None:
+        while digest not in self._places and self._unhashed:
+            name = name if name in self._unhashed else next(iter(self._unhashed))
+            found = self._unhashed.pop(name)
+            if any(map(files.is_remote, found)):
+                found += self._take_next_of_kind(name)
+            for start in range(0, len(found), MOST_REQUESTS):
+                self._hash(found[start : start + MOST_REQUESTS])
 
+    def _take_next_of_kind(self, name: str) -> list[str]:
+        """These will likely be wanted too, and many requests at once take as long as one."""
+        suffix = os.path.splitext(name)[1]
+        following = [*itertools.islice(self._unhashed, MOST_REQUESTS - 1)]
+        return [path for n in following if n.endswith(suffix) for path in self._unhashed.pop(n)]
+
+    def _hash(self, candidates: Sequence[str]) -> None:
+        for path in itertools.filterfalse(files.is_remote, candidates):
+            self._places[xxhash.xxh3_64_intdigest(_content(path))] = path
+        for data in remote_files.side_by_side(_content, filter(files.is_remote, candidates)):
+            self._keep(data)
+
+    def _keep(self, data: bytes) -> None:
+        place = self._spool.seek(0, os.SEEK_END), self._spool.write(data)
+        self._places[xxhash.xxh3_64_intdigest(data)] = place
+
+    @files.one_look()
     def _read_again(self, source: Source) -> None:
-        """For the images in records and tables, and those that a user's builder yields."""
-        if any(files.is_remote(p) for group in source.paths_by_split.values() for p in group):
-            return
+        """For the images at URLs, in records and in tables, and those of a user's builder."""
         known = {place for place in self._places.values() if isinstance(place, str)}
         keeps_files = all(f.is_encoded for f in self._reader.features if isinstance(f, FittedImage))
-        for image in self._images_of(source):
-            if isinstance(image, str | os.PathLike) and os.fspath(image) not in known:
-                self._hash([os.fspath(image)])
-            elif isinstance(image, bytes) and not (keeps_files and _is_plain(image)):
-                place = self._spool.seek(0, os.SEEK_END), self._spool.write(image)
-                self._places[xxhash.xxh3_64_intdigest(image)] = place
+        try:
+            for image in self._images_of(source.look_again()):
+                if isinstance(image, str | os.PathLike) and (path := os.fspath(image)) not in known:
+                    known.add(path)
+                    self._unhashed.setdefault(os.path.basename(path), []).append(path)
+                elif isinstance(image, bytes) and not (keeps_files and _is_plain(image)):
+                    self._keep(image)
+        except Unreachable:
+            raise
+        except (OSError, KerasrecError):
+            # The source is gone or has changed, and the store's pixels will do.
+            return
 
     def _images_of(self, source: Source) -> Iterator[Any]:
         features = self._reader.features
@@ -152,6 +177,8 @@ def _is_plain(data: bytes) -> bool:
 def _content(path: str) -> bytes:
     """Empty for a file that is gone."""
     with contextlib.suppress(OSError):
+        if files.is_remote(path):
+            return files.read_bytes(path)
         if os.path.isfile(path) and os.path.getsize(path) <= LARGEST_FILE:
             return Path(path).read_bytes()
     return b""

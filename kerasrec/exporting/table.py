@@ -29,8 +29,9 @@ from kerasrec.features.schema import CUSTOM
 _BOX_TITLES = ("width", "height", "class", "xmin", "ymin", "xmax", "ymax")
 _FEWEST_CLASS_COLUMNS, _MOST_CLASS_COLUMNS = 3, 1000
 _GUARDED = (
-    "an apostrophe was put before a sign such as = or @, lest a spreadsheet run it. kerasrec "
-    "takes it off again, but other readers do not."
+    "an apostrophe was put before a sign such as = or @, lest a spreadsheet run it. Other "
+    f"readers show it. kerasrec takes it off again, if the hidden file {GUARD_MARKER} stays "
+    "beside the tables."
 )
 _MARKER_TEXT = "kerasrec takes the apostrophes before formulas off the tables in this folder.\n"
 

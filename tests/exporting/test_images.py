@@ -5,6 +5,7 @@ import os
 import shutil
 import tracemalloc
 
+import fsspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -127,3 +128,18 @@ def test_no_image_stays_in_memory(tmp_path):
     finally:
         tracemalloc.stop()
     assert kept < 2 * photos[0].stat().st_size
+
+
+def test_the_files_of_a_remote_source_are_copied_byte_for_byte(photos, tmp_path):
+    url = f"memory://{tmp_path.name}"
+    fsspec.filesystem("memory").put(str(photos), url, recursive=True)
+    builder = quiet(url, data_dir=f"{url}-stores")
+    assert not export(builder, tmp_path / "out", "folders")
+    assert contents(tmp_path / "out", *KINDS) == contents(photos, *KINDS)
+
+
+def test_a_record_gives_its_file_name(real_data, tmp_path):
+    said = export(quiet(real_data / "tfod_raccoon/data/test.record"), tmp_path, "coco")
+    names = os.listdir(tmp_path / "images/train")
+    assert len(names) == 40 and all(name.startswith("raccoon-") for name in names)
+    assert not said
