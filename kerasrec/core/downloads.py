@@ -13,6 +13,7 @@ from typing import IO, Any
 from kerasrec.core import archives, origins, slashed
 from kerasrec.core.credentials import without_secrets
 from kerasrec.core.errors import DataError
+from kerasrec.core.file_names import is_device
 from kerasrec.core.unpacking import MOST_BYTES, Report
 
 # The pauses before each further try, where the last one brought nothing new.
@@ -202,4 +203,5 @@ def _file_name(address: str, response: Any) -> str:
     ]
     with_suffix = [name for name in names if re.search(r"\.[A-Za-z]\w*$", name)]
     name = next(filter(None, [*with_suffix, *names]), "download")
-    return name.encode(errors="replace")[-200:].decode(errors="ignore")
+    name = name.encode(errors="replace")[-200:].decode(errors="ignore")
+    return f"_{name}" if is_device(name) else name

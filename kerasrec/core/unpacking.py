@@ -9,11 +9,13 @@ import os
 import posixpath
 import re
 import shutil
+import sys
 from collections.abc import Callable, Iterable
 
 from kerasrec.core import archives, slashed
 from kerasrec.core.archives import Archive, Member
 from kerasrec.core.errors import DataError, brief
+from kerasrec.core.file_names import suits_windows
 from kerasrec.core.paths import DEEPEST_FOLDER, is_documentation, steps
 
 MOST_BYTES = 500 * 10**9
@@ -172,6 +174,8 @@ class _Unpacking:
         """With no content, it makes a folder."""
         if name.count("/") > DEEPEST_FOLDER:
             raise self._fault(name, f"is past the limit of {DEEPEST_FOLDER} nested folders.")
+        if sys.platform == "win32" and not all(map(suits_windows, steps(name))):
+            raise self._fault(name, "has a name that Windows cannot hold. Rename it.")
         folder = name if content is None else posixpath.dirname(name)
         try:
             if folder not in self._folders:
@@ -200,6 +204,12 @@ class _Unpacking:
         with open(path, "rb") as file:
             is_same = all(file.read(len(chunk)) == chunk for chunk in content) and not file.read(1)
         if not (is_same or os.path.basename(name).startswith(".")):
+            if os.path.basename(name) not in os.listdir(os.path.dirname(path)):
+                raise self._fault(
+                    name,
+                    "differs from another only in letter case or accents, which this disk does not "
+                    f"tell apart. Rename one of them. {_PACK_AGAIN}.",
+                )
             raise self._fault(
                 name,
                 f"is there twice with different content, and either may be meant. {_PACK_AGAIN}.",

@@ -7,6 +7,7 @@ from typing import Any
 
 import xxhash
 
+from kerasrec.core.file_names import is_device
 from kerasrec.core.paths import is_hidden
 from kerasrec.core.signatures import has_image_suffix
 from kerasrec.datasets.image_matching import bare_name
@@ -14,14 +15,13 @@ from kerasrec.datasets.image_matching import bare_name
 # Beside what file systems refuse: what ends a line, and what XML cannot hold.
 NOT_IN_A_LINE = r"\0-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff"
 _UNSAFE = re.compile(rf'[{NOT_IN_A_LINE}<>:"|?*/\\]|^[\s.]|[\s.]$')
-_DEVICE = re.compile(r"(con|prn|aux|nul|com[0-9¹²³]|lpt[0-9¹²³]) *(\..*)?", re.IGNORECASE)
 _LONGEST_NAME = 200
 
 
 def safe(name: str) -> str:
     name = name.encode(errors="replace")[:_LONGEST_NAME].decode(errors="ignore")
     name = _UNSAFE.sub("_", name)
-    return f"_{name}" if not name or is_hidden(name) or _DEVICE.fullmatch(name) else name
+    return f"_{name}" if not name or is_hidden(name) or is_device(name) else name
 
 
 def file_name_in(example_id: str) -> str:
