@@ -122,6 +122,9 @@ def call_in_turn(layer: Any, inputs: Arrays, seed: Seed) -> Arrays:
         generators = [each for part in layer._flatten_layers() for each in part._seed_generators]
         for index, generator in enumerate(generators):
             generator.state.assign(np.array([seed[0] ^ index, seed[1]], generator.state.dtype))
+            # On PyTorch, a `Dropout` that was given no seed would draw from the global generator.
+            if generator._initial_seed is None:
+                generator._initial_seed = 0
         if len(inputs) > 1:
             outputs = layer(dict(inputs), training=True)
         else:
