@@ -33,7 +33,8 @@ class SheetTable(Table):
 
     def __init__(self, file: str, name: str, options: ReadOptions) -> None:
         super().__init__(sheet_path(file, name), options)
-        self._sheet = sheet = open_workbook(file).sheet(name)
+        book = open_workbook(file)
+        self._sheet = sheet = book.head(name) if options.is_preview else book.sheet(name)
         self._notices: list[tuple[int, str, str]] = []
         self._faults: dict[int, dict[int, str]] = {}
         for (row, column), fault in sheet.faults.items():

@@ -89,8 +89,10 @@ def as_text(path: str) -> str:
 
 
 def _is_filled(book: Workbook, name: str, width: int) -> bool:
-    rows = book.sheet(name).rows
-    return len(rows) > 1 and any(len(row) - row.count("") >= width for row in rows)
+    def has_table(rows: list[list[Any]]) -> bool:
+        return len(rows) > 1 and any(len(row) - row.count("") >= width for row in rows)
+
+    return has_table(book.head(name).rows) or has_table(book.sheet(name).rows)
 
 
 def _found(book: Workbook, line: Callable[[Any], str], least_width: int) -> Mapping[Any, str]:

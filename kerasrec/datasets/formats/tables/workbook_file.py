@@ -4,10 +4,12 @@ calamine gives an error, or a formula that was never calculated, as an empty cel
 sheet out whole, so that two far cells would take all memory.
 """
 
+import collections
 import contextlib
 import dataclasses
 import functools
 import io
+import itertools
 import posixpath
 import re
 import zipfile
@@ -27,6 +29,7 @@ MOST_CELLS = 20_000_000
 NOT_CALCULATED = "#UNCALCULATED"
 
 _CHUNK_BYTES = 1 << 22
+_LONG_SHEET_BYTES, _HEAD_ROWS = 1 << 19, 600
 _LONGEST_ROW_BYTES = 1 << 26
 _TAG = rb"(?:\w{1,9}:)?"
 _ROW_END = re.compile(rb"</%srow>" % _TAG)
@@ -84,11 +87,12 @@ class Workbook:
         hidden: Those of them that have no tab.
     """
 
-    def __init__(self, path: str) -> None:
-        self.path, self._sheets = path, dict[str, Sheet]()
+    def __init__(self, path: str, data: bytes | None = None) -> None:
+        self.path, self._sheets, self._heads = path, dict[str, Sheet](), dict[str, Sheet]()
         with self._reading():
-            self._check_size(files.size_and_time(path)[0])
-            data = files.read_bytes(path)
+            if data is None:
+                self._check_size(files.size_and_time(path)[0])
+                data = files.read_bytes(path)
             # The encrypted file holds the workbook as a stream of this name.
             if data.startswith(b"\xd0\xcf") and "EncryptedPackage".encode("utf-16-le") in data:
                 raise calamine.PasswordError
@@ -118,6 +122,35 @@ class Workbook:
                 sheet.merged = values.merged_cell_ranges or []
             self._sheets[name] = sheet
         return self._sheets[name]
+
+    def head(self, name: str) -> Sheet:
+        """The first rows of a long sheet, which are enough to find its store at a later load."""
+        if name not in self._heads and name not in self._sheets:
+            with self._reading():
+                short = self._shortened(name)
+            self._heads[name] = (Workbook(self.path, short) if short else self).sheet(name)
+        return self._sheets.get(name) or self._heads[name]
+
+    def _shortened(self, name: str) -> bytes | None:
+        """A copy with only one sheet's first rows, since calamine parses all that it is given."""
+        if not (self._zip and "xl/workbook.xml" in self._zip.namelist()):
+            return None
+        member = self._member(name)
+        if self._zip.getinfo(member).file_size < _LONG_SHEET_BYTES:
+            return None
+        pieces = self._whole_rows(name)
+        first = next(pieces)
+        ends = [found.end() for found in itertools.islice(_ROW_END.finditer(first), _HEAD_ROWS)]
+        # The merged ranges come after the last row.
+        (last,) = collections.deque(pieces, 1) or [b""]
+        if not ends or b"sheetData>" not in last:
+            return None
+        with zipfile.ZipFile(copy := io.BytesIO(), "w") as short:
+            short.writestr(member, first[: ends[-1]] + last)
+            for other in {*self._zip.namelist()} - {member}:
+                if other.endswith(".rels") or (other.count("/") < 2 and other.endswith(".xml")):
+                    short.writestr(other, self._zip.read(other))
+        return copy.getvalue()
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:
@@ -222,18 +255,22 @@ class Workbook:
     def _whole_rows(self, name: str) -> Iterator[bytes]:
         """Yields a sheet's XML in pieces that end where a row does."""
         assert self._zip
-        tab = next(each for each in self._index.iter("{*}sheet") if each.get("name") == name)
-        key = next(value for each, value in tab.items() if each.endswith("}id"))
-        targets = {e.get("Id"): e.get("Target") for e in self._xml("xl/_rels/workbook.xml.rels")}
-        member = posixpath.normpath(posixpath.join("/xl", targets[key])).lstrip("/").lower()
         held = b""
-        with self._zip.open({n.lower(): n for n in self._zip.namelist()}[member]) as file:
+        with self._zip.open(self._member(name)) as file:
             while chunk := file.read(_CHUNK_BYTES):
                 whole, end, held = (held + chunk).rpartition(b"row>")
                 if len(held) > _LONGEST_ROW_BYTES:
                     raise OverflowError(f"a row of the sheet {name!r} has no end")
                 yield whole + end
         yield held
+
+    def _member(self, name: str) -> str:
+        assert self._zip
+        tab = next(each for each in self._index.iter("{*}sheet") if each.get("name") == name)
+        key = next(value for each, value in tab.items() if each.endswith("}id"))
+        targets = {e.get("Id"): e.get("Target") for e in self._xml("xl/_rels/workbook.xml.rels")}
+        member = posixpath.normpath(posixpath.join("/xl", targets[key])).lstrip("/").lower()
+        return {n.lower(): n for n in self._zip.namelist()}[member]
 
     @functools.cached_property
     def _index(self) -> Any:

@@ -226,6 +226,21 @@ def test_a_split_column_and_an_edit(tmp_path):
     assert sizes(kerasrec.builder(workbook(path, Data=rows[:-1]))) == {"train": 8, "test": 3}
 
 
+def test_a_later_load_parses_only_the_first_rows(tmp_path, monkeypatch):
+    monkeypatch.setattr(workbook_file, "_LONG_SHEET_BYTES", 0)
+    monkeypatch.setattr(workbook_file, "_HEAD_ROWS", 8)
+    rows = [["Reviews"], ["text", "label"]]
+    rows += [[f"this is text number {n}", "ab"[n % 2]] for n in range(30)]
+    path = workbook(tmp_path / "a.xlsx", lambda sheet: sheet.merge_cells("A1:B1"), Data=rows)
+    assert sizes(kerasrec.builder(path)) == {"train": 30}
+    parsed, whole = [], workbook_file.Workbook.sheet
+    monkeypatch.setattr(
+        workbook_file.Workbook, "sheet", lambda *args: parsed.append(whole(*args)) or parsed[-1]
+    )
+    assert sizes(kerasrec.builder(path)) == {"train": 30}
+    assert [(len(each.rows), each.merged) for each in parsed] == [(8, [((0, 0), (0, 1))])]
+
+
 def test_a_folder_of_workbooks(tmp_path):
     workbook(tmp_path / "train.xlsx", Data=TABLE[:9])
     workbook(tmp_path / "test.xlsx", Data=[TABLE[0], *ROWS[8:]])
