@@ -15,7 +15,7 @@ from PIL import Image
 
 from kerasrec.core import signatures, slashed
 from kerasrec.core.errors import OptionError, listed
-from kerasrec.core.splits import split_name
+from kerasrec.core.splits import split_name, usual_split
 from kerasrec.datasets.formats.tables import cells
 from kerasrec.datasets.formats.tables.parquet import cells_of
 from kerasrec.datasets.formats.tables.table import (
@@ -71,6 +71,9 @@ class Frame:
             is_new = title is not None and title not in self.titles
             if is_new or (title is None and cells.mostly(cells.is_image, [*values[:20]])):
                 self._add_pandas(title or "index", values.to_series())
+            elif title is None and level < index.nlevels - 1 and _names_splits(values):
+                # As `pd.concat({"train": ..., "test": ...})` leaves it.
+                self._add_pandas("split", values.to_series())
         if index.is_unique and not index.equals(type(frame)(index=self.ids).index):
             labels = [*map(_label, index.tolist())]
             # A text that serves as the index would make a poor id.
@@ -186,6 +189,10 @@ def by_split(path: Any) -> dict[str | None, list[Any]]:
     if not isinstance(path, Mapping):
         return {None: [*_members(path)]}
     return {split_name(split): [*_members(group)] for split, group in path.items()}
+
+
+def _names_splits(values: Any) -> bool:
+    return all(usual_split(str(each)) for each in values.unique())
 
 
 def _members(group: Any) -> Sequence[Any]:

@@ -28,8 +28,10 @@ def _split_of(cell: Any) -> str | None:
     return usual_split(found[1]) if found else None
 
 
-def _flagged_split(table: Table, position: int) -> str | None:
-    found = table.names and _FLAG_NAME.fullmatch(table.plain_names[position])
+def _flagged_split(table: Table, position: int, is_given: bool = False) -> str | None:
+    """A flag that is just called "train" may be a class, unless `split_column` names it."""
+    name = table.plain_names[position] if table.names else ""
+    found = _FLAG_NAME.fullmatch(name) or (is_given and _FLAG_NAME.fullmatch(f"is{name}"))
     is_flag = found and cells.mostly(cells.is_flag, table.values(position), 1)
     return usual_split(found[1]) if found and is_flag else None
 
@@ -108,7 +110,7 @@ class SplitColumn:
             )
 
     def _meanings(self, table: Table, is_given: bool) -> dict[str, str]:
-        if flagged := _flagged_split(table, self.position):
+        if flagged := _flagged_split(table, self.position, is_given):
             other = TEST if flagged == TRAIN else TRAIN
             flags = filter(cells.is_flag, self.counts)
             found = {cell: flagged if cells.is_set(cell) else other for cell in flags}

@@ -159,6 +159,12 @@ def test_splits(make, tmp_path):
     assert sizes(kerasrec.builder(given)) == {"train": 12, "validation": 4, "test": 2}
 
 
+def test_the_keys_of_joined_frames_are_splits():
+    frame = pd.DataFrame({"text": [f"this is text {n}" for n in range(6)], "label": [*"ab"] * 3})
+    joined = pd.concat({"train": frame[:4], "test": frame[4:]})
+    assert sizes(kerasrec.builder(joined)) == {"train": 4, "test": 2}
+
+
 def test_combine():
     both = kerasrec.combine([pd.DataFrame(COLUMNS)[:4], pl.DataFrame(COLUMNS)[4:]])
     assert labels(both) == LABELS

@@ -48,6 +48,12 @@ def test_a_column_that_names_splits_is_followed(tmp_path, name, values, expected
     assert (sizes(whole), kinds(whole)) == ({"train": 12}, [])
 
 
+def test_a_flag_that_is_named_for_a_split(tmp_path):
+    path = table(tmp_path, train=[1, 1, 0])
+    assert sizes(kerasrec.builder(path)) == {"train": 12}
+    assert sizes(kerasrec.builder(path, split_column="train")) == {"train": 8, "test": 4}
+
+
 def test_a_sorted_table_whose_test_rows_come_late(tmp_path):
     builder = kerasrec.builder(table(tmp_path, count=800, part=["train"] * 700 + ["test"] * 100))
     assert sizes(builder) == {"train": 700, "test": 100}
