@@ -6,6 +6,7 @@ import io
 import math
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -35,6 +36,8 @@ from kerasrec.features.mask_classes import BACKGROUND
 
 _LARGEST_FILE = 256 << 20
 _IGNORED, _BACKGROUND = "__ignore__", "_background_"
+# What scripts write for null.
+_NO_GROUP = ("null", "None", "{}", "[]", "-1")
 _LIST_NAME = re.compile(r"(labels?|class(es)?)([_-]?names)?\.txt", re.I)
 _ROLES: dict[str, Role] = {
     **dict.fromkeys(("polygon", "circle", "mask"), "outline"),
@@ -91,6 +94,12 @@ class LabelMe(ToolSource):
             item.skipped = f"flagged {_IGNORED}"
         for position, entry in enumerate(content["shapes"]):
             self._add_shape(item, position, entry if isinstance(entry, dict) else {"points": entry})
+        # As in LabelMe's own converter for boxes, a group never joins two rectangles.
+        boxes = Counter((each.label, each.group) for each in item.shapes if each.role == "box")
+        item.shapes = [
+            each._replace(group=None) if boxes[each.label, each.group] > 1 else each
+            for each in item.shapes
+        ]
         return [item]
 
     def _add_shape(self, item: Item, position: int, entry: Mapping[str, Any]) -> None:
@@ -108,7 +117,7 @@ class LabelMe(ToolSource):
             )
             draw = functools.partial(_figure, kind, label, entry.get("points"), entry.get("mask"))
             # The parts of a group may lie over and under other shapes.
-            group = "" if self.paints else group
+            group = "" if self.paints or group in _NO_GROUP else group
             item.shapes.append(Shape(where, label, _ROLES[kind], draw, group or None, position))
             item.details["flag of a shape"] += any(map(as_flag, _flags_of(entry).values()))
 

@@ -226,3 +226,11 @@ def test_class_folders_are_not_taken_over(tmp_path):
     layouts.cvat(tmp_path / "annotations", names)
     with pytest.raises(OptionError, match=r"(?s)fits the format image_folder.*load\('cvat'"):
         prepared(tmp_path)
+
+
+@pytest.mark.parametrize(("make", "group"), [(shape, 0), (ring, "null")])
+def test_a_group_that_a_script_gave_to_all_joins_nothing(tmp_path, make, group):
+    shapes = [ring(box, group_id=group) for box in (BOX, OTHER_BOX)]
+    kind = make()["shape_type"]
+    save(tmp_path / "a.png", [each | {"shape_type": kind} for each in shapes], (BOX, OTHER_BOX))
+    assert only(prepared(tmp_path))["boxes"].tolist() == [[*BOX], [*OTHER_BOX]]
