@@ -238,17 +238,16 @@ class ToolSource(OutlineSource[Item], ToolFiles):
     def input_of(self, item: Item) -> dict[str, Any] | None:
         return self.image_of(item)
 
-    def inputs(self, are_texts: bool) -> Iterator[dict[str, Any]]:
-        """The images or texts, labelled or not, for `predict`. The source gives no labels after."""
+    def forget_labels(self, are_texts: bool) -> None:
+        """Makes every item an input for `predict`, whether it is labelled or not."""
         self.task = tasks.full_name("classification", are_texts)
         self.items, self.reading = [*self.all_parts], Reading("classification")
         if self.is_text != are_texts:
             held, taken = ("images", "texts") if are_texts else ("texts", "images")
             raise OptionError(f"{self.place} holds {held}, and the model takes {taken}.")
         self._match()
-        return self._inputs()
 
-    def _inputs(self) -> Iterator[dict[str, Any]]:
+    def inputs(self) -> Iterator[dict[str, Any]]:
         for item in self.items:
             if item.fault and not item.columns:
                 self.report(item.where, *item.fault)

@@ -7,7 +7,7 @@ import os
 import re
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from kerasrec import config, loading
 from kerasrec.builders import Builder, StoredBuilder, state_of
@@ -16,7 +16,7 @@ from kerasrec.core import archives, files, paths, slashed
 from kerasrec.core.errors import DataError, KerasrecError, OptionError, brief, listed
 from kerasrec.core.origins import as_given, copy_holding
 from kerasrec.core.paths import Listing, is_documentation
-from kerasrec.core.problems import Problem, Unusable
+from kerasrec.core.problems import Problem
 from kerasrec.core.signatures import has_image_suffix
 from kerasrec.core.splits import TRAIN, usual_split
 from kerasrec.core.validation import validated
@@ -31,12 +31,10 @@ from kerasrec.datasets.formats.tables.labelled_table import LabelledTable
 from kerasrec.datasets.formats.tables.workbook_file import is_workbook
 from kerasrec.datasets.formats.tfds.source import Tfds
 from kerasrec.datasets.mask_pairs import masks_among
-from kerasrec.datasets.recognition import is_read_packed, recognise
+from kerasrec.datasets.recognition import is_read_packed
 from kerasrec.datasets.record_files import first_record_file
 from kerasrec.datasets.record_source import RecordSource
-from kerasrec.datasets.tool_source import ToolSource
-from kerasrec.evaluation import unlabelled_splits
-from kerasrec.evaluation.originals import source_examples
+from kerasrec.evaluation import unlabelled_sources, unlabelled_splits
 from kerasrec.evaluation.saving import Part
 from kerasrec.evaluation.unlabelled_records import Records, files_of_split
 from kerasrec.evaluation.unlabelled_tables import Rows, TableOptions, tables_in
@@ -45,14 +43,10 @@ from kerasrec.evaluation.unlabelled_values import (
     Inputs,
     Wanted,
     array_in,
-    copied,
     of_npz,
     of_values,
     texts_in,
 )
-from kerasrec.features import image_checks
-from kerasrec.features.boxes import own_image_id
-from kerasrec.features.image_storage import Stored
 from kerasrec.preparing.copies import COPY_OPTIONS, Copies
 from kerasrec.preparing.like import Like
 from kerasrec.preparing.source import Source
@@ -244,23 +238,8 @@ class Finder:
         return self._of_tables([path])
 
     def _of_export(self, found: list[str], has_files: bool = False) -> Inputs | None:
-        """What a labelling tool's files hold or name, if that is what these paths are."""
-        try:
-            kind = recognise(Listing(found[0]), found[0])
-        except KerasrecError:
-            return None
-        if not issubclass(kind, ToolSource):
-            return None
-        given = self._options.model_dump(exclude_none=True)
-        options = {
-            name: given[name] for name in given.keys() & {"images", "image_column", "text_column"}
-        }
-        source = state_of(loading.builder(kind.name, path=found, **options)).source
-        assert isinstance(source, ToolSource)
-        # Beside images, only those that lie inside the tool's files would be missed.
-        if has_files and not any(item.is_embedded for item in source.all_parts):
-            return None
-        return self._of_source(source, TRAIN, source.inputs(self._wanted.is_text))
+        options = self._options.model_dump(exclude_none=True)
+        return unlabelled_sources.of_export(found, self._wanted, options, has_files)
 
     def _of_packed(self, found: Any) -> Inputs | None:
         """Records, arrays and the like, if that is what these paths hold."""
@@ -328,6 +307,9 @@ class Finder:
             return builder
         # Records without labels have no plan.
         is_plain = self._wanted.is_image or getattr(self._wanted.lone, "is_text", False)
+        is_rows = isinstance(source, PackedRows) and is_plain
+        if is_rows and not (is_chosen and (split or TRAIN) in source.plan.splits):
+            return unlabelled_sources.of_rows(cast(PackedRows, source), split, self._wanted)
         is_plain = is_plain and not is_chosen
         if isinstance(source, RecordSource) and is_plain and (at := files_of_split(source, split)):
             return Inputs(Records(source, at, self._wanted, self._options.id_column).__iter__)
@@ -335,7 +317,7 @@ class Finder:
         own = {usual_split(name) or name: name for name in source.plan.splits}
         if split in own and is_chosen:
             return builder
-        if isinstance(source, Tfds | PackedRows):
+        if isinstance(source, Tfds):
             own = {usual_split(name) or name: name for name in source.parts}
         if split in own and not self._fits(source):
             raise OptionError(
@@ -354,7 +336,7 @@ class Finder:
             if frames.holds_frames(source.path):
                 return self._of_tables([source.path], split)
         elif split in own:
-            return self._of_source(source, own[split])
+            return unlabelled_sources.of_split(source, own[split], self._wanted)
         if split in source.paths_by_split:
             return self._of_files(source.paths_by_split[split], source.paths_by_split[split])
         if inputs := self._unlabelled_split(found, split):
@@ -366,29 +348,6 @@ class Finder:
 
     def _fits(self, source: Source) -> bool:
         return {each.name for each in self._wanted.features.values()} <= {*source.schema.inputs}
-
-    def _of_source(
-        self, source: Source, split: str, examples: Iterable[dict[str, Any]] | None = None
-    ) -> Inputs:
-        """`examples` stand in for those of the split."""
-        keys, notices = self._wanted.features.keys(), list[Problem]()
-
-        def read() -> Iterator[Input]:
-            for example in source_examples(source, split) if examples is None else examples:
-                value = {key: copied(example[key]) for key in keys & example.keys()}
-                if example.get("_exif") == "stored":
-                    value["image"] = _unturned(value["image"])
-                place = example.get("image") if isinstance(example.get("image"), str) else None
-                where = place or example.get("_where", "")
-                yield Input(example["id"], value, where, own_image_id(example))
-            # Only what has cost an input matters here.
-            notices[:] = [each for each in source.problems if each.action == "example left out"]
-            source.problems = []
-
-        hint = None if examples else getattr(source, "count_hint", lambda _: None)(split)
-        ids: dict[str, Any] = getattr(source, "own_class_ids", lambda _: {})(split)
-        watched = [path for path in source.watched_files() if path.lower().endswith(".json")]
-        return Inputs(read, hint, lambda: notices, ids, watched)
 
     def _unlabelled_split(self, found: list[str], split: str) -> Inputs | None:
         """Looks for what formats pass over, such as a competition's test set."""
@@ -493,11 +452,3 @@ def _about_others(others: Sequence[str]) -> list[Problem]:
         for cause, group in groups.items()
         if group
     ]
-
-
-def _unturned(image: Any) -> Any:
-    """A photo's pixels as they lie in its file, on which its source draws boxes."""
-    try:
-        return Stored.of(image_checks.open_picture(image)).pixels(None)
-    except Unusable:
-        return image

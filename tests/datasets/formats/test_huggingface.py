@@ -346,3 +346,40 @@ def test_arrays_of_pixels(tmp_path):
     dataset = Dataset.from_dict({"image": pixels, "label": [0, 1]}, features)
     for source in (dataset, shard(dataset, tmp_path / "a.parquet")):
         assert column(built(source), "image") == pixels.tolist()
+
+
+def with_labels(labels, **columns):
+    texts = [f"review number {n}" for n in range(len(labels))]
+    dataset = Dataset.from_dict({"text": texts, "labels": labels, **columns})
+    return dataset.cast_column("labels", List(ClassLabel(names=NAMES)))
+
+
+@pytest.mark.parametrize(
+    ("cells", "names", "ids"),
+    [
+        ([[1, 0, 0], [1, 0, 1]], NAMES, [[0], [0, 2]]),
+        ([[1, 0, 0, 0], [0, 0, 1, 1]], [*"0123"], [[0], [2, 3]]),
+        ([[0, 1], [1, 0]], NAMES, [[0, 1], [0, 1]]),
+    ],
+)
+def test_vectors_under_a_feature_that_names_classes(tmp_path, cells, names, ids):
+    for source in (dataset := with_labels(cells), shard(dataset, tmp_path / "a.parquet")):
+        builder = built(source)
+        assert list(builder.info.class_names) == names
+        assert [sorted(each) for each in column(builder, "labels")] == ids
+
+
+def test_tags_of_tokens_are_not_taken_for_labels_of_the_text():
+    dataset = with_labels([[0, 0, 2], [1, 0, 0]], tokens=[["review", "number", "0"]] * 2)
+    with pytest.raises(OptionError, match="a tag for each item of 'tokens'") as error:
+        built(dataset)
+    assert column(offered(error, dataset=dataset)[0], "labels") == [[0, 2], [0, 1]]
+    named = with_labels([[0, 2], [1]], names=[["dog", "owl"], ["cat"]])
+    assert column(built(named), "labels") == [[0, 2], [1]]
+
+
+@pytest.mark.parametrize("name", ["train.parquet", "train.arrow"])
+def test_a_clone_without_git_lfs(tmp_path, name):
+    write(tmp_path / name, "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n")
+    with pytest.raises(DataError, match="git lfs pull"):
+        built(tmp_path)

@@ -1,3 +1,5 @@
+import csv
+import io
 import json
 
 import numpy as np
@@ -5,6 +7,7 @@ import pytest
 from PIL import Image
 
 from kerasrec import DataError, OptionError
+from kerasrec.datasets.formats.tables import delimited
 from tests.datasets.formats.packed import column, sizes
 from tests.datasets.formats.painted import (
     BOX,
@@ -266,3 +269,50 @@ def test_a_key_of_the_data_gives_the_splits(tmp_path):
     assert [sizes(each)["validation"] for each in offered(caught.value)] == [2, 4]
     path = export(tmp_path, *tasks("train", "train", "held out"))
     assert sizes(prepared(path, split_column="set")) == {"train": 2, "held_out": 1}
+
+
+def flat_export(path, key, inputs, answers):
+    """JSON-MIN, or the CSV file that has the same rows under sorted names."""
+    rows = [
+        {key: given, "id": n, **own, "annotator": 1, "annotation_id": n, "lead_time": n / 3}
+        for n, (given, own) in enumerate(zip(inputs, answers, strict=True), 1)
+    ]
+    if path.suffix == ".json":
+        return write(path, json.dumps(rows))
+    writer = csv.DictWriter(text := io.StringIO(), sorted(rows[0]), quoting=csv.QUOTE_NONNUMERIC)
+    writer.writeheader()
+    for row in rows:
+        writer.writerow({k: v if isinstance(v, str) else json.dumps(v) for k, v in row.items()})
+    return write(path, text.getvalue())
+
+
+@pytest.mark.parametrize("name", ["project.json", "project.csv"])
+def test_flat_exports_of_images(tmp_path, name):
+    for n in range(2):
+        paint(tmp_path / f"images/{n}.png")
+    links = [f"/data/upload/1/0a1b2c3d-{n}.png" for n in range(2)]
+    apart = {"bbox": [place() | SIZE], "label": [place() | SIZE | {"labels": ["dog"]}]}
+    builder = prepared(flat_export(tmp_path / name, "image", links, [apart] * 2))
+    assert ids(builder) == {"train": ["images/0.png", "images/1.png"]}
+    assert list(builder.info.class_names) == ["dog"]
+    with pytest.raises(DataError, match="percentages"):
+        prepared("huggingface", path=tmp_path / name, label_column="label", image_column="image")
+    flat_export(tmp_path / name, "image", links, [{"choice": "b"}, {"choice": "a"}])
+    assert column(prepared(tmp_path), "label") == [1, 0]
+
+
+@pytest.mark.parametrize("name", ["project.json", "project.csv"])
+def test_flat_exports_of_texts(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(delimited, "SAMPLE_ROWS", 20)
+    texts = [f"some words about thing {n}" for n in range(25)]
+    topics = [{"topic": each} for each in [*["aa", "bb"] * 12, {"choices": ["aa", "bb"]}]]
+    builder = prepared(flat_export(tmp_path / name, "text", texts, topics))
+    assert column(builder, "labels")[-3:] == [[0], [1], [0, 1]]
+    assert (
+        prepared(flat_export(tmp_path / name, "text", texts[:24], topics[:24])).name == "text_table"
+    )
+    stars = [{"stars": [{"rating": n}]} for n in (5, 1)]
+    assert column(prepared(flat_export(tmp_path / name, "text", texts[:2], stars)), "value") == [
+        5,
+        1,
+    ]

@@ -233,3 +233,11 @@ def test_pairs_of_images_are_shards_if_they_are_numbered_so(tmp_path):
     names = ("train-0000.tar", "photos-2024.tar")
     paths = [tar(tmp_path / name, PACKED_FOLDERS["masks"]) for name in names]
     assert [shards.is_shard(str(path)) for path in paths] == [True, False]
+
+
+def test_the_class_names_beside_the_shards(tmp_path):
+    tar(tmp_path / "train/0.tar", samples(range(4), png=photo, cls=lambda n: str(n % 2 * 2)))
+    for names in (["owl", "cat", "dog"], ["eel", "cat", "ant", "bee"]):
+        (tmp_path / "classnames.txt").write_text("\n".join(names), encoding="utf-8")
+        builder = built(tmp_path)
+        assert (list(builder.info.class_names), column(builder, "label")) == (names, [0, 2] * 2)

@@ -18,6 +18,7 @@ from kerasrec.datasets.formats.tables.table import (
     ReadOptions,
     Report,
     Table,
+    refuse_pointer,
 )
 
 _BLOCK_ROWS, _SAMPLE_BYTES = 100, 8 << 20
@@ -61,6 +62,7 @@ class ArrowTable(Table):
                     for start in range(0, len(batch), _BLOCK_ROWS):
                         yield batch.slice(start, _BLOCK_ROWS)
             except pa.ArrowException as error:
+                refuse_pointer(self.path)
                 raise DataError(
                     f"{self.path} is not a whole Arrow stream: {error} Copy or save it again."
                 ) from error

@@ -31,14 +31,14 @@ def in_features(features: Any) -> Names:
         inner = _unwrapped(feature)
         own = {None: inner} | {key: _unwrapped(each) for key, each in _fields(inner).items()}
         for key, each in own.items():
-            if isinstance(each, dict) and (names := _in_order(each.get("names"))):
+            if isinstance(each, dict) and (names := in_order(each.get("names"))):
                 found[column, key] = names
     return found
 
 
 def in_id_file(path: str) -> list[str]:
     try:
-        names = _in_order(json.loads(files.read_bytes(path)))
+        names = in_order(json.loads(files.read_bytes(path)))
     except (ValueError, RecursionError):
         names = []
     if not names:
@@ -65,7 +65,7 @@ def _unwrapped(feature: Any) -> Any:
     return feature
 
 
-def _in_order(names: Any) -> list[str]:
+def in_order(names: Any) -> list[str]:
     if isinstance(names, dict) and all(str(key).isdecimal() for key in names):
         by_id = {int(key): name for key, name in names.items() if int(key) < MOST_CLASSES}
         names = [by_id.get(number, number) for number in range(max(by_id, default=-1) + 1)]

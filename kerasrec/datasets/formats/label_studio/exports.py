@@ -1,25 +1,21 @@
 """From the tasks of an export to items, each with the results of one annotation."""
 
 import functools
-import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kerasrec.core.errors import brief
 from kerasrec.core.source_options import as_written
 from kerasrec.datasets.annotation_files import WHOLE_EXPORT, Unreadable, read_json
 from kerasrec.datasets.drawn_shapes import Shape
-from kerasrec.datasets.formats.label_studio import regions
+from kerasrec.datasets.formats.label_studio import flat, regions
+from kerasrec.datasets.formats.label_studio.flat import NUMBERS, TAGS, Entry
 from kerasrec.datasets.tool_items import Item
 
-_Entry = dict[str, Any]
-_TAGS, _NUMBERS = ("choices", "taxonomy", "pairwise"), ("rating", "number")
 # An answer with one of these is about a region, and not about the whole image or text.
 _OF_REGION = frozenset({"x", "points", "rle", "start", "ranges", "sequence"})
-_KINDS_BY_KEY = {"rle": "brush", "points": "polygon", "radiusX": "ellipse", "height": "rectangle"}
 _WORDS = {"labels": "span", "textarea": "free text", "hypertextlabels": "span"}
-_BOOKKEEPING = ("id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time")
 
 
 class Task(Item):
@@ -39,6 +35,12 @@ class Task(Item):
 
 def tasks_in(path: str, wanted: Sequence[str]) -> list[Task]:
     """`wanted` are the controls that the user has named."""
+    is_table = path.lower().endswith(flat.DELIMITED)
+    entries = flat.tasks_of_table(path, wanted) if is_table else _entries_in(path, wanted)
+    return [_task(entry, path, position, wanted) for position, entry in enumerate(entries)]
+
+
+def _entries_in(path: str, wanted: Sequence[str]) -> list[Entry]:
     content = read_json(path, WHOLE_EXPORT, "from Label Studio")
     entries = content if isinstance(content, list) else [content]
     for position, entry in enumerate(entries):
@@ -46,50 +48,15 @@ def tasks_in(path: str, wanted: Sequence[str]) -> list[Task]:
             cause = f"it is {brief(entry)}, not a task. Export it again as JSON."
             raise Unreadable(f"{path}, [{position}]", cause)
     if entries and not any("data" in e or {"annotations", "completions"} & {*e} for e in entries):
-        entries = _nested(entries, wanted)
-    return [_task(entry, path, position, wanted) for position, entry in enumerate(entries)]
+        return flat.tasks_of(entries, wanted)
+    return entries
 
 
-def _nested(rows: Sequence[_Entry], wanted: Sequence[str]) -> list[_Entry]:
-    """JSON-MIN has a flat row for each annotation, and cloud storage a file for each."""
-    tasks: dict[str, _Entry] = {}
-    for position, row in enumerate(rows):
-        if isinstance(row.get("task"), dict) and "result" in row:
-            task, annotation = row["task"], row
-        else:
-            results = [r for name in row for r in _flat_results(row, name, wanted)]
-            taken = {*_BOOKKEEPING, *(result["from_name"] for result in results)}
-            task = {"id": row.get("id"), "data": {k: v for k, v in row.items() if k not in taken}}
-            annotation = {**row, "result": results}
-        key = json.dumps([task.get("id", position), task.get("data")], sort_keys=True)
-        own = tasks.setdefault(key, {**task, "annotations": []})["annotations"]
-        own += [annotation] if annotation["result"] or row.get("annotation_id", 1) else []
-    return [*tasks.values()]
-
-
-def _flat_results(row: _Entry, name: str, wanted: Sequence[str]) -> Iterator[_Entry]:
-    given, keys = row[name], [*row]
-    # A row has the data, the id, the answers and the annotator, in this order.
-    answers = keys[keys.index("id") + 1 : keys.index("annotator")] if _has_order(keys) else []
-    if isinstance(given, str) and name in (*answers, *wanted):
-        given = {"choices": [given]}
-    for value in given if isinstance(given, list) else [given]:
-        if isinstance(value, dict):
-            kinds = (key for key in value if key.endswith("labels") or key in (*_TAGS, *_NUMBERS))
-            drawn = (kind for key, kind in _KINDS_BY_KEY.items() if key in value)
-            if kind := next(kinds, None) or next(drawn, None):
-                yield {**value, "type": kind, "from_name": name, "value": value}
-
-
-def _has_order(keys: Sequence[str]) -> bool:
-    return "id" in keys[1:] and "annotator" in keys
-
-
-def _entries(value: Any) -> list[_Entry]:
+def _entries(value: Any) -> list[Entry]:
     return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
 
 
-def _task(entry: _Entry, path: str, position: int, wanted: Sequence[str]) -> Task:
+def _task(entry: Entry, path: str, position: int, wanted: Sequence[str]) -> Task:
     number = as_written(entry.get("id"))
     task = Task(f"{path}, task {number}" if number else f"{path}, [{position}]", path)
     task.number, task.upload = number or str(position), as_written(entry.get("file_upload"))
@@ -114,12 +81,12 @@ def _task(entry: _Entry, path: str, position: int, wanted: Sequence[str]) -> Tas
     return task
 
 
-def _rank(annotation: _Entry) -> tuple[bool, str]:
+def _rank(annotation: Entry) -> tuple[bool, str]:
     time = annotation.get("updated_at") or annotation.get("created_at") or ""
     return bool(annotation.get("ground_truth")), str(time)
 
 
-def _fill(task: Task, results: Sequence[_Entry], wanted: Sequence[str]) -> None:
+def _fill(task: Task, results: Sequence[Entry], wanted: Sequence[str]) -> None:
     task.controls = controls = {}
     by_region = defaultdict(list)
     for position, result in enumerate(results):
@@ -131,9 +98,9 @@ def _fill(task: Task, results: Sequence[_Entry], wanted: Sequence[str]) -> None:
         if result.get("item_index"):
             message = "it has several images, and an example has one. Give each its own task."
             task.fault = "several images", message
-        if kind in _TAGS and _OF_REGION.isdisjoint(value):
+        if kind in TAGS and _OF_REGION.isdisjoint(value):
             task.tags.setdefault(control, []).extend(_names(result))
-        elif kind in _NUMBERS and _OF_REGION.isdisjoint(value):
+        elif kind in NUMBERS and _OF_REGION.isdisjoint(value):
             task.values[control] = value.get(kind)
         else:
             # Results with one id are one region, such as a bare rectangle and its label.
@@ -149,11 +116,11 @@ def _fill(task: Task, results: Sequence[_Entry], wanted: Sequence[str]) -> None:
 
 
 def _add_shape(
-    task: Task, key: Any, position: int, own: _Entry, notes: list[_Entry], wanted: Sequence[str]
+    task: Task, key: Any, position: int, own: Entry, notes: list[Entry], wanted: Sequence[str]
 ) -> None:
     """`notes` are the region's other results."""
     named = [each for each in (own, *notes) if _names(each)]
-    named.sort(key=lambda each: (each.get("from_name") not in wanted, _kind(each) in _TAGS))
+    named.sort(key=lambda each: (each.get("from_name") not in wanted, _kind(each) in TAGS))
     # A project with one kind of object needs no labels.
     is_bare = _kind(own) in regions.ROLES
     labels = _names(named[0]) if named else [as_written(own.get("from_name")) if is_bare else ""]
@@ -173,14 +140,14 @@ def _add_shape(
     task.shapes.append(Shape(where, labels[0], role, draw, group))
 
 
-def _kind(result: _Entry) -> str:
+def _kind(result: Entry) -> str:
     return as_written(result.get("type")).lower() or "result"
 
 
-def _names(result: _Entry) -> list[str]:
+def _names(result: Entry) -> list[str]:
     """The classes that a result gives. Those of a taxonomy are paths."""
     kind, value = _kind(result), result["value"]
-    if not (kind.endswith("labels") or kind in _TAGS):
+    if not (kind.endswith("labels") or kind in TAGS):
         given = value.get("labels")
     else:
         given = value.get("selected" if kind == "pairwise" else kind, value.get("labels"))

@@ -40,6 +40,10 @@ def is_image(value: Any) -> bool:
     return is_inline(value) or (has_image_suffix(path_in(value)) and _is_one_name(value))
 
 
+def is_uploaded_image(value: Any) -> bool:
+    return is_image(value) and "/data/upload/" in value
+
+
 def is_link(value: Any) -> bool:
     """Whether it names any file, and so is no text to learn from."""
     return isinstance(value, str) and (bool(_LINK.fullmatch(value)) or is_image(value))

@@ -1,4 +1,4 @@
-"""Reads Label Studio's JSON exports of images and of texts."""
+"""Reads Label Studio's exports of images and of texts."""
 
 import base64
 import functools
@@ -17,7 +17,7 @@ from kerasrec.core.splits import TRAIN, VALIDATION, usual_split
 from kerasrec.datasets.annotation_files import preview
 from kerasrec.datasets.annotation_source import AnnotationSource
 from kerasrec.datasets.drawn_shapes import Size
-from kerasrec.datasets.formats.label_studio import config, exports, links
+from kerasrec.datasets.formats.label_studio import config, exports, flat, links
 from kerasrec.datasets.formats.label_studio.exports import Task
 from kerasrec.datasets.formats.tables import split_column
 from kerasrec.datasets.image_matching import ImageMatcher, best, folded
@@ -27,7 +27,7 @@ from kerasrec.features.schema import TASKS
 from kerasrec.features.text_pair import PAIRS
 from kerasrec.preparing.source import Plan
 
-_SAMPLE, _SURE = 200, 2.75
+_SAMPLE, _MOST_FLAT, _SURE = 200, 8, 2.75
 _NAMES_IMAGES = re.compile(
     "|".join([*map(re.escape, IMAGE_SUFFIXES), "original_width", '"(image|img)', '"/']), re.I
 )
@@ -36,7 +36,7 @@ _SECOND_ENDINGS = {"1": "2", "a": "b", "left": "right"}
 
 
 class LabelStudio(ToolSource, TextOptions):
-    """Label Studio's JSON or JSON-MIN export, with regions, choices, ratings or numbers.
+    """Label Studio's JSON, JSON-MIN or CSV export, with regions, choices, ratings or numbers.
 
     Attributes:
         task: The task, where the annotations allow several. `"segmentation"` paints the outlines.
@@ -72,19 +72,19 @@ class LabelStudio(ToolSource, TextOptions):
 
     @classmethod
     def recognise(cls, listing: Listing) -> float:
-        """Flat rows are a table, unless they name their images as the server renamed them."""
-        names = listing.with_suffix(".json")
-        if (sureness := super().recognise(listing)) or len(names) != 1:
+        """Flat rows that a table can hold are left to the table formats."""
+        names = listing.with_suffix(".json", *flat.DELIMITED)
+        if (sureness := super().recognise(listing)) or not 0 < len(names) <= _MOST_FLAT:
             return sureness
-        text = preview(listing.full(names[0])).replace("\\/", "/")
-        if '"annotation_id"' not in text or '"/data/upload/' not in text:
+        if not all(map(flat.is_export, paths := [*map(listing.full, names)])):
             return 0
-        images = [*map(os.path.basename, listing.with_suffix(*IMAGE_SUFFIXES))]
-        return _SURE * bool(images and not any(map(links.has_prefix, images)))
+        images = map(os.path.basename, listing.with_suffix(*IMAGE_SUFFIXES))
+        has_uploaded_names = any(map(links.has_prefix, images))
+        return _SURE * any(flat.is_beyond_tables(path, has_uploaded_names) for path in paths)
 
     def files_in(self, listing: Listing) -> list[str]:
-        flat = (listing.full(name) for name in listing.with_suffix(".json")[:_SAMPLE])
-        return super().files_in(listing) or [p for p in flat if '"annotation_id"' in preview(p)]
+        names = listing.with_suffix(".json", *flat.DELIMITED)[:_SAMPLE]
+        return super().files_in(listing) or [*filter(flat.is_export, map(listing.full, names))]
 
     def items_in(self, path: str) -> list[Item]:
         return [*exports.tasks_in(path, self._wanted)]

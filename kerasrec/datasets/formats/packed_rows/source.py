@@ -1,16 +1,25 @@
 """The base of the formats whose rows may hold any task."""
 
+import contextlib
 import functools
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
 import numpy as np
 import pydantic
 
 from kerasrec.core.boxes import BoxFormat
-from kerasrec.core.errors import DataError, OptionError, ambiguous, brief, listed, unknown
+from kerasrec.core.errors import (
+    DataError,
+    KerasrecError,
+    OptionError,
+    ambiguous,
+    brief,
+    listed,
+    unknown,
+)
 from kerasrec.core.mask_options import MaskOptions
 from kerasrec.core.problems import Unusable
 from kerasrec.core.source_options import OWN_ID, ImageOptions, as_written
@@ -283,6 +292,11 @@ class PackedRows(TextTable, ImageOptions, MaskOptions):
                 f"{columns.described(table, positions_of(label))} of {table.path} holds no boxes. "
                 'Name a column of objects, such as {"bbox": [...], "category": [...]}.'
             )
+        if "original_width" in keys:
+            raise DataError(
+                f"{table.path} holds Label Studio's regions, which are percentages and may be "
+                'rotated. Load its export itself, as in kerasrec.load("label_studio", path=...).'
+            )
         return keys
 
     @functools.cached_property
@@ -402,27 +416,59 @@ class PackedRows(TextTable, ImageOptions, MaskOptions):
     def _example_id(self, row: str, image: Any) -> str:
         return row
 
-    def examples(self, split: str) -> Iterator[dict[str, Any]]:
-        if split in self.plan.splits:
-            return super().examples(split)
-        # Only `predict` asks for a split without labels.
-        return (each for part in self.parts[split] for each in self._inputs(part))
+    # Inputs alone, for `predict`.
 
-    def _inputs(self, part: TableFile) -> Iterable[dict[str, Any]]:
-        table, role = self._table(part), next(iter(self._main_roles))
-        if not table.sample or not (found := self._counterparts(table, role)):
-            return
-        for number, cell in table.rows(found[:1], ignore):
-            row, where = f"{self._id_prefix(table)}{number}", table.place(number)
-            if role == "text":
-                texts = cell if isinstance(cell, tuple) else (cell,)
-                yield {"id": row, **dict(zip(("text", "text_pair"), texts, strict=False))}
-                continue
-            try:
-                image = self._image(part, cell)
-                yield {"id": self._example_id(row, image), "image": image, "_where": where}
-            except Unusable as fault:
-                self.report(where, fault.kind, fault.message)
+    def every_split(self) -> dict[str, Sequence[TableFile]]:
+        """The splits with labels and those without. Data with no labels at all has no plan."""
+        found: dict[str, Sequence[TableFile]] = {**self.parts}
+        with contextlib.suppress(KerasrecError):
+            found = {**self.plan.splits}
+            for split, own in self.parts.items():
+                found |= {split: own} if all(part in self._unlabelled for part in own) else {}
+            for part in (each for each in self.all_parts if each.path in self._divided):
+                for split in self._divided[part.path].unlabelled:
+                    found[split] = [*found.get(split, ()), part._replace(split=split)]
+        return found
+
+    def input_column(self, part: TableFile, role: str, count: int, trained: Any) -> Column | None:
+        """Where a part has its image or its `count` texts, or None if it has no rows.
+
+        `trained` are the names that these columns had in the training data.
+        """
+        if not (table := self._table(part)).sample:
+            return None
+        names, own = trained if isinstance(trained, list) else [trained], table.names or []
+        column: Column
+        if getattr(self, f"{role}_column") is None and all(name in own for name in names):
+            column = tuple(map(own.index, names)) if len(names) > 1 else own.index(names[0])
+        elif role == "image":
+            column = self._column(table, role, contents.of_photos(table))
+        elif self.text_column is None and len(contents.of_images(table)) == table.width:
+            raise OptionError(f"{table.path} holds only images, and the model takes texts.")
+        else:
+            column = self._text(table)
+        if len(positions_of(column)) != count:
+            raise OptionError(
+                f"The model takes {'a pair of texts' if count > 1 else 'one text'}, and "
+                f"{table.path} has {columns.described(table)}. Pass `text_column=`."
+            )
+        return column
+
+    def inputs(
+        self, parts: Mapping[TableFile, Column | None], role: str, keys: Sequence[str]
+    ) -> Iterator[dict[str, Any]]:
+        for part, column in parts.items():
+            table = self._table(part)
+            for number, cell in () if column is None else self._rows(part, {role: column}):
+                name, where = f"{self._id_prefix(table)}{number}", table.place(number)
+                try:
+                    if role == "image":
+                        name = self._example_id(name, cell := self._image(part, cell))
+                except Unusable as fault:
+                    self.report(where, fault.kind, fault.message)
+                    continue
+                values = cell if len(keys) > 1 else [cell]
+                yield {"id": name, **dict(zip(keys, values, strict=True)), "_where": where}
 
 
 def _declared(size: Sequence[Any]) -> tuple[float, ...] | None:

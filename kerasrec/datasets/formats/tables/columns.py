@@ -1,5 +1,6 @@
 """Which columns hold the texts, the images, the boxes and the labels."""
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -219,6 +220,22 @@ def _holds_label_lists(table: Table, position: int) -> bool:
     has_signs = cells.mostly(re.compile(rf"^\[|[{signs}]").search, [*counts.elements()], 0.05)
     look = plausibility.other_task(counts, signs) if has_signs else None
     return bool(look and look.is_plain and look.tasks == ("multilabel",))
+
+
+def tagged_tokens(table: Table, label: int) -> str | int | None:
+    """Returns the title of the column of words, if these labels are one tag for each word."""
+    rows = [row for row in table.sample if isinstance(row[label], list)]
+
+    def is_aligned(position: int, row: list[Any]) -> bool:
+        words, tags = row[position], row[label]
+        is_alike = isinstance(words, list) and len(words) == len(tags)
+        # The names of a list's ids repeat where the ids do, and words do not.
+        return is_alike and len({*map(str, words)}) > len({*map(str, tags)})
+
+    for position in range(table.width):
+        if cells.mostly(functools.partial(is_aligned, position), rows, 0.5):
+            return table.title(position)
+    return None
 
 
 def ratings(table: Table) -> list[int]:

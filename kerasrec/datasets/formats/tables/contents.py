@@ -52,11 +52,12 @@ def of_images(table: Table) -> list[int]:
     found = of_embedded(table)
     names = [n for n in columns.of_images(table, 0.5) if isinstance(table.values(n)[0], str)]
     # Hugging Face reads only `file_name` and `*_file_name` as files.
-    return found or [n for n in names if table.plain_names[n].endswith("filename")] or names
+    own = [n for n in names if table.names and table.plain_names[n].endswith("filename")]
+    return found or own or names
 
 
 def of_masks(table: Table) -> list[int]:
-    images = of_images(table)
+    images = of_images(table) if table.names else []
     return [n for n in images if len(images) > 1 and _MASK_NAME.search(table.plain_names[n])]
 
 
@@ -64,7 +65,7 @@ def of_photos(table: Table) -> list[int]:
     """The columns that could be the input."""
     masks = of_masks(table)
     found = [n for n in of_images(table) if n not in masks]
-    return [n for n in found if table.plain_names[n] in _IMAGE_NAMES] or found
+    return [n for n in found if n in columns.named(table, _IMAGE_NAMES)] or found
 
 
 def is_prose(table: Table, position: int) -> bool:

@@ -318,14 +318,15 @@ class ImageTable(ImageTableSource, LabelledTable, ImageOptions):
             image = self._column(table, "image", [n for n in found if isinstance(n, int)])
         role = "pixels" if pixels.hold_images(table, image) else "image"
         label = self._label(table, set(positions_of(image)))
-        if isinstance(label, int) and (task := contents.dense_targets(table).get(label)):
+        dense = contents.dense_targets(table) if role == "image" else {}
+        if isinstance(label, int) and (task := dense.get(label)):
             seen = f"In {table.path}, {table.title(label)!r} is for {task}, and holds no labels."
             raise ambiguous(seen, {"To read it": self._line_for(table, label, task)})
         return {role: image, "label": label}
 
     def _doubts(self, table: Table, roles: Roles) -> Iterator[tuple[str, str]]:
         yield from super()._doubts(table, roles)
-        if self.label_column is not None or self.task or self._frames:
+        if self.label_column is not None or self.task or self._frames or "pixels" in roles:
             return
         for column, task in contents.dense_targets(table).items():
             message = (

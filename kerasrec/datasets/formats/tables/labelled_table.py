@@ -77,9 +77,22 @@ class LabelledTable(TableSource):
         return {"value_names": [f"column {t}" if isinstance(t, int) else t for t in titles]}
 
     def declared_classes(self) -> Sequence[str] | None:
-        if self._task == MULTILABEL and self._vector_width and not self.class_names:
-            return [*map(str, range(self._vector_width))]
-        return super().declared_classes()
+        if self._task != MULTILABEL or not (width := self._vector_width):
+            return super().declared_classes()
+        if self.class_names:
+            return None
+        # The schema may name the places of a vector, or only its 0 and 1.
+        parts = (part for part in self.all_parts if part not in self._unlabelled)
+        first, *others = {self._class_names(self._table(part)) for part in parts} - {()} or {()}
+        if others:
+            raise DataError(
+                "The files name different classes, and their labels are vectors. Load them apart."
+            )
+        return [*first] if len(first) == width else [*map(str, range(width))]
+
+    @property
+    def _has_vectors(self) -> bool:
+        return self._task == MULTILABEL and bool(self._vector_width)
 
     def _class_names(self, table: Table) -> tuple[str, ...]:
         are_cells = not (isinstance(self._main_roles["label"], int) or self._has_class_columns)
@@ -283,6 +296,12 @@ class LabelledTable(TableSource):
             [row[label] for row in self._main_table.sample],
             0.1,
         )
+        if are_typed_lists and (tokens := columns.tagged_tokens(self._main_table, label)):
+            raise ambiguous(
+                f"In {self._main_table.path}, {self.label_title!r} has a tag for each item of "
+                f"{tokens!r}, and no task tags single words.",
+                {"To learn only which tags occur": self.load_line(task=MULTILABEL)},
+            )
         is_tags = label in columns.named(self._main_table, {"tags", "genres"})
         if is_tags and not self.named_classes and any("|" in cell for cell in sample):
             return MULTILABEL
@@ -351,7 +370,9 @@ class LabelledTable(TableSource):
 
     @functools.cached_property
     def _vector_width(self) -> int:
-        return label_lists.vector_width(self._counts) if self._has_lists else 0
+        width = label_lists.vector_width(self._counts) if self._has_lists else 0
+        # Among more than two named classes, [0, 1] is two ids.
+        return 0 if width == 2 and len(self._class_names(self._main_table)) > 2 else width
 
     # How its cells are read.
 

@@ -59,7 +59,9 @@ def objects_in(cell: Any) -> Objects:
 
 
 def _as_list(value: Any) -> list[Any]:
-    return [*value] if isinstance(value, list | tuple) else [] if value in (None, "") else [value]
+    if isinstance(value, list | tuple):
+        return [*value]
+    return [] if value is None or (isinstance(value, str) and not value) else [value]
 
 
 def _sound(values: Iterable[Any]) -> list[Objects]:

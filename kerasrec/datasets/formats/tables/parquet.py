@@ -14,6 +14,7 @@ from kerasrec.datasets.formats.tables.table import (
     Report,
     Table,
     as_cell,
+    refuse_pointer,
 )
 
 _BATCH_BYTES = 1 << 20
@@ -60,6 +61,7 @@ class ParquetTable(Table):
             try:
                 yield pq.ParquetFile(file, buffer_size=_BATCH_BYTES, pre_buffer=False)
             except (pa.ArrowException, UnicodeError) as error:
+                refuse_pointer(self.path)
                 raise DataError(
                     f"{self.path} is not a whole Parquet file: {error} Fetch or export it again."
                 ) from error

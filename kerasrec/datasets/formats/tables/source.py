@@ -320,14 +320,20 @@ class TableSource(TableParts):
         else:
             rows = table.rows(wanted, report)
         rows = map(noting, rows) if noted else rows
-        label = roles.get("label", -1)
+        label = roles.get("label")
         if (
             isinstance(label, int)
             and table.has_class_ids
             and (names := [*self._class_names(table)])
+            and not self._has_vectors
         ):
             return parquet.with_classes(rows, names, names == self.plan.class_names, report)
         return rows
+
+    @property
+    def _has_vectors(self) -> bool:
+        """Whether a cell of labels has a 0 or a 1 for each class, and so holds no ids."""
+        return False
 
     def _table(self, part: TableFile) -> Table:
         return self._open(part.path)

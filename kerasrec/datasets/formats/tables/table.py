@@ -21,6 +21,7 @@ SAMPLE_ROWS = 500
 # How many lines of `load` an error offers.
 MOST_READINGS = 8
 BLOCK_SIZE = text_files.CHUNK_BYTES
+_LFS_POINTER = b"version https://git-lfs"
 
 # A cell is a str. JSON and Parquet may also hold a list, a dict or bytes.
 Row = list[Any]
@@ -193,6 +194,15 @@ class InnerTable(str):
     def __reduce__(self) -> tuple[Any, ...]:
         # A problem that it is the place of must not take the rows along.
         return str, (str(self),)
+
+
+def refuse_pointer(path: str) -> None:
+    """A repository that was cloned without Git LFS has a few lines in place of each large file."""
+    with contextlib.suppress(OSError), files.open_binary(path) as file:
+        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            raise DataError(
+                f"{path} is only a Git LFS pointer. Run `git lfs pull` to get the data."
+            )
 
 
 def file_of(path: str) -> str | None:

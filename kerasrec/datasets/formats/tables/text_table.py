@@ -108,14 +108,14 @@ class TextTable(LabelledTable, TextOptions):
         return position in (pair or ()) or super()._has_a_role(table, position)
 
     def _choose(self, table: Table) -> Roles:
-        text: Column
+        text = self._text(table)
+        return {"text": text, "label": self._label(table, positions_of(text))}
+
+    def _text(self, table: Table) -> Column:
         if isinstance(self.text_column, list):
             given = tuple(columns.given(table, "text_column", each) for each in self.text_column)
-            text = given if len(given) > 1 else given[0]
-        else:
-            is_given = self.text_column is not None
-            text = self._column(table, "text") if is_given else self._guess_text(table)
-        return {"text": text, "label": self._label(table, positions_of(text))}
+            return given if len(given) > 1 else given[0]
+        return self._guess_text(table) if self.text_column is None else self._column(table, "text")
 
     def _guess_text(self, table: Table) -> Column:
         if (images := columns.of_images(table)) and not columns.named(table, *cells.TEXT_NAMES):

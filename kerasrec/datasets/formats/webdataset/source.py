@@ -11,6 +11,8 @@ from kerasrec.core.paths import Listing, is_documentation, namer, steps
 from kerasrec.core.problems import Unusable
 from kerasrec.core.signatures import IMAGE_SUFFIXES
 from kerasrec.core.splits import TRAIN, split_of
+from kerasrec.datasets.annotation_files import SMALL_FILE, numbered_lines
+from kerasrec.datasets.formats.huggingface.class_names import in_order
 from kerasrec.datasets.formats.packed_rows.source import PackedRows
 from kerasrec.datasets.formats.tables.source import Roles
 from kerasrec.datasets.formats.tables.table import Table
@@ -22,6 +24,8 @@ from kerasrec.datasets.record_files import by_split
 
 _MOST_TRIED = 3
 _SURE, _LAST_RESORT = 2.5, 0.2
+# CLIP Benchmark writes it. Other lists of names may count from 1, so they are not guessed at.
+_CLASS_FILE = "classnames.txt"
 _INDEXES = (".idx", ".index", "sizes.json", "_info.json", "_stats.json", "wids-meta.json")
 
 
@@ -86,12 +90,26 @@ class WebDataset(PackedRows):
         return found
 
     def watched_files(self) -> Iterable[str]:
+        return [*self._all_shards, *self._class_files]
+
+    @property
+    def _all_shards(self) -> list[str]:
         return [path for part in self.all_parts for path in self._shards[part.path]]
 
+    @functools.cached_property
+    def _class_files(self) -> list[str]:
+        folders = (each for each in self.listings() if each.is_folder and not self.class_names)
+        return [at.full(_CLASS_FILE) for at in folders if _CLASS_FILE in at.names][:1]
+
     def _packed(self, path: str) -> Table:
-        name = namer(self.watched_files())
+        name = namer(self._all_shards)
         named = {name(shard): shard for shard in self._shards[path]}
-        return ShardTable(path, named, self.encoding, self.on_error == "skip")
+        table = ShardTable(path, named, self.encoding, self.on_error == "skip")
+        for position in filter(table.holds_class_ids, range(table.width)):
+            for file in self._class_files:
+                lines = [line for _, line in numbered_lines(file, SMALL_FILE)]
+                table.class_names[position] = in_order(lines)
+        return table
 
     def _image(self, part: TableFile, cell: Any) -> Any:
         if not isinstance(cell, dict) or "bytes" not in cell:
