@@ -1,10 +1,6 @@
-"""Decoded examples, kept while they fit a budget. What does not fit is decoded each epoch."""
+"""Decoded examples, kept in memory while they fit a budget. The rest are decoded each epoch."""
 
 import math
-import mmap
-import os
-import shutil
-import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -13,16 +9,15 @@ import numpy as np
 
 from kerasrec.augment.packed_masks import PackedMasks
 from kerasrec.augment.scene import Example
-from kerasrec.core import files, machine
+from kerasrec.core import machine
 from kerasrec.features.feature import Arrays, Field
 from kerasrec.features.lazy_jpeg import LazyJpeg
 
 # The dict, the id and the array headers of one example.
 _EXAMPLE_OVERHEAD = 700
-_SMALLEST_ON_DISK = 1024
-# NumPy asks for huge pages for an array of this size. Small pages, each faulted in by itself, take
-# a fifth of a first epoch.
-_SLAB_BYTES = 16 << 20
+# NumPy asks for huge pages for an array of this size, and gets them for the part that is aligned.
+# Small pages, each faulted in by itself, take a fifth of a first epoch.
+_SLAB_BYTES, _HUGE_PAGE_BYTES = 16 << 20, 2 << 20
 
 
 class Budget:
@@ -89,8 +84,8 @@ class RowCache:
 class ExampleCache:
     """Examples of any shape by position. Their arrays are read-only."""
 
-    def __init__(self, budget: Budget, disk: "DiskSpace | None" = None) -> None:
-        self._budget, self._disk = budget, disk
+    def __init__(self, budget: Budget) -> None:
+        self._budget = budget
         self._examples: dict[int, Example] = {}
         self._slabs = _Slabs()
         self.is_full = False
@@ -110,21 +105,12 @@ class ExampleCache:
         if self.is_full or position in self._examples:
             return example
         arrays = {n: v for n, v in example.items() if isinstance(v, np.ndarray | LazyJpeg)}
-        on_disk = {n for n, v in arrays.items() if self._disk and v.nbytes >= _SMALLEST_ON_DISK}
-        size = _EXAMPLE_OVERHEAD + sum(arrays[name].nbytes for name in arrays.keys() - on_disk)
+        size = _EXAMPLE_OVERHEAD + sum(value.nbytes for value in arrays.values())
         size += sum(v.nbytes for v in example.values() if isinstance(v, PackedMasks))
         if not self._budget.take(size):
             self.is_full = True
             return example
-        kept = dict(example)
-        for name, value in arrays.items():
-            if self._disk and name in on_disk:
-                kept[name] = self._disk.store(value[:, :] if isinstance(value, LazyJpeg) else value)
-                self.is_full |= kept[name] is None
-            else:
-                kept[name] = self._slabs.copy_of(value)
-        if self.is_full:
-            return example
+        kept = example | {name: self._slabs.copy_of(value) for name, value in arrays.items()}
         self._examples[position] = kept
         return kept
 
@@ -150,36 +136,7 @@ class _Slabs:
             return np.empty(size, np.uint8)
         with self._lock:
             if size > len(self._rest):
-                self._rest = np.empty(_SLAB_BYTES, np.uint8)
+                slab = np.empty(_SLAB_BYTES + _HUGE_PAGE_BYTES, np.uint8)
+                self._rest = slab[-slab.ctypes.data % _HUGE_PAGE_BYTES :][:_SLAB_BYTES]
             part, self._rest = self._rest[:size], self._rest[size + -size % 64 :]
             return part
-
-
-class DiskSpace:
-    """Arrays mapped from a file that has no name, so that it goes when the process does."""
-
-    def __init__(self, store_path: str) -> None:
-        beside = os.path.dirname(store_path)
-        is_usable = not files.is_remote(beside) and os.access(beside, os.W_OK)
-        folder = beside if is_usable else tempfile.gettempdir()
-        self._budget = Budget(max(shutil.disk_usage(folder).free // 4, 1))
-        self._file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
-        self._file.truncate(self._budget.size)
-        self._map = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
-        self._lock = threading.Lock()
-
-    def store(self, array: np.ndarray) -> np.ndarray | None:
-        """A mapped copy, or None if there is no room."""
-        with self._lock:
-            start = self._budget.used
-            if not self._budget.take(array.nbytes + -array.nbytes % 64):
-                return None
-            # Writing through the map would kill the process on a full disk.
-            try:
-                self._file.seek(start)
-                if self._file.write(np.ascontiguousarray(array).data) != array.nbytes:
-                    return None
-            except OSError:
-                return None
-        return np.frombuffer(self._map, array.dtype, array.size, start).reshape(array.shape)

@@ -2,13 +2,14 @@
 
 One file holds the packed examples. The other has a slot for each record of the store, which says
 where its example lies and what checksum it has. Every read is checked, so neither a kill nor a full
-disk needs any recovery: what is not whole is decoded and written again. The files are read and not
-mapped, since touching a map of a file that has been cut kills the process.
+disk needs any recovery: what is not whole is decoded and written again. A file with a name is read
+and not mapped, since touching a map of a file that has been cut kills the process.
 """
 
 import abc
 import contextlib
 import errno
+import mmap
 import os
 import queue
 import shutil
@@ -62,6 +63,10 @@ class SharedFile:
 
     def lies_at(self, path: str) -> bool:
         return os.path.exists(path) and os.path.samestat(os.fstat(self._descriptor), os.stat(path))
+
+    def mapped(self) -> np.ndarray:
+        """All that it holds now. Only for a file that nobody can cut."""
+        return np.frombuffer(mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ), np.uint8)
 
     def grow_to(self, size: int) -> None:
         handle = self._idle.get()
@@ -136,10 +141,13 @@ class DiskCache(abc.ABC):
         start, length, checksum, guard = self._slots[number].tolist()
         if start ^ length ^ checksum ^ guard != self._salt:
             return None
+        content = self._read(number, start, length, checksum)
+        return None if content is None else unpacked(content)
+
+    def _read(self, number: int, start: int, length: int, checksum: int) -> np.ndarray | None:
         content = np.empty(length, np.uint8)
-        if self._examples.read_into(content, start) and self._checksum(content, number) == checksum:
-            return unpacked(content)
-        return None
+        is_whole = self._examples.read_into(content, start)
+        return content if is_whole and self._checksum(content, number) == checksum else None
 
     def offer(self, position: int, example: Example) -> Example:
         """Keeps the example if it fits, and returns it."""
@@ -213,6 +221,20 @@ class TemporaryCache(DiskCache):
         self._bytes_left = shutil.disk_usage(folder).free // 4
         examples, slots = (SharedFile.temporary(folder, count) for count in (threads, 1))
         super().__init__(examples, slots, store, numbers, salt=1)
+        self._map = np.empty(0, np.uint8)
+        self._is_whole = np.zeros(len(self._slots), bool)
+
+    def _write(self, number: int, content: np.ndarray) -> None:
+        super()._write(number, content)
+        self._is_whole[number] = True
+
+    def _read(self, number: int, start: int, length: int, checksum: int) -> np.ndarray | None:
+        """Nothing else can cut or change this file, so it is spared the copy and the check."""
+        if not self._is_whole[number]:
+            return None
+        if start + length > len(content := self._map):
+            content = self._map = self._examples.mapped()
+        return content[start : start + length]
 
     @contextlib.contextmanager
     def _room(self, least: int, most: int) -> Iterator[int]:
