@@ -12,6 +12,7 @@ from pathlib import Path
 from benchmarks import (
     data,
     detection,
+    fitting,
     harness,
     instance_masks,
     object_store,
@@ -61,6 +62,7 @@ def main() -> None:
         "targets-photos": partial(targets.photos_row, places),
         "prepare-photos": partial(preparing.photos_row, places),
         "prepare-text": partial(preparing.texts_row, places),
+        "fit": partial(fitting.row, places),
         "predict": partial(predicting.row, places),
         "readers": readers_row.row,
     }
@@ -83,7 +85,8 @@ def main() -> None:
                     n: c for n, c in row.contenders.items() if any(p in n for p in given.only)
                 }
                 row = dataclasses.replace(row, contenders=chosen, comparisons=[])
-            print(harness.report(row, harness.measure(row, places, given.rounds or 5)), flush=True)
+            report = fitting.report if name == "fit" else harness.report
+            print(report(row, harness.measure(row, places, given.rounds or 5)), flush=True)
 
 
 if __name__ == "__main__":
