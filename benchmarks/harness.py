@@ -39,6 +39,7 @@ class Row:
     Attributes:
         examples: How many an epoch must have.
         never_best: Peers that full runs show to be well behind another, which a quick run skips.
+        first_passes: Contenders that get a new process in each round, for one timed pass.
     """
 
     title: str
@@ -47,6 +48,7 @@ class Row:
     comparisons: list[Comparison]
     never_best: Collection[str] = ()
     most_rounds: int = 100
+    first_passes: Collection[str] = ()
 
 
 @dataclasses.dataclass
@@ -65,19 +67,35 @@ def measure(row: Row, places: Places, rounds: int, is_quick: bool = False) -> di
     context = multiprocessing.get_context("forkserver" if is_quick else "spawn")
     context.set_forkserver_preload(["tensorflow", "keras", "kerasrec.pipeline.datasets"])
     results, pipes, workers = {}, {}, []
-    for name, contender in row.contenders.items():
-        pipes[name], theirs = context.Pipe()
-        arguments = (contender, places, row.examples, is_quick, theirs)
-        workers.append(context.Process(target=_serve, args=arguments, daemon=True))
+
+    def start(name: str, serve: Callable[..., None], *arguments: Any) -> Connection:
+        ours, theirs = context.Pipe()
+        arguments = (row.contenders[name], places, row.examples, *arguments, theirs)
+        workers.append(context.Process(target=serve, args=arguments, daemon=True))
         workers[-1].start()
         theirs.close()
-        results[name] = pipes[name].recv()
+        return ours
+
+    def first_pass(name: str, so_far: Result) -> Result:
+        result: Result = start(name, _serve_once, so_far).recv()
+        workers[-1].join()
+        return result
+
+    for name in row.contenders:
+        if name in row.first_passes:
+            results[name] = first_pass(name, Result())
+        else:
+            pipes[name] = start(name, _serve, is_quick)
+            results[name] = pipes[name].recv()
     if len({result.batch for result in results.values()}) > 1:
         raise RuntimeError(f"The batches differ: { {n: r.batch for n, r in results.items()} }")
     for _ in range(min(rounds, row.most_rounds)):
-        for name, pipe in pipes.items():
-            pipe.send(True)
-            results[name] = pipe.recv()
+        for name in row.contenders:
+            if name in row.first_passes:
+                results[name] = first_pass(name, results[name])
+            else:
+                pipes[name].send(True)
+                results[name] = pipes[name].recv()
     for pipe in pipes.values():
         pipe.send(False)
     for worker in workers:
@@ -142,6 +160,22 @@ def _serve(
         while psutil.Process().cpu_percent(0.1) > 30:
             pass
         pipe.send(result)
+
+
+def _serve_once(
+    contender: Contender, places: Places, examples: int, result: Result, pipe: Connection
+) -> None:
+    """Adds this process's first pass to the result of those before it."""
+    sys.stdout = sys.stderr
+    epoch = contender(places)
+    wall, cpu = _timed(epoch)
+    if result.batch:
+        result.rates.append(examples / wall)
+        result.cpu_seconds.append(cpu / examples)
+    else:
+        result.first_rate, result.batch = examples / wall, _checked_form(epoch, examples)
+    result.peak_bytes = peak_bytes()
+    pipe.send(result)
 
 
 def _timed(epoch: Epoch) -> tuple[float, float]:
