@@ -101,9 +101,7 @@ CASES = {
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(
-    "title", RECIPES, ids=lambda title: "retinanet" if title == "Detection" else title
-)
+@pytest.mark.parametrize("title", RECIPES)
 def test_a_recipe_runs_as_it_is_written(title, tmp_path, monkeypatch):
     if title == "Detection" and not importlib.util.find_spec("keras_hub"):
         pytest.skip("needs the `hub` extra")
