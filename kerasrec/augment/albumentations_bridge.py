@@ -17,6 +17,7 @@ import numpy as np
 
 from kerasrec.augment import albumentations_facts as facts
 from kerasrec.augment import albumentations_points as points
+from kerasrec.augment import albumentations_strokes as strokes
 from kerasrec.augment.albumentations_reach import reach_after
 from kerasrec.augment.coordinate_maps import coordinate_map
 from kerasrec.augment.packed_masks import PackedMasks, Patch
@@ -67,6 +68,7 @@ class AlbumentationsStep(Step):
         self.copies_boxes = any(map(facts.copies_boxes, leaves))
         self.mirrors = any(map(facts.mirrors, leaves))
         self.flips = any(map(points.flips, leaves))
+        self.paints_later = strokes.can_wait(transform)
         self.min_visibility = limits.get("min_visibility")
         self._mosaics = {
             leaf.metadata_key: math.prod(leaf.grid_yx) - 1
@@ -128,8 +130,16 @@ class AlbumentationsStep(Step):
         for leaf in facts.leaves(self.transform):
             points.check(leaf)
 
+    def needs_pixels(self, scene: Scene) -> bool:
+        return not (self.paints_later and scene.dtype == np.uint8)
+
     def apply(self, scene: Scene, context: Context) -> None:
-        image = scene.writable_image()
+        image: Any
+        if needs_pixels := self.needs_pixels(scene):
+            image = scene.writable_image()
+        else:
+            scene.settle()
+            image = strokes.Undrawn((scene.height, scene.width, scene.image.shape[2]), scene.dtype)
         scale = self._float_scale(image)
         data = {"image": image / scale if scale != 1 else image}
         objects = scene.rules.objects if self.moves else None
@@ -155,9 +165,10 @@ class AlbumentationsStep(Step):
             # Seeding the usual way would give every child the same draws.
             transform.set_random_state(context.generator(), context.random)
         given = _placement(data)
-        data = transform(**data)
+        data = transform(**data) if needs_pixels else strokes.call(transform, data, scene)
         self._idle.append(transform)
-        scene.take_image(data["image"] * scale if scale != 1 else data["image"])
+        if needs_pixels:
+            scene.take_image(data["image"] * scale if scale != 1 else data["image"])
         for channel, mask in enumerate(dense):
             moved = {mask.name: np.atleast_3d(data["mask"])[:, :, channel]}
             mask.accept(scene.example, moved, scene)

@@ -68,7 +68,7 @@ def holds_others(transform: Any) -> bool:
     return not hasattr(transform, "targets")
 
 
-def _kind(transform: Any) -> str:
+def exact_kind(transform: Any) -> str:
     kind = type(transform)
     return kind.__name__ if kind.__module__.startswith("albumentations.") else ""
 
@@ -83,18 +83,18 @@ def base_kind(transform: Any) -> str:
 
 def is_users(leaf: Any) -> bool:
     """Whether it runs code of which nothing is known."""
-    return _kind(leaf) in ("", "Lambda")
+    return exact_kind(leaf) in ("", "Lambda")
 
 
 def reads_classes(leaf: Any) -> bool:
-    return is_users(leaf) or _kind(leaf) == "ConstrainedCoarseDropout"
+    return is_users(leaf) or exact_kind(leaf) == "ConstrainedCoarseDropout"
 
 
 def only_moves_masks(leaf: Any) -> bool:
     """Whether each pixel of a mask comes out as 0 or as the value of one other pixel."""
     fills = (getattr(leaf, name, None) for name in ("fill_mask", "mask_drop_value"))
     return (
-        not (is_users(leaf) or _kind(leaf) == "Morphological" or any(map(np.any, fills)))
+        not (is_users(leaf) or exact_kind(leaf) == "Morphological" or any(map(np.any, fills)))
         and getattr(leaf, "mask_interpolation", cv2.INTER_NEAREST) == cv2.INTER_NEAREST
         and getattr(leaf, "area_for_downscale", None) != "image_mask"
     )
@@ -110,13 +110,13 @@ def keep_ids(leaf: Any, ignore_id: int) -> None:
         leaf.mask_interpolation = cv2.INTER_NEAREST_EXACT if is_resize else cv2.INTER_NEAREST
     if getattr(leaf, "area_for_downscale", None) == "image_mask":
         leaf.area_for_downscale = "image"
-    if _kind(leaf) == "CropNonEmptyMaskIfExists":
+    if exact_kind(leaf) == "CropNonEmptyMaskIfExists":
         leaf.ignore_values = [*(leaf.ignore_values or ()), ignore_id]
 
 
 def check_usable(leaf: Any) -> None:
     """Refuses transforms that would do nothing, or fail, for want of an input."""
-    kind = _kind(leaf)
+    kind = exact_kind(leaf)
     wants_data = kind == "RandomCropNearBBox" or (
         kind not in ("", "Mosaic") and "metadata_key" in vars(leaf)
     )
@@ -128,20 +128,20 @@ def check_usable(leaf: Any) -> None:
 
 
 def needs_masks(leaf: Any) -> bool:
-    return _kind(leaf) in _NEEDING_MASKS
+    return exact_kind(leaf) in _NEEDING_MASKS
 
 
 def needs_boxes(leaf: Any, has_masks: bool) -> bool:
-    if has_masks and (_kind(leaf) == "Mosaic" or getattr(leaf, "mask_indices", None)):
+    if has_masks and (exact_kind(leaf) == "Mosaic" or getattr(leaf, "mask_indices", None)):
         return False
-    return _kind(leaf) in _NEEDING_BOXES or "bboxes" in leaf.targets_as_params
+    return exact_kind(leaf) in _NEEDING_BOXES or "bboxes" in leaf.targets_as_params
 
 
 def is_fixed(transform: Any) -> bool:
     max_size = getattr(transform, "max_size", None)
     placed = (getattr(transform, name, None) for name in ("position", "pad_position"))
     return (
-        _kind(transform) in _FIXED
+        exact_kind(transform) in _FIXED
         and transform.p >= 1
         and "random" not in placed
         and not (isinstance(max_size, Sequence) and len(set(max_size)) > 1)
@@ -150,7 +150,9 @@ def is_fixed(transform: Any) -> bool:
 
 def gives_floats(leaves: Sequence[Any]) -> bool | None:
     effects = {"Normalize": True, "ToFloat": True, "FromFloat": False}
-    return next((effects[kind] for kind in map(_kind, reversed(leaves)) if kind in effects), None)
+    return next(
+        (effects[kind] for kind in map(exact_kind, reversed(leaves)) if kind in effects), None
+    )
 
 
 def mirrors(leaf: Any) -> bool:
@@ -166,14 +168,14 @@ def copies_boxes(leaf: Any) -> bool:
 
 def box_copies(leaf: Any) -> int:
     """The room that it gets at the least, whatever its settings and the images' sizes."""
-    if _kind(leaf) == "RandomGridShuffle":
+    if exact_kind(leaf) == "RandomGridShuffle":
         return math.prod(leaf.grid)
-    return 9 if _kind(leaf) in _MIRRORING and mirrors(leaf) else 1
+    return 9 if exact_kind(leaf) in _MIRRORING and mirrors(leaf) else 1
 
 
 def resizes(leaf: Any) -> bool:
     return (
-        _kind(leaf) in _WITH_HEIGHT_AND_WIDTH | _WITH_SIZE.keys() | _OTHER_RESIZING
+        exact_kind(leaf) in _WITH_HEIGHT_AND_WIDTH | _WITH_SIZE.keys() | _OTHER_RESIZING
         or getattr(leaf, "fit_output", False)
         or getattr(leaf, "crop_border", False)
         or not getattr(leaf, "keep_size", True)
@@ -182,7 +184,7 @@ def resizes(leaf: Any) -> bool:
 
 def extent_after(transform: Any, before: Extent | None, forced: bool = False) -> Extent | None:
     """`forced` is for a transform whose parent has chosen it, whatever its own probability."""
-    kind = _kind(transform)
+    kind = exact_kind(transform)
     if kind in ("Compose", "Sequential", "ReplayCompose"):
         after = before
         for child in transform.transforms:
@@ -197,7 +199,7 @@ def extent_after(transform: Any, before: Extent | None, forced: bool = False) ->
 
 
 def _extent_after_leaf(leaf: Any, before: Extent | None) -> Extent | None:
-    kind = _kind(leaf)
+    kind = exact_kind(leaf)
     if kind in _WITH_HEIGHT_AND_WIDTH:
         return Extent(leaf.height, leaf.width)
     if kind in _WITH_SIZE:

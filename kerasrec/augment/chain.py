@@ -1,5 +1,6 @@
 """Runs steps on examples. A result depends on the example and its seed, and on nothing else."""
 
+import collections
 import math
 import threading
 import time
@@ -20,6 +21,8 @@ from kerasrec.interop.tracebacks import CodeError
 from kerasrec.interop.warning_place import warn
 
 Partner = Callable[[np.random.Generator], Example]
+# A scene, its randomness, how many steps it has taken, and its place in the batch.
+_Planned = tuple[Scene, Context, int, np.ndarray]
 
 DEFAULT_MIN_VISIBILITY = 0.2
 MOST_EXAMPLES_MIXED = 64
@@ -34,13 +37,19 @@ def size_given(steps: Sequence[Any]) -> Size | None:
 
 
 class _Resample(Step):
-    """Draws the pending geometry, so that its time and its errors go under one name."""
+    """Ends the pending geometry, so that its time and its errors go under one name."""
 
     name = "resample"
     is_random = False
 
+    def __init__(self, paints_later: bool) -> None:
+        self.paints_later = paints_later
+
     def apply(self, scene: Scene, context: Context) -> None:
-        scene.draw()
+        if self.paints_later:
+            scene.settle()
+        else:
+            scene.draw()
 
 
 class Chain:
@@ -139,24 +148,65 @@ class Chain:
     def run(
         self, examples: Iterable[Example], seeds: Sequence[int], out: np.ndarray, partner: Partner
     ) -> Iterator[Example]:
-        """Finishes prepared examples: writes their images into `out` and yields the rest."""
-        context = Context()
+        """Finishes prepared examples: writes their images into `out` and yields the rest.
+
+        Work on pixels empties the processor's caches, and Python then runs several times slower,
+        holding the GIL. So all that needs no pixel is done first, for many examples in a row.
+        """
+        shared = Context()
+        planned: collections.deque[_Planned] = collections.deque()
+        # The examples that wait may take half as much memory as the batch does.
+        most_held, held = out.nbytes // 2 if self.timings is None else 0, 0
         for example, seed, slot in zip(examples, seeds, out, strict=False):
-            if self.is_random:
-                context.random.seed(int(seed))
+            context = Context(int(seed), shared) if self.is_random else shared
             scene = Scene(example, self.rules)
-            self._apply(self._rest, scene, context, partner)
+            planned.append((scene, context, self._plan(scene, context), slot))
+            held += sum([getattr(value, "nbytes", 0) for value in example.values()])
+            if held >= most_held:
+                yield from self._drawn(planned, partner)
+                held = 0
+        yield from self._drawn(planned, partner)
+
+    def _plan(self, scene: Scene, context: Context) -> int:
+        """Takes the leading steps that need no pixel, and returns their number."""
+        if self.timings is not None:
+            return 0
+        for position, step in enumerate(self._rest):
+            if step.needs_pixels(scene):
+                return position
+            try:
+                step.apply(scene, context)
+            except Exception as error:
+                raise _failure(step.name, scene.example, error) from error
+        try:
+            scene.settle()
+        except Exception as error:
+            raise _failure(_Resample.name, scene.example, error) from error
+        return len(self._rest)
+
+    def _drawn(self, planned: "collections.deque[_Planned]", partner: Partner) -> Iterator[Example]:
+        while planned:
+            scene, context, taken, slot = planned.popleft()
+            if taken < len(self._rest):
+                self._apply(self._rest, scene, context, partner, taken)
             yield self._finish(scene, slot)
 
     def _apply(
-        self, steps: list[Step], scene: Scene, context: Context, partner: Partner | None = None
+        self,
+        steps: list[Step],
+        scene: Scene,
+        context: Context,
+        partner: Partner | None = None,
+        first: int = 0,
     ) -> None:
-        for position, step in enumerate(steps):
+        for position, step in enumerate(steps[first:], first):
             if step.partners and partner:
                 context.other_scene = self._supplier(steps[:position], context, partner)
             started = self._clock() if self.timings is not None else 0.0
             try:
                 step.apply(scene, context)
+                if self.timings is not None and step.paints_later:
+                    scene.draw()
             except Exception as error:
                 raise _failure(step.name, scene.example, error) from error
             if self.timings is not None:
@@ -175,7 +225,7 @@ class Chain:
     def _finish(self, scene: Scene, slot: np.ndarray) -> Example:
         started = self._clock() if self.timings is not None else 0.0
         example = scene.example
-        if slot.dtype == np.uint8 and scene.image.dtype != np.uint8:
+        if slot.dtype == np.uint8 and scene.dtype != np.uint8:
             raise KerasrecError(
                 f"The steps gave a float image for example {brief(example['id'])}, which "
                 "dtype='uint8' cannot hold. Return uint8 from them, or use dtype='float32'."
@@ -314,6 +364,6 @@ def _with_resamples(steps: list[Step], then_draw: bool) -> list[Step]:
     for step in steps:
         # Mixing steps draw for themselves, once they have fitted the other example.
         if result and result[-1].composes and not (step.composes or step.partners):
-            result.append(_Resample())
+            result.append(_Resample(step.paints_later))
         result.append(step)
-    return [*result, _Resample()] if result and then_draw else result
+    return [*result, _Resample(paints_later=False)] if result and then_draw else result

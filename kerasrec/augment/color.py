@@ -1,5 +1,6 @@
 """Steps that change the values of pixels, each in one pass over the image."""
 
+import functools
 import math
 from typing import Annotated
 
@@ -7,6 +8,7 @@ import cv2
 import numpy as np
 
 from kerasrec.augment.arguments import Fraction, Numbers, a_range, number, one_or, repeated, spread
+from kerasrec.augment.resample import Paint
 from kerasrec.augment.scene import Scene
 from kerasrec.augment.step import Context, Step
 from kerasrec.core.errors import OptionError
@@ -20,10 +22,11 @@ _LUMA = (0.299, 0.587, 0.114)
 _TO_YIQ = np.array([_LUMA, (0.5959, -0.2746, -0.3213), (0.2115, -0.5227, 0.3112)])
 _FROM_YIQ = np.linalg.inv(_TO_YIQ)
 # A colour is its grey part plus its chroma. Hue turns the chroma towards its quarter turn.
-_GREY, _CHROMA, _QUARTER_TURN = (
-    (_FROM_YIQ @ part @ _TO_YIQ).ravel().tolist()
-    for part in (np.diag([1, 0, 0]), np.diag([0, 1, 1]), [[0, 0, 0], [0, 0, 1], [0, -1, 0]])
-)
+_GREY_CHROMA_AND_TURN = (np.diag([1, 0, 0]), np.diag([0, 1, 1]), [[0, 0, 0], [0, 0, 1], [0, -1, 0]])
+# Those three for each entry of a 3 x 4 matrix, whose last column is for the offset.
+_PARTS = np.column_stack(
+    [np.pad(_FROM_YIQ @ part @ _TO_YIQ, [(0, 0), (0, 1)]).ravel() for part in _GREY_CHROMA_AND_TURN]
+).tolist()
 
 
 class ColorJitter(Step):
@@ -44,6 +47,8 @@ class ColorJitter(Step):
         dataset = kerasrec.load("shapes", augment=step)
         ```
     """
+
+    paints_later = True
 
     @checked_arguments
     def __init__(
@@ -67,20 +72,22 @@ class ColorJitter(Step):
         uniform = context.random.uniform
         brightness, contrast = uniform(*self.brightness), uniform(*self.contrast)
         saturation, angle = uniform(*self.saturation), math.tau * uniform(*self.hue)
-        image = scene.draw()
         gain = brightness * contrast
-        offset = (brightness - gain) * _mean_grey(image) if contrast != 1 else 0.0
-        if image.shape[2] == 1:
-            result = cv2.addWeighted(image, gain, image, 0, offset)
-        else:
+        matrix = None
+        if scene.image.shape[2] == 3:
             cos, sin = saturation * math.cos(angle), saturation * math.sin(angle)
-            mix = [
-                gain * (grey + cos * chroma + sin * turned)
-                for grey, chroma, turned in zip(_GREY, _CHROMA, _QUARTER_TURN, strict=True)
-            ]
-            rows = [[*mix[start : start + 3], offset] for start in (0, 3, 6)]
-            result = cv2.transform(image, np.array(rows, np.float32))
-        scene.set_image(result.reshape(image.shape))
+            mix = [gain * (grey + cos * chroma + sin * turned) for grey, chroma, turned in _PARTS]
+            matrix = np.array(mix, np.float32).reshape(3, 4)
+
+        def paint(image: np.ndarray, out: np.ndarray) -> None:
+            offset = (brightness - gain) * _mean_grey(image) if contrast != 1 else 0.0
+            if matrix is None:
+                cv2.addWeighted(image, gain, image, 0, offset, out)
+            else:
+                matrix[:, 3] = offset
+                cv2.transform(image, matrix, out)
+
+        scene.paint_later(paint)
 
 
 def _mean_grey(image: np.ndarray) -> float:
@@ -106,6 +113,7 @@ class Normalize(Step):
 
     is_random = False
     gives_floats = True
+    paints_later = True
 
     @checked_arguments
     def __init__(
@@ -125,14 +133,22 @@ class Normalize(Step):
             )
 
     def apply(self, scene: Scene, context: Context) -> None:
-        image = scene.draw()
-        channels = image.shape[2]
+        channels = scene.image.shape[2]
         if max(len(self.mean), len(self.std)) > channels:
             raise ValueError("the image has one channel, so give one `mean` and one `std`")
-        means, stds = (self.mean * 3)[:channels], (self.std * 3)[:channels]
-        matrix = np.zeros((channels, channels + 1), np.float32)
-        for channel, (mean, std) in enumerate(zip(means, stds, strict=True)):
-            matrix[channel, channel], matrix[channel, -1] = 1 / (self.max_value * std), -mean / std
-        result = image.astype(np.float32)
-        cv2.transform(result, matrix, result)
-        scene.set_image(result)
+        scene.paint_later(_normalizer(self.mean, self.std, self.max_value, channels), np.float32)
+
+
+@functools.lru_cache(16)
+def _normalizer(
+    means: tuple[float, ...], stds: tuple[float, ...], max_value: float, channels: int
+) -> Paint:
+    matrix = np.zeros((channels, channels + 1), np.float32)
+    for channel, mean, std in zip(range(channels), means * 3, stds * 3, strict=False):
+        matrix[channel, channel], matrix[channel, -1] = 1 / (max_value * std), -mean / std
+
+    def paint(image: np.ndarray, out: np.ndarray) -> None:
+        out[...] = image
+        cv2.transform(out, matrix, out)
+
+    return paint

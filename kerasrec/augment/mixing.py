@@ -82,9 +82,8 @@ class Mosaic(Step):
         ]
         random.shuffle(tiles)
         parts = [scene, *(context.other_scene() for _ in tiles[1:])]
-        images = [part.image for part in parts]
-        dtype = np.result_type(*(image.dtype for image in images))
-        canvas = np.empty((height, width, images[0].shape[2]), dtype)
+        dtype = np.result_type(*(part.dtype for part in parts))
+        canvas = np.empty((height, width, scene.image.shape[2]), dtype)
         for part, (left, top, right, bottom) in zip(parts, tiles, strict=True):
             anchor = (random.random(), random.random())
             fit(part, (bottom - top, right - left), "crop", anchor=anchor)

@@ -167,11 +167,11 @@ class ImageAugmentor(Sized):
         for step in self.steps:
             step.apply(scene, context)
         if before:
-            scene.draw()
+            scene.settle()
             if not len(scene.boxes):
                 self.plain.apply(before, context)
-                before.draw()
-                scene.example, scene.owns_image = before.example, before.owns_image
+                before.settle()
+                scene.example, scene.strokes = before.example, before.strokes
 
 
 KEYS = tuple(inspect.signature(ImageAugmentor).parameters)

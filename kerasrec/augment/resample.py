@@ -1,6 +1,7 @@
 """Draws an image through a `Warp`: one read of the region needed, and one resample."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import cv2
@@ -19,22 +20,36 @@ BLACK = (0.0, 0.0, 0.0)
 _ALIASES_BELOW = 0.5 - 1e-9
 _BLUR_BELOW = 2 / 3
 _LARGE_PHOTO_PIXELS = 1_000_000
+# Intel's IPP does an upright warp in half the time of `cv2.resize`. OpenCV's own code takes thrice.
+_WARPS_FASTER = cv2.ipp.useIPP() and (cv2.getVersionMajor(), cv2.getVersionMinor()) >= (5, 1)
+_BILINEAR_FROM_RESULT = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
 
 Pixels = tuple[int, int, int, int]
+# Fills its second argument from the image that is its first. Both are HWC.
+Paint = Callable[[Any, np.ndarray], Any]
 
 
 def resample(
-    image: Any,
-    warp: Warp,
-    out: np.ndarray,
-    *,
-    is_mask: bool = False,
-    uncovered: int = 0,
-    may_decode_small: bool = False,
+    image: Any, warp: Warp, out: np.ndarray, *, is_mask: bool = False, uncovered: int = 0
 ) -> None:
     """Fills `out`, which has the image's dtype. Both are HWC; `image` may be lazy.
 
     `uncovered` is what a mask holds where the warp shows nothing of it.
+    """
+    resampler(image.shape, warp, out.shape, is_mask=is_mask, uncovered=uncovered)(image, out)
+
+
+def resampler(
+    shape: tuple[int, ...],
+    warp: Warp,
+    out_shape: tuple[int, ...],
+    *,
+    is_mask: bool = False,
+    uncovered: int = 0,
+    may_decode_small: bool = False,
+) -> Paint:
+    """Does the arithmetic of `resample` now, and returns the work on the pixels.
+
     `may_decode_small` lets a large lazy image shrink itself, which changes its pixels a little.
     """
     fill = (float(uncovered),) * 3 if is_mask else warp.fill or BLACK
@@ -43,56 +58,121 @@ def resample(
     if warp.cuts:
         window = overlap(_grown(bounds(warp.matrix, source), 1), window)
     left, top, right, bottom = target = _rounded(window)
-    if right - left < out.shape[1] or bottom - top < out.shape[0]:
-        for margin in (out[:top], out[bottom:], out[top:bottom, :left], out[top:bottom, right:]):
-            _paint(margin, fill)
-        out = out[top:bottom, left:right]
-    if not out.size:
-        return
-
     a, b, _, d, e, _ = warp.matrix
     scale = min(math.hypot(a, d), math.hypot(b, e))
     aliases = scale < _ALIASES_BELOW and interpolation != "nearest"
-    x0, y0, x1, y1 = region = _rounded(source)
+    region = _rounded(source)
+    if left >= right or top >= bottom:
+        return lambda _, out: _paint(out, fill)
     if not (warp.cuts or aliases) and math.dist(source + window, region + target) < 1e-6:
-        _resize(image[y0:y1, x0:x1], out, a < 0, e < 0, INTERPOLATIONS[interpolation][0])
-        return
-
-    # An upright picture's edge is the edge of `out`. A tilted one is edged by the end of the slice.
-    limit = region if warp.cuts else _covering(source, image.shape)
-    needed = _grown(bounds(inverse(warp.matrix), target), 2 / min(scale, 1))
-    x0, y0, x1, y1 = _covering(overlap(needed, limit), image.shape)
-    if x0 >= x1 or y0 >= y1:
-        _paint(out, fill)
-        return
-    factor = _decoding_factor(image, warp.matrix) if aliases and may_decode_small else 1
-    if factor > 1:
-        x0, y0 = x0 // factor, y0 // factor
-        pixels = image.shrunk(factor)[y0 : -(-y1 // factor), x0 : -(-x1 // factor)]
-        a, b, c, d, e, f = _between(warp.matrix, x0 * factor, y0 * factor, left, top)
-        matrix = (a * factor, b * factor, c, d * factor, e * factor, f)
+        paint = _resizer(shape, region, target, a < 0, e < 0, interpolation)
     else:
-        pixels, matrix = image[y0:y1, x0:x1], _between(warp.matrix, x0, y0, left, top)
-    if aliases:
-        pixels, matrix = _reduce(pixels, matrix)
-    elif not is_mask:
-        # The warp reads main memory slowly: copying first, in one sweep, halves its time.
-        pixels = pixels.copy()
-    border = cv2.BORDER_CONSTANT if warp.cuts else cv2.BORDER_REPLICATE
-    flag = INTERPOLATIONS[interpolation][1]
-    cv2.warpAffine(pixels, _for_opencv(matrix), out.shape[1::-1], out, flag, border, fill)
-    for cut in warp.cuts[1:]:
-        _paint_outside(out, _between(warp.matrix, 0, 0, left, top), cut, fill)
+        # An upright picture's edge is the edge of `out`. A tilted one's is the end of the slice.
+        limit = region if warp.cuts else _covering(source, shape)
+        needed = _grown(bounds(inverse(warp.matrix), target), 2 / min(scale, 1))
+        x0, y0, x1, y1 = region = _covering(overlap(needed, limit), shape)
+        if x0 >= x1 or y0 >= y1:
+            return lambda _, out: _paint(out, fill)
+        flag = INTERPOLATIONS[interpolation][1]
+        paint = _warper(warp, region, target, flag, fill, aliases, may_decode_small)
+    if right - left == out_shape[1] and bottom - top == out_shape[0]:
+        return paint
+    return inset(paint, target, fill)
 
 
-def _resize(pixels: np.ndarray, out: np.ndarray, mirror: bool, upend: bool, flag: int) -> None:
-    if pixels.shape != out.shape:
-        cv2.resize(pixels, out.shape[1::-1], out, 0, 0, flag)
-        pixels = out
-    if mirror or upend:
-        cv2.flip(pixels, -1 if mirror and upend else int(mirror), out)
-    elif pixels is not out:
-        out[...] = pixels
+def inset(paint: Paint, target: Pixels, fill: tuple[float, ...]) -> Paint:
+    """Paints only the target, and fills the margins around it."""
+    left, top, right, bottom = target
+
+    def with_margins(image: Any, out: np.ndarray) -> None:
+        rows = out[top:bottom]
+        for margin in (out[:top], out[bottom:], rows[:, :left], rows[:, right:]):
+            _paint(margin, fill)
+        paint(image, rows[:, left:right])
+
+    return with_margins
+
+
+def fetched(pixels: np.ndarray) -> np.ndarray:
+    """Reads an image in one sweep. A tilted warp gets it from main memory at half its speed."""
+    cv2.sumElems(pixels)
+    return pixels
+
+
+def _resizer(
+    shape: tuple[int, ...],
+    region: Pixels,
+    target: Pixels,
+    mirror: bool,
+    upend: bool,
+    interpolation: str,
+) -> Paint:
+    """For whole pixels that go to whole pixels."""
+    x0, y0, x1, y1 = region
+    rows, columns = slice(y0, y1), slice(x0, x1)
+    own_size, size = (x1 - x0, y1 - y0), (target[2] - target[0], target[3] - target[1])
+    # A whole image gets the very pixels of `cv2.resize`, which a user's other code may use.
+    is_crop = own_size != (shape[1], shape[0])
+    if _WARPS_FASTER and is_crop and own_size != size and interpolation == "bilinear":
+        a, e = own_size[0] / size[0], own_size[1] / size[1]
+        a, c = (-a, own_size[0]) if mirror else (a, 0)
+        e, f = (-e, own_size[1]) if upend else (e, 0)
+        back = _for_opencv((a, 0, c, 0, e, f))
+        return lambda image, out: cv2.warpAffine(
+            image[rows, columns], back, size, out, _BILINEAR_FROM_RESULT, cv2.BORDER_REPLICATE
+        )
+
+    def resize(image: Any, out: np.ndarray) -> None:
+        pixels = image[rows, columns]
+        if own_size != size:
+            cv2.resize(pixels, size, out, 0, 0, INTERPOLATIONS[interpolation][0])
+            pixels = out
+        if mirror or upend:
+            cv2.flip(pixels, -1 if mirror and upend else int(mirror), out)
+        elif pixels is not out:
+            out[...] = pixels
+
+    return resize
+
+
+def _warper(
+    warp: Warp,
+    region: Pixels,
+    target: Pixels,
+    flag: int,
+    fill: tuple[float, ...],
+    aliases: bool,
+    may_decode_small: bool,
+) -> Paint:
+    x0, y0, x1, y1 = region
+    left, top, right, bottom = target
+    size, whole, cuts = (right - left, bottom - top), warp.matrix, warp.cuts
+    border = cv2.BORDER_CONSTANT if cuts else cv2.BORDER_REPLICATE
+    matrix = _between(whole, x0, y0, left, top)
+    direct = _for_opencv(matrix)
+
+    def reduced(image: Any) -> tuple[np.ndarray, Matrix]:
+        factor = _decoding_factor(image, whole) if may_decode_small else 1
+        if factor == 1:
+            return _reduce(image[y0:y1, x0:x1], matrix)
+        x, y = x0 // factor, y0 // factor
+        pixels = image.shrunk(factor)[y : -(-y1 // factor), x : -(-x1 // factor)]
+        a, b, c, d, e, f = _between(whole, x * factor, y * factor, left, top)
+        return _reduce(pixels, (a * factor, b * factor, c, d * factor, e * factor, f))
+
+    def paint(image: Any, out: np.ndarray) -> None:
+        if aliases:
+            pixels, rest = reduced(image)
+            cv2.warpAffine(pixels, _for_opencv(rest), size, out, flag, border, fill)
+        else:
+            pixels = image[y0:y1, x0:x1]
+            if cuts and flag != cv2.INTER_NEAREST:
+                fetched(pixels)
+            cv2.warpAffine(pixels, direct, size, out, flag, border, fill)
+        for cut in cuts[1:]:
+            _paint_outside(out, _between(whole, 0, 0, left, top), cut, fill)
+
+    return paint
 
 
 def _decoding_factor(image: Any, matrix: Matrix) -> int:

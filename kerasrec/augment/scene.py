@@ -1,4 +1,4 @@
-"""One example on its way through a chain, with the geometry that has not been drawn yet."""
+"""One example on its way through a chain, with the work on its image that is not yet done."""
 
 import abc
 import copy
@@ -9,13 +9,16 @@ from typing import Any
 import numpy as np
 
 from kerasrec.augment.arguments import Size
-from kerasrec.augment.resample import resample
+from kerasrec.augment.resample import Paint, resampler
 from kerasrec.augment.warp import Matrix, Warp
 from kerasrec.core.errors import brief
 
 Example = dict[str, Any]
 # Left, top, right and bottom, in whole pixels.
 Tile = tuple[int, int, int, int]
+# One pass over an image: the work, its result's shape and dtype, and whether it can also write
+# that result as float32.
+Stroke = tuple[Paint, tuple[int, int, int], np.dtype, bool]
 
 
 class Companion:
@@ -112,21 +115,30 @@ class Rules:
 
 
 class Scene:
-    """`height` and `width` are the size after the steps so far.
+    """`height`, `width` and `dtype` are those of the image after the steps so far.
 
-    The arrays in `example` lag behind until `draw` is called. They may belong to the caller, so
-    steps replace them and never write into them.
+    The arrays in `example` lag behind. `settle` takes the companions through the pending `warp`,
+    and leaves the image's part of it among the `strokes`, which `draw` paints. The arrays may
+    belong to the caller, so steps replace them and never write into them.
     """
 
-    __slots__ = ("example", "height", "may_decode_small", "owns_image", "rules", "warp", "width")
+    __slots__ = (
+        *("example", "height", "may_decode_small", "owns_image"),
+        *("rules", "strokes", "warp", "width"),
+    )
 
     def __init__(self, example: Example, rules: Rules, may_decode_small: bool = False) -> None:
         self.example = dict(example)
         self.may_decode_small = may_decode_small
         self.rules = rules
-        self.height, self.width = example[rules.image_key].shape[:2]
+        self.height, self.width, _ = example[rules.image_key].shape
         self.warp: Warp | None = None
+        self.strokes: tuple[Stroke, ...] = ()
         self.owns_image = False
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.strokes[-1][2] if self.strokes else self.image.dtype
 
     @property
     def image(self) -> Any:
@@ -154,29 +166,59 @@ class Scene:
     ) -> Warp:
         """Adds a geometric step. `fill` is the colour of what it uncovers, if it can."""
         if fill and self.warp and self.warp.fill not in (None, fill):
-            self.draw()
+            self.settle()
         warp = self.warp = self.warp or Warp(self.height, self.width)
         warp.then(matrix, height, width)
         warp.fill = fill or warp.fill
         self.height, self.width = height, width
         return warp
 
+    def settle(self) -> None:
+        """Brings all but the image up to date."""
+        warp = self.warp
+        if not warp:
+            return
+        image = self.image
+        shape, dtype = self.strokes[-1][1:3] if self.strokes else (image.shape, image.dtype)
+        after = (self.height, self.width, shape[2])
+        paint = resampler(shape, warp, after, may_decode_small=self.may_decode_small)
+        self.strokes += ((paint, after, dtype, False),)
+        for companion in self.rules.companions:
+            companion.warp(self, warp)
+        self.warp = None
+
+    def paint_later(self, paint: Paint, dtype: Any = None, widens: bool = False) -> None:
+        """Adds a pass that keeps the size. It is given an array, and must not write into that.
+
+        `widens` says that it can write a uint8 result straight into float32.
+        """
+        self.settle()
+        if not (self.strokes or isinstance(self.image, np.ndarray)):
+            paint = _decoding_first(paint)
+        shape = (self.height, self.width, self.image.shape[2])
+        self.strokes += ((paint, shape, np.dtype(dtype or self.dtype), widens),)
+
     def draw(self, out: np.ndarray | None = None) -> np.ndarray:
         """Brings the example up to date and returns its image, which lies in `out` if given."""
-        image, warp = self.image, self.warp
-        if warp:
-            direct = out is not None and out.dtype == image.dtype
-            shape = (self.height, self.width, image.shape[2])
-            drawn: Any = out if direct else np.empty(shape, image.dtype)
-            resample(image, warp, drawn, may_decode_small=self.may_decode_small)
-            for companion in self.rules.companions:
-                companion.warp(self, warp)
-            image, self.warp, self.owns_image = drawn, None, True
+        if self.warp:
+            self.settle()
+        key, strokes = self.rules.image_key, self.strokes
+        image = self.example[key]
+        for stroke in strokes:
+            paint, shape, dtype, widens = stroke
+            if out is not None and stroke is strokes[-1] and (widens or out.dtype == dtype):
+                drawn = out
+            else:
+                drawn = np.empty(shape, dtype)
+            paint(image, drawn)
+            image = drawn
+        if strokes:
+            self.strokes, self.owns_image = (), True
         elif not isinstance(image, np.ndarray):
             image = image[:, :]
         if out is not None and image is not out:
             out[...] = image
-        self.image = image
+        self.example[key] = image
         return image
 
     def writable_image(self) -> np.ndarray:
@@ -213,3 +255,7 @@ class Scene:
             image = image.astype(np.uint8 if fits else np.float32)
         self.set_image(np.ascontiguousarray(image))
         self.owns_image = image.flags.writeable
+
+
+def _decoding_first(paint: Paint) -> Paint:
+    return lambda image, out: paint(image[:, :], out)

@@ -21,14 +21,15 @@ class Extent(NamedTuple):
 
 
 class Context:
-    """The randomness of the example in hand. One thread reuses it from example to example."""
+    """The randomness of one example. Those of one thread may share the memory of a generator."""
 
     # The next example to mix in, after the steps that came before the one that asks.
     other_scene: Callable[[], Scene]
 
-    def __init__(self) -> None:
+    def __init__(self, seed: int = 0, sharing: "Context | None" = None) -> None:
         # Single draws from it cost a tenth of NumPy's.
-        self.random = random.Random(0)
+        self.random = random.Random(seed)
+        self._sharing = sharing
 
     def generator(self) -> np.random.Generator:
         """A generator seeded from `random`, good until the next call."""
@@ -42,6 +43,8 @@ class Context:
 
     @cached_property
     def _generator(self) -> np.random.Generator:
+        if self._sharing:
+            return self._sharing._generator
         return np.random.Generator(np.random.PCG64(0))
 
 
@@ -50,6 +53,7 @@ class Step:
 
     is_random = True
     composes = False  # it only adds to the scene's pending geometry
+    paints_later = False  # it leaves its work on the image to `Scene.paint_later`
     resizes = False  # it is there to set the size
     is_function = False  # it is a user's own, and may change any value of an example
     partners = 0  # how many other examples it mixes in
@@ -72,6 +76,10 @@ class Step:
 
     def apply(self, scene: Scene, context: Context) -> None:
         raise NotImplementedError
+
+    def needs_pixels(self, scene: Scene) -> bool:
+        """Whether `apply` would draw this scene's image."""
+        return bool(self.partners) or not (self.composes or self.paints_later)
 
     def extent_after(self, before: Extent | None) -> Extent | None:
         return before
