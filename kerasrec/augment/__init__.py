@@ -1,7 +1,7 @@
 """Steps for `augment=` and `preprocess=`.
 
-Neighbouring geometric steps cost one resample between them, and boxes, masks and every other
-per-object field follow the pixels.
+A step is one transformation of an example. Consecutive geometric steps are combined, so the image
+is resampled only once. Boxes, masks and the other fields of each object stay aligned with it.
 """
 
 from kerasrec.augment.color import ColorJitter, Normalize

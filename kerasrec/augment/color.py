@@ -32,7 +32,8 @@ _PARTS = np.column_stack(
 class ColorJitter(Step):
     """Changes brightness, contrast, saturation and hue by random amounts.
 
-    Each amount is (min, max), or one number for that much either way.
+    Each amount is drawn from a range (min, max). One number covers both directions, so `hue=0.1`
+    means (-0.1, 0.1).
 
     Args:
         brightness: A factor on every value. 0.2 means (0.8, 1.2).

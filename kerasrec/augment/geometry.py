@@ -244,7 +244,8 @@ class RandomFlip(Step):
 class RandomAffine(Step):
     """Scales, shears and rotates around the centre, then shifts. The size stays the same.
 
-    Each amount is (min, max), or one number for that much either way.
+    Each amount is drawn from a range (min, max). One number covers both directions, so `rotate=10`
+    means (-10, 10).
 
     Args:
         scale: The zoom. 0.2 means (0.8, 1.2).

@@ -242,7 +242,7 @@ class Boxes(Feature):
     """The objects in the example's first image, each with a box and a class.
 
     The value is `{"boxes": [N, 4], "labels": [N]}`, or the boxes alone with "labels" beside them
-    in the example. Wherever the labels are, there may also be `masks`, `keypoints`, and further
+    in the example. The dict that holds the labels may also hold `masks`, `keypoints`, and further
     numbers or strings for the image or for each box. `examples()` and steps see the second form.
 
     `keypoints` is `[N, K, 3]` of x, y and visibility, or `[N, K, 2]`. They are in pixels, or in
@@ -254,7 +254,8 @@ class Boxes(Feature):
         box_format: The format in which `generate` gives boxes, by Keras's name.
         class_names: The name of each id, or a file of one name a line.
         keypoint_names: The name of each keypoint.
-        flip_idx: The index of each keypoint's partner in a mirror, if the names do not tell.
+        flip_idx: For each keypoint, the index of the one that it swaps with when the image is
+            flipped. It is needed only if the names do not show which are left and right.
 
     Example:
         ```python
