@@ -130,10 +130,11 @@ def _counts(ranges: np.ndarray, one_scale: bool, pixel: float | None) -> np.ndar
     columns, rows = across[:, None, None], down[:, None]
     shown = (abs(columns) <= far[0, tried]) & (abs(rows) <= far[1, tried])
     for (right, below), shift, limit in zip(matrix, shifts, (view + half)[:, tried], strict=True):
-        by_column = np.sort([columns * end for end in right[:, tried]], axis=0)
-        by_row = np.sort([rows * end for end in below[:, tried]], axis=0)
-        shown &= by_column[0] + by_row[0] < limit - shift[0, tried] - _SLIVER
-        shown &= by_column[1] + by_row[1] > _SLIVER - limit - shift[1, tried]
+        by_column = [columns * end for end in right[:, tried]]
+        by_row = [rows * end for end in below[:, tried]]
+        # Columns and rows meet only in the comparisons, so no large array of numbers is made.
+        shown &= np.minimum(*by_column) < limit - shift[0, tried] - _SLIVER - np.minimum(*by_row)
+        shown &= np.maximum(*by_column) > _SLIVER - limit - shift[1, tried] - np.maximum(*by_row)
     counts[tried] = shown.sum(axis=(0, 1))
     return counts
 
