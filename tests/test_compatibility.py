@@ -180,6 +180,7 @@ ADDED = {
     "command predict": "model source --like --output -o --threshold --split --batch-size --path "
     "--task --validation-split --data-dir --set",
     "command check": f"source --json --output -o {_STORING} --set",
+    "command cache": "--clean --clear-decoded --data-dir --json",
     "command convert": f"source out --to {_STORING} --set",
     "command info": f"source --json {_STORING} --set",
     "command prepare": f"source --json {_STORING} --set",
