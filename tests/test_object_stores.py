@@ -246,6 +246,12 @@ def test_credentials_are_in_nothing_that_is_kept_or_shown(server, access, tmp_pa
     assert kerasrec.builder(url, **options | other).info.path == builder.info.path
 
 
+def test_a_misspelt_storage_option_is_not_taken_for_a_failing_server(server):
+    options = server.storage_options | {"secert": "a-misplaced-secret"}
+    with forgetting_access(), pytest.raises(kerasrec.OptionError, match=r"not take.*'secert'"):
+        kerasrec.builder(new_bucket(server)[1], storage_options=options)
+
+
 def test_a_config_gives_the_options_also_by_scheme(server, numbered, tmp_path):
     options = ", ".join(f"{name}: '{value}'" for name, value in server.storage_options.items())
     config = tmp_path / "store.yaml"

@@ -36,6 +36,9 @@ _S3_CONFIG = {
 }
 _WEB = ("http", "https")
 _ROOT = re.compile(r"(?:\w+::)*([\w+.-]+)://[^/]*")
+# A login that the file system would take for the name of a bucket or a host, and would quote.
+_BUCKET_LOGIN = re.compile(r"\b(s3a?|gc?s)://(?!arn:)[^/:@]*:[^@]*@", re.IGNORECASE)
+_CUT_LOGIN = re.compile(r"://(?!arn:)[^/:@\[]*:(?![0-9]*/)[^/@]*/[^@]*@")
 
 # By the URL that the user gave, by its bucket or host, and by the scheme of an object store.
 _options: dict[str, Mapping[str, Any]] = {}
@@ -114,7 +117,14 @@ def nearest(url: str, folders: Container[str]) -> str:
 def without_login(url: str) -> str:
     """Sets a user and password aside for the host. Those of a download stay with it."""
     root = _root_of(url)
-    if scheme_of(url) in _WEB or (host := without_secrets(root)) == root:
+    if not root or scheme_of(url) in _WEB:
+        return url
+    if _BUCKET_LOGIN.search(url) or _CUT_LOGIN.search(url):
+        raise OptionError(
+            f"A URL that begins with {scheme_of(url)}:// holds a login that cannot be used there. "
+            "Take it out of the URL, and give it in `storage_options` or the environment."
+        )
+    if (host := without_secrets(root)) == root:
         return url
     _logins[host] = root
     return host + url[len(root) :]
@@ -164,6 +174,11 @@ def call(url: str, request: Callable[[Any, str], Result]) -> Result:
                     '`storage_options` or the environment; a public bucket needs {"anon": True}.'
                 )
                 raise Refused(fit_to_show(message)) from None
+            if isinstance(error, TypeError) and "keyword argument" in cause:
+                message = (
+                    f"The file system of {url} does not take these `storage_options`: {cause}."
+                )
+                raise OptionError(fit_to_show(f"{message} Check their names.")) from None
             if isinstance(error, OSError) and error.errno in _LASTING_FAULTS:
                 raise OSError(fit_to_show(f"{url}: {cause}")) from None
             pause = next(pauses, None)

@@ -162,6 +162,22 @@ def test_a_login_reaches_the_file_system_and_nothing_else(opened, tmp_path):
     assert "hunter2" not in manifest + repr(builder)
 
 
+@pytest.mark.parametrize(
+    "url", ["s3://ann:SECRET@bucket/a", "gs://ann:1/SECRET@bucket", "sftp://ann:a/SECRET@host/a"]
+)
+def test_a_login_that_would_be_taken_for_a_place_is_refused_unseen(opened, url):
+    with pytest.raises(kerasrec.OptionError, match="Take it out of the URL") as caught:
+        kerasrec.builder(url)
+    assert "SECRET" not in repr(caught.value) and not opened
+
+
+@pytest.mark.parametrize(
+    "url", ["s3://b/a:1/c@2.png", "sftp://host:22/a@2.png", "s3://arn:aws:s3:::b/a@2", "hf://a/b@c"]
+)
+def test_an_at_sign_in_a_path_is_no_login(url):
+    assert file_systems.without_login(url) == url
+
+
 def test_a_signed_link_in_a_table_is_written_nowhere(opened, tmp_path):
     paint_classes(tmp_path / "set", 2)
     link = "https://files.invalid/a.png?X-Amz-Signature=hunter2"
