@@ -73,6 +73,7 @@ nav:
       - features.md
       - readers.md
   - Speed and scale:
+      - caching.md
       - performance.md
       - scale.md
   - Other tools:
