@@ -108,14 +108,21 @@ def _serve(names: list[str], places: data.Places, wanted: Any, pipe: Connection)
         del batches
 
 
-def _watch(memory: int, address: int, seconds: float) -> Share:
+def _watch(pid: int, address: int, seconds: float) -> Share:
+    clock = ctypes.c_int()
+    ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock))
     shares = []
-    for _ in range(10):
-        looks, end = [], time.perf_counter() + seconds / 10
-        while time.perf_counter() < end:
-            time.sleep(random.expovariate(1 / _SECONDS_BETWEEN_LOOKS))
-            looks.append(any(os.pread(memory, 4, address)))
-        shares.append(statistics.fmean(looks))
+    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+        for _ in range(10):
+            start = last = time.clock_gettime(clock.value)
+            held = 0.0
+            while last - start < seconds / 10:
+                time.sleep(random.expovariate(1 / _SECONDS_BETWEEN_LOOKS))
+                is_held = any(os.pread(memory.fileno(), 4, address))
+                # A look stands for the CPU time since the last, so waiting for a core adds nothing.
+                now = time.clock_gettime(clock.value)
+                held, last = held + is_held * (now - last), now
+            shares.append(held / (last - start))
     return Share(statistics.fmean(shares), 2 * statistics.stdev(shares) / math.sqrt(len(shares)))
 
 
@@ -127,9 +134,7 @@ def measure(names: list[str], places: data.Places, seconds: float) -> Iterator[S
     theirs.close()
     try:
         for _ in names:
-            address = pipe.recv()
-            with open(f"/proc/{child.pid}/mem", "rb", buffering=0) as memory:
-                share = _watch(memory.fileno(), address, seconds)
+            share = _watch(child.pid or 0, pipe.recv(), seconds)
             wanted.value = False
             yield share
     finally:
@@ -145,7 +150,7 @@ def main() -> None:
     parser.add_argument(
         "--work", type=Path, default=Path(tempfile.gettempdir(), "kerasrec-benchmarks")
     )
-    parser.add_argument("--seconds", type=float, default=5, help="how long each row is watched")
+    parser.add_argument("--seconds", type=float, default=6, help="the CPU time of each row")
     given = parser.parse_args()
     places = data.Places(given.work, given.photos, given.voc, given.work)
     places.work.mkdir(parents=True, exist_ok=True)

@@ -82,6 +82,7 @@ class AlbumentationsStep(Step):
         self._takes_layers = all(map(facts.only_moves_masks, leaves))
         self._clipper = _Clipper(columns=6 + self._with_classes)
         self._filters = any(value for name, value in limits.items() if name != "min_visibility")
+        self._is_plain = strokes.moves_boxes_plainly(transform) and not self._filters
         # Transforms keep their generators on themselves, so each call borrows a copy.
         self._idle: list[Any] = []
 
@@ -134,16 +135,18 @@ class AlbumentationsStep(Step):
         return not (self.paints_later and scene.dtype == np.uint8)
 
     def apply(self, scene: Scene, context: Context) -> None:
-        image: Any
-        if needs_pixels := self.needs_pixels(scene):
-            image = scene.writable_image()
-        else:
-            scene.settle()
-            image = strokes.Undrawn((scene.height, scene.width, scene.image.shape[2]), scene.dtype)
-        scale = self._float_scale(image)
-        data = {"image": image / scale if scale != 1 else image}
+        needs_pixels = self.needs_pixels(scene)
         objects = scene.rules.objects if self.moves else None
         dense = scene.rules.dense if self.moves else ()
+        has_more = dense or (objects and ("masks" in scene.example or objects.has_points(scene)))
+        if self._is_plain and not (needs_pixels or has_more):
+            transform = self._borrowed(context)
+            strokes.call_with_boxes(transform, scene, objects)
+            self._idle.append(transform)
+            return
+        image: Any = scene.writable_image() if needs_pixels else strokes.image_of(scene)
+        scale = self._float_scale(image)
+        data = {"image": image / scale if scale != 1 else image}
         if dense:
             if "masks" in scene.example and objects:
                 raise ValueError("it cannot carry instance masks beside a semantic mask")
@@ -157,13 +160,7 @@ class AlbumentationsStep(Step):
             data["bboxes"] = self._rows(scene, 0)
         for key, count in self._mosaics.items():
             data[key] = [self._partner(scene, context) for _ in range(count)]
-        try:
-            transform = self._idle.pop()
-        except IndexError:
-            transform = self._new_copy()
-        if self.is_random:
-            # Seeding the usual way would give every child the same draws.
-            transform.set_random_state(context.generator(), context.random)
+        transform = self._borrowed(context)
         given = _placement(data)
         data = transform(**data) if needs_pixels else strokes.call(transform, data, scene)
         self._idle.append(transform)
@@ -183,6 +180,17 @@ class AlbumentationsStep(Step):
             self._take_masks(data.get("masks"), scene)
         if objects and (self._filters or self._mosaics or _placement(data) != given):
             self._take_objects(data, objects, scene, transform)
+
+    def _borrowed(self, context: Context) -> Any:
+        """A copy of the transform with this example's randomness. It goes back to `_idle`."""
+        try:
+            transform = self._idle.pop()
+        except IndexError:
+            transform = self._new_copy()
+        if self.is_random:
+            # Seeding the usual way would give every child the same draws.
+            transform.set_random_state(context.generator(), context.random)
+        return transform
 
     def _float_scale(self, image: np.ndarray) -> float:
         """albumentations clips floats to 0..1, so others are divided by this on the way."""

@@ -22,7 +22,8 @@ _BLUR_BELOW = 2 / 3
 _LARGE_PHOTO_PIXELS = 1_000_000
 # Intel's IPP does an upright warp in half the time of `cv2.resize`. OpenCV's own code takes thrice.
 _WARPS_FASTER = cv2.ipp.useIPP() and (cv2.getVersionMajor(), cv2.getVersionMinor()) >= (5, 1)
-_BILINEAR_FROM_RESULT = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+_BILINEAR_FROM_RESULT = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, cv2.BORDER_REPLICATE
+_FROM_HALF_WIDTH = np.array([(2, 0, 0.5), (0, 1, 0)])
 
 Pixels = tuple[int, int, int, int]
 # Fills its second argument from the image that is its first. Both are HWC.
@@ -119,7 +120,7 @@ def _resizer(
         e, f = (-e, own_size[1]) if upend else (e, 0)
         back = _for_opencv((a, 0, c, 0, e, f))
         return lambda image, out: cv2.warpAffine(
-            image[rows, columns], back, size, out, _BILINEAR_FROM_RESULT, cv2.BORDER_REPLICATE
+            image[rows, columns], back, size, out, *_BILINEAR_FROM_RESULT
         )
 
     def resize(image: Any, out: np.ndarray) -> None:
@@ -195,7 +196,7 @@ def _reduce(pixels: np.ndarray, matrix: Matrix) -> tuple[np.ndarray, Matrix]:
         height, width = pixels.shape[:2]
         # An odd last row or column would be averaged with nothing.
         pixels = pixels[: height - (fy < 1) * (height % 2), : width - (fx < 1) * (width % 2)]
-        pixels = cv2.resize(pixels, None, None, fx, fy, cv2.INTER_LINEAR)
+        pixels = _halved(pixels, fx, fy)
         a, b, d, e = a / fx, b / fy, d / fx, e / fy
     kernel = [3 if scale < _BLUR_BELOW else 1 for scale in (math.hypot(a, d), math.hypot(b, e))]
     # An axis that was never halved is left as sharp as it would be in a milder shrink.
@@ -203,6 +204,16 @@ def _reduce(pixels: np.ndarray, matrix: Matrix) -> tuple[np.ndarray, Matrix]:
     if 3 in kernel:
         pixels = cv2.GaussianBlur(pixels, kernel, 0)
     return pixels, (a, b, c, d, e, f)
+
+
+def _halved(pixels: np.ndarray, fx: float, fy: float) -> np.ndarray:
+    """`cv2.resize` is fast only where it halves both axes."""
+    if fx == 1:
+        return cv2.addWeighted(pixels[::2], 0.5, pixels[1::2], 0.5, 0)
+    if fy == 1 and _WARPS_FASTER:
+        size = pixels.shape[1] // 2, pixels.shape[0]
+        return cv2.warpAffine(pixels, _FROM_HALF_WIDTH, size, None, *_BILINEAR_FROM_RESULT)
+    return cv2.resize(pixels, None, None, fx, fy, cv2.INTER_LINEAR)
 
 
 def _paint_outside(

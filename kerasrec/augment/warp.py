@@ -40,10 +40,8 @@ class Warp:
         else:
             self.window = overlap(bounds(step, self.window), (0, 0, width, height))
         g, h, i, j, k, m = self.matrix
-        self.matrix = (
-            *(a * g + b * j, a * h + b * k, a * i + b * m + c),
-            *(d * g + e * j, d * h + e * k, d * i + e * m + f),
-        )
+        x, y = a * i + b * m + c, d * i + e * m + f
+        self.matrix = (a * g + b * j, a * h + b * k, x, d * g + e * j, d * h + e * k, y)
 
     def source_rect(self) -> Rect:
         """The part of the source that the upright steps at the start have kept."""
@@ -56,6 +54,8 @@ class Warp:
         a, b, c, d, e, f = self.matrix
         x_min, y_min, x_max, y_max = self.window
         tilted_cuts = (*self.cuts[1:], (self.matrix, self.window))
+        is_tilted, is_tilted_twice = bool(self.cuts), len(self.cuts) > 1
+        abs_a, abs_b, abs_d, abs_e = abs(a), abs(b), abs(d), abs(e)
         moved, shares = [], []
         for x0, y0, x1, y1 in boxes:
             whole = (x1 - x0) * (y1 - y0)
@@ -65,14 +65,13 @@ class Warp:
             area = 4 * half_w * half_h
             x, y = x0 + half_w, y0 + half_h
             x, y = a * x + b * y + c, d * x + e * y + f
-            dx, dy = abs(a) * half_w + abs(b) * half_h, abs(d) * half_w + abs(e) * half_h
+            dx, dy = abs_a * half_w + abs_b * half_h, abs_d * half_w + abs_e * half_h
             box = (x - dx, y - dy, x + dx, y + dy)
-            if box[0] < x_min or box[1] < y_min or box[2] > x_max or box[3] > y_max:
-                box, crosses = overlap(box, self.window), bool(self.cuts)
-            else:
-                crosses = len(self.cuts) > 1
-            if crosses and area:
+            crosses = box[0] < x_min or box[1] < y_min or box[2] > x_max or box[3] > y_max
+            if area and ((crosses and is_tilted) or is_tilted_twice):
                 box, area = self._cut_box((x0, y0, x1, y1), tilted_cuts)
+            elif crosses:
+                box = overlap(box, self.window)
             moved.append(box)
             shares.append(area / whole if whole > 0 else 0.0)
         return moved, shares

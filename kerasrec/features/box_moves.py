@@ -1,5 +1,6 @@
 """What steps do to boxes, and to the labels, masks, keypoints and fields that go with them."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -83,7 +84,9 @@ class BoxMoves(Objects):
 
     def place(self, scene: Scene, boxes: Sequence[Any], shares: Sequence[float]) -> None:
         example = scene.example
-        example[self.name] = np.array(boxes, np.float32).reshape(-1, 4)
+        # NumPy takes far longer to find the shape of nested lists than to read them.
+        corners = itertools.chain.from_iterable(boxes)
+        example[self.name] = np.fromiter(corners, np.float32, 4 * len(boxes)).reshape(-1, 4)
         if min(shares, default=1) > 0.9999:
             return
         visible = np.array(shares, np.float32)
