@@ -2,6 +2,7 @@
 
 import functools
 import math
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
@@ -224,6 +225,9 @@ class ToolSource(OutlineSource[Item], ToolFiles):
         names = [
             n for n in self.listed_classes(not self.has_shapes) if n in used or n not in others
         ]
+        # A list that was typed apart may spell a space or an accent with other characters.
+        unlisted = {_as_shown(name): name for name in sorted(used - {*names})}
+        names = [name if name in used else unlisted.get(_as_shown(name), name) for name in names]
         rest = sorted(used - {*names, ""}, key=lambda n: (len(n), n) if n.isdigit() else (0, n))
         return [*dict.fromkeys(names), *rest] or None
 
@@ -350,3 +354,7 @@ class ToolSource(OutlineSource[Item], ToolFiles):
         if words := counted(unused):
             lines.append(f"This task does not use its {words}.")
         return [*lines, *super().how_read()]
+
+
+def _as_shown(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).split())

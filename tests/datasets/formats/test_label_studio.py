@@ -77,7 +77,10 @@ def test_real_exports(real_data, tmp_path, name):
         prepared(path)
     for each in facts["image_values"]:
         paint(tmp_path / f"{each[1:]}.jpg")
-    info = prepared(path, images=tmp_path).info
+    for each in (name, facts["config"]):
+        write(tmp_path / each, (path.parent / each).read_bytes())
+    info = prepared(tmp_path).info
+    assert prepared(path, images=tmp_path).info.splits["train"].num_examples == facts["tasks"]
     (counts,) = facts.get("last_annotation_only", facts["regions_per_type_and_class"]).values()
     assert info.splits["train"].num_examples == facts["tasks"]
     assert info.splits["train"].class_counts == dict.fromkeys(facts["config_classes"], 0) | counts
@@ -316,3 +319,19 @@ def test_flat_exports_of_texts(tmp_path, monkeypatch, name):
         5,
         1,
     ]
+
+
+def test_a_cell_of_regions_that_was_cut(tmp_path):
+    whole = [rectangle()["value"]]
+    cells = [{"label": whole}, {"label": json.dumps(whole)[:-9]}]
+    with pytest.raises(DataError, match=r"a\.csv:3.*'label' is not whole JSON"):
+        prepared(flat_export(tmp_path / "a.csv", "image", ["a.png", "b.png"], cells))
+
+
+@pytest.mark.parametrize("header", ["text,topic", "TEXT,TOPIC,Annotation ID,Annotator"])
+def test_a_csv_export_whose_columns_were_edited(tmp_path, header):
+    topics = ["aa", "bb", '"{""choices"": [""aa"", ""bb""]}"']
+    more = ",1" * (header.count(",") - 1)
+    rows = [f"some words about thing {n},{topic}{more}" for n, topic in enumerate(topics)]
+    path = write(tmp_path / "a.csv", "\n".join([header, *rows]))
+    assert column(prepared(path), "labels") == [[0], [1], [0, 1]]

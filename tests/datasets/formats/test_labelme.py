@@ -234,3 +234,9 @@ def test_a_group_that_a_script_gave_to_all_joins_nothing(tmp_path, make, group):
     kind = make()["shape_type"]
     save(tmp_path / "a.png", [each | {"shape_type": kind} for each in shapes], (BOX, OTHER_BOX))
     assert only(prepared(tmp_path))["boxes"].tolist() == [[*BOX], [*OTHER_BOX]]
+
+
+def test_a_list_of_classes_that_only_looks_the_same(tmp_path):
+    save(tmp_path / "a.png", [shape(label="caf\xe9"), shape(label="big dog")])
+    write(tmp_path / "labels.txt", "cafe\u0301\nowl\nbig\xa0dog\n")
+    assert list(prepared(tmp_path).info.class_names) == ["caf\xe9", "owl", "big dog"]

@@ -10,7 +10,7 @@ from kerasrec.core import files
 from kerasrec.core.problems import Action
 from kerasrec.datasets.annotation_files import Unreadable, preview
 from kerasrec.datasets.formats.label_studio import links
-from kerasrec.datasets.formats.tables import columns, table_files
+from kerasrec.datasets.formats.tables import cells, columns, table_files
 from kerasrec.datasets.formats.tables.table import ReadOptions
 
 Entry = dict[str, Any]
@@ -20,21 +20,25 @@ DELIMITED = (".csv", ".tsv")
 _KINDS_BY_KEY = {"rle": "brush", "points": "polygon", "radiusX": "ellipse", "height": "rectangle"}
 _PLACE = ("x", "y", "width", "height", "radiusX", "radiusY", "points", "rle", "start", "end")
 _SEVERAL_CHOICES, _SEARCHED_BYTES = re.compile(rb'"choices""?:\s*\['), 32 << 20
+# A CSV file whose columns were pruned still shows its origin in a cell of several choices.
+_CHOICES_CELL = re.compile(r'"\{""choices"":\s*\[""')
+_SIGN = re.compile(rf"annotation[ _]?id|{_CHOICES_CELL.pattern}", re.I)
+_OBJECT = re.compile(r'.{0,9}\{\s*"', re.S)
 _BOOKKEEPING = ("id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time")
 
 
 def is_export(path: str) -> bool:
-    return "annotation_id" in preview(path)
+    return bool(_SIGN.search(preview(path)))
 
 
 def is_beyond_tables(path: str, has_uploaded_names: bool) -> bool:
     """Whether its answers are more than one choice each, or its images were renamed on upload."""
     table = table_files.preview(path)
-    if not table or not {"annotation_id", "annotator"} <= {*(table.names or ())}:
-        return False
-    cells = [cell for row in table.sample for cell in row]
-    is_renamed = not has_uploaded_names and any(map(links.is_uploaded_image, cells))
-    if is_renamed or any(map(_holds_results, cells)):
+    if not table or not {"annotationid", "annotator"} <= {*table.plain_names}:
+        return bool(table and _CHOICES_CELL.search(preview(path)))
+    sample = [cell for row in table.sample for cell in row]
+    is_renamed = not has_uploaded_names and any(map(links.is_uploaded_image, sample))
+    if is_renamed or any(map(_holds_results, sample)):
         return True
     # A task with several choices may come late, and a table would take them for one class.
     with files.open_binary(path) as file:
@@ -49,16 +53,21 @@ def tasks_of_table(path: str, wanted: Sequence[str]) -> list[Entry]:
         if action == "example left out":
             raise Unreadable(table.place(number), message)
 
-    names = table.names or []
-    rows = [dict(zip(names, row[1:], strict=True)) for row in table.rows(range(len(names)), report)]
-    answers = [n for n in names if n in wanted or any(_holds_results(row[n]) for row in rows)]
+    usual = {cells.plain(name): name for name in _BOOKKEEPING}
+    names = [usual.get(cells.plain(name), name) for name in table.names or ()]
+    every = table.rows(range(len(names)), report)
+    rows = {number: dict(zip(names, row, strict=True)) for number, *row in every}
+    answers = [n for n in names if n in wanted or any(_holds_results(r[n]) for r in rows.values())]
     if not answers:
         inputs = columns.of_images(table) or columns.text_candidates(table)[:1]
         answers = [names[n] for n in columns.label_candidates(table, inputs)]
-    for row in rows:
-        given = {name: row.pop(name) for name in answers}
-        row |= {name: _parsed(cell) for name, cell in given.items() if cell.strip()}
-    return tasks_of(rows, answers)
+    for number, row in rows.items():
+        for name in answers:
+            if isinstance(answer := _parsed(row.pop(name)), str) and _OBJECT.match(answer):
+                cause = f"its {name!r} is not whole JSON. Export it again, best as JSON."
+                raise Unreadable(table.place(number), cause)
+            row |= {name: answer} if answer else {}
+    return tasks_of([*rows.values()], answers)
 
 
 def tasks_of(rows: Sequence[Entry], wanted: Sequence[str]) -> list[Entry]:
