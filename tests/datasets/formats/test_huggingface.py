@@ -9,6 +9,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 from kerasrec.core.boxes import from_xyxy
 from kerasrec.core.errors import DataError, OptionError
+from kerasrec.datasets.formats.webdataset import shards
 from tests.datasets.formats.packed import (
     BOXES,
     built,
@@ -383,3 +384,19 @@ def test_a_clone_without_git_lfs(tmp_path, name):
     write(tmp_path / name, "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n")
     with pytest.raises(DataError, match="git lfs pull"):
         built(tmp_path)
+
+
+@pytest.mark.parametrize("form", ["saved", "metadata"])
+def test_real_digits(real_data, tmp_path, form):
+    facts = json.loads((real_data / "facts.json").read_bytes())["webdataset_sample"]["sample.tgz"]
+    found = [*shards.samples(str(real_data / "webdataset_sample/sample.tgz"), lambda *_: True)]
+    if form == "saved":
+        rows = [{"image": each.fields["png"], "label": int(each.fields["cls"])} for each in found]
+        features = Features(image=Image(), label=ClassLabel(num_classes=10))
+        Dataset.from_list(rows, features).save_to_disk(tmp_path, num_shards=2)
+    else:
+        for each in found:
+            write(tmp_path / f"{each.key}.png", each.fields["png"])
+        rows = [{"file_name": f"{e.key}.png", "label": int(e.fields["cls"])} for e in found]
+        lines(tmp_path / "metadata.jsonl", rows)
+    assert built(tmp_path).info.splits["train"].class_counts == facts["samples_per_class"]

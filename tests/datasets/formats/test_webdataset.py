@@ -61,7 +61,8 @@ def sentence(n):
 def test_the_published_sample(real_data):
     folder = real_data / "webdataset_sample"
     builder = built(folder / "sample.tgz")
-    counts = dict(zip("0123456789", [7, 12, 7, 11, 12, 6, 10, 14, 2, 9], strict=True))
+    facts = json.loads((real_data / "facts.json").read_bytes())["webdataset_sample"]
+    counts = facts["sample.tgz"]["samples_per_class"]
     assert (builder.name, builder.info.splits["train"].class_counts) == ("webdataset", counts)
     assert column(builder, "id")[::89] == ["sample.tgz:10", "sample.tgz:99"]
     found = shards.samples(str(folder / "compressed.tar"), lambda *_: True)
