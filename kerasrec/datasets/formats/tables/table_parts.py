@@ -5,10 +5,11 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from kerasrec.core import slashed
+from kerasrec.core import files, slashed
 from kerasrec.core.errors import DataError, OptionError, listed
 from kerasrec.core.paths import Listing
 from kerasrec.core.splits import TRAIN, split_of
+from kerasrec.core.spreadsheets import GUARD_MARKER
 from kerasrec.datasets.file_source import FileSource
 from kerasrec.datasets.formats.tables import frames, sheets, table_files
 from kerasrec.datasets.formats.tables.sheet_table import sheet_path
@@ -109,6 +110,12 @@ class TableParts(FileSource[TableFile]):
 
     def watched_files(self) -> Iterable[str]:
         return [*filter(None, (file_of(part.path) for part in self.all_parts))]
+
+    def files_in_key(self) -> Iterable[str]:
+        """The marker that `export` leaves beside its tables changes how their texts are read."""
+        folders = {os.path.dirname(path) for path in TableParts.watched_files(self)}
+        markers = (slashed.join(folder, GUARD_MARKER) for folder in sorted(folders))
+        return [*super().files_in_key(), *filter(files.status, markers)]
 
     @functools.cached_property
     def _unread_sheets(self) -> dict[str, list[str]]:
