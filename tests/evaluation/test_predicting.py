@@ -576,11 +576,12 @@ def test_masks_of_many_classes_are_16_bit(tmp_path):
         (["/data/x/a.jpg", "/data/y/a.jpg"], ["x/a.png", "y/a.png"]),
         (
             ["../../a.jpg", "b/../c", "C:\\d", ""],
-            ["_./_./a.png", "b/_./c.png", "C_/d.png", "_.png"],
+            ["__/__/a.png", "b/__/c.png", "C_/d.png", "_.png"],
         ),
         (["a", "a.png/b", "t.record:3"], ["a-2.png", "a.png/b.png", "t.record_3.png"]),
+        (["aux.jpg", "Nul/a.jpg", "b /c.jpg"], ["_aux.png", "_Nul/a.png", "b_/c.png"]),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_mask_files_stay_apart_and_in_their_folder(ids, expected):
     assert mask_names(ids) == expected

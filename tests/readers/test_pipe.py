@@ -1,4 +1,5 @@
 import gzip
+import threading
 
 import psutil
 import pytest
@@ -98,3 +99,12 @@ def test_an_endless_line_is_refused(monkeypatch):
 def test_bad_arguments(arguments, message):
     with pytest.raises(KerasrecError, match=message):
         list(PipeReader(*arguments).get_line())
+
+
+def test_a_program_left_running_with_the_error_pipe_does_not_hold_up_the_end():
+    (pid,) = PipeReader(["sh", "-c", "sleep 600 >/dev/null & echo $!"]).get_line()
+    assert psutil.pid_exists(int(pid))
+    psutil.Process(int(pid)).kill()
+    for thread in threading.enumerate():
+        if thread.name == "kerasrec-pipe":
+            thread.join()
