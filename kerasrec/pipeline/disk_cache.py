@@ -35,7 +35,7 @@ SLOT_BYTES = _SLOT_WORDS * _WORD.itemsize
 _STRETCH_SHARE, _LONGEST_STRETCH = 1 / 16, 64 << 20
 # The end of a stretch may go unused, so a short one would mostly be waste.
 _FEWEST_IN_STRETCH = 8
-_MOST_HANDLES = 16
+_MOST_HANDLES = 8
 
 
 class SharedFile:
@@ -131,10 +131,9 @@ class DiskCache(abc.ABC):
     def holds(self, positions: Sequence[int]) -> list[bool]:
         """Whether `get` is worth trying. Another writer may have filled a slot by now."""
         numbers = self._numbers[positions]
-        held: list[bool] = self._are_filled(self._slots[numbers]).tolist()
-        if all(held):
-            return held
-        return [is_held or self._reread(n) for n, is_held in zip(numbers, held, strict=True)]
+        for number in numbers[~self._are_filled(self._slots[numbers])].tolist():
+            self._reread(number)
+        return list(self._are_filled(self._slots[numbers]).tolist())
 
     def get(self, position: int) -> Example | None:
         number = int(self._numbers[position])
@@ -167,42 +166,51 @@ class DiskCache(abc.ABC):
         return unpacked(content)
 
     def _write(self, number: int, content: np.ndarray) -> None:
+        """The same bytes may go over themselves while others read or write them.
+
+        So the slot is written first: two writers of one example then use one place, and a kill
+        wastes none.
+        """
         length, checksum = len(content), self._checksum(content, number)
-        is_filled = self._reread(number)
-        start, *described, _ = self._slots[number].tolist()
-        # The same bytes may go over themselves while others read or write them. So the slot is
-        # written first: two writers of one example then use one place, and a kill wastes none.
-        if not is_filled or described != [length, checksum] or start + length > self._examples.size:
-            start = self._place(length)
-            slot = np.array(
-                [start, length, checksum, start ^ length ^ checksum ^ self._salt], _WORD
-            )
-            self._slot_file.write(slot, number * SLOT_BYTES)
-            self._slots[number] = slot
+        with self._lock:
+            start = self._place_of(number, length, checksum)
+            if start is None and self._next + length > self._stop:
+                self._reserve(length)
+                # That may have waited for another writer of this very example.
+                start = self._place_of(number, length, checksum)
+            if start is None:
+                start = self._next
+                slot = [start, length, checksum, start ^ length ^ checksum ^ self._salt]
+                self._slot_file.write(np.array(slot, _WORD), number * SLOT_BYTES)
+                self._slots[number] = np.array(slot, _WORD)
+                self._next, self._written = start + length, self._written + length
         self._examples.write(content, start)
 
-    def _place(self, length: int) -> int:
-        """Where this many bytes may go. No other writer gets that place."""
-        with self._lock:
-            if self._next + length > self._stop:
-                spare = min(int(self._written * _STRETCH_SHARE), _LONGEST_STRETCH)
-                spare *= spare >= _FEWEST_IN_STRETCH * length
-                lost = max(self._stop - self._examples.size, 0)
-                with self._room(lost + length, lost + length + spare) as room:
-                    end = max(self._examples.size, self._stop)
-                    self._examples.grow_to(end + room - lost)
-                # Unless another writer came between, the new stretch goes on from the last.
-                self._next = self._next if end == self._stop else end
-                self._stop = end + room - lost
-            self._next += length
-            self._written += length
-            return self._next - length
+    def _place_of(self, number: int, length: int, checksum: int) -> int | None:
+        """Where these bytes start, if some writer has given them a place already."""
+        start, *described, guard = self._reread(number).tolist()
+        is_same = (
+            described == [length, checksum] and start ^ length ^ checksum ^ guard == self._salt
+        )
+        return start if is_same and start + length <= self._examples.size else None
 
-    def _reread(self, number: int) -> bool:
+    def _reserve(self, length: int) -> None:
+        """Gives this writer a stretch of at least this length, which no other writer gets."""
+        spare = min(int(self._written * _STRETCH_SHARE), _LONGEST_STRETCH)
+        spare *= spare >= _FEWEST_IN_STRETCH * length
+        cut_off = max(self._stop - self._examples.size, 0)
+        with self._room(cut_off + length, cut_off + length + spare) as room:
+            end = max(self._examples.size, self._stop)
+            self._examples.grow_to(end + room - cut_off)
+        # Unless another writer came between, the new stretch goes on from the last.
+        self._next = self._next if end == self._stop else end
+        self._stop = end + room - cut_off
+
+    def _reread(self, number: int) -> np.ndarray:
         slot = np.zeros(_SLOT_WORDS, _WORD)
-        self._slot_file.read_into(slot, int(number) * SLOT_BYTES)
+        self._slot_file.read_into(slot, number * SLOT_BYTES)
         self._slots[number] = slot
-        return bool(self._are_filled(slot))
+        return slot
 
     def _are_filled(self, slots: np.ndarray) -> Any:
         return np.bitwise_xor.reduce(slots, axis=-1) == self._salt
