@@ -3,8 +3,11 @@
 import ctypes
 import gc
 import importlib.util
+import subprocess
+import sys
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -38,6 +41,28 @@ def our_first_epochs(places: Places) -> Epoch:
         return ours("auto", places)()
 
     return epoch
+
+
+def our_persistent(places: Places) -> Epoch:
+    """Over a cache that another process has filled. Only this one's first pass is timed."""
+    from kerasrec.pipeline.datasets import pipeline_of
+
+    def is_cached(epoch: Epoch) -> bool:
+        pipeline = pipeline_of(epoch())
+        return pipeline is not None and pipeline.loader.cached == len(pipeline.numbers)
+
+    if is_cached(epoch := ours("persistent", places)):
+        return epoch
+    folders = [places.work, *([places.photos] if places.photos else [])]
+    subprocess.run([sys.executable, "-m", __name__, *folders], check=True, stdout=sys.stderr)
+    if not is_cached(epoch := ours("persistent", places)):
+        raise RuntimeError("The persistent cache does not hold every photo.")
+    return epoch
+
+
+def _fill_persistent(work: Path, photos: Path | None = None) -> None:
+    for _ in ours("persistent", Places(work, photos, None, Path()))():
+        pass
 
 
 def _window(shape: Any) -> Any:
@@ -214,9 +239,11 @@ def row(places: Places) -> Row:
         "tf.data, .cache() + resize": partial(with_tf_data, "cache", _window),
         fused: partial(with_tf_data, "fused", _window),
     }
+    persistent = 'kerasrec, cache="persistent", new processes'
     contenders = {
         "kerasrec, cache=False": partial(ours, False),
         "kerasrec, first epochs": our_first_epochs,
+        persistent: our_persistent,
         **uncached,
         "kerasrec": partial(ours, "auto"),
         'kerasrec, cache="disk"': partial(ours, "disk"),
@@ -225,9 +252,25 @@ def row(places: Places) -> Row:
     comparisons = [
         Comparison("Photos, `cache=False`", "kerasrec, cache=False", [*uncached], True),
         Comparison("Photos, the first epoch", "kerasrec, first epochs", [*uncached], True),
+        Comparison(
+            'Photos, a new process\'s first epoch with `cache="persistent"`',
+            persistent,
+            [*uncached],
+        ),
         Comparison("Photos, later epochs", "kerasrec", [*cached], True),
         Comparison("Photos, later epochs, against no cache", "kerasrec", [*uncached]),
     ]
     title = "Photos: random resized crop to 224 and flip, batch 64"
     count = len(data.labelled_photos(places))
-    return Row(title, count, dict(contenders), comparisons, never_best={*slower, fused})
+    return Row(
+        title,
+        count,
+        dict(contenders),
+        comparisons,
+        never_best={*slower, fused},
+        first_passes={persistent},
+    )
+
+
+if __name__ == "__main__":
+    _fill_persistent(*map(Path, sys.argv[1:]))
