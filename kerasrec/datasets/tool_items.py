@@ -2,6 +2,7 @@
 
 import dataclasses
 import io
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -75,6 +76,11 @@ def readings_of(items: Sequence[Item], take_several: Sequence[str] = ()) -> list
         found.append(Reading("multilabel" if is_multi else "classification", (question,)))
     numbered = dict.fromkeys(name for item in items for name in item.values)
     return [*found, *(Reading("regression", (question,)) for question in numbered)]
+
+
+def as_shown(name: str) -> str:
+    """Spells a class in one way, however its spaces and accents were typed."""
+    return " ".join(unicodedata.normalize("NFKC", name).split())
 
 
 def declared_size(width: Any, height: Any) -> tuple[float, float] | None:

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
@@ -18,7 +17,7 @@ from kerasrec.datasets.drawn_shapes import Assembly, Figure, Shape, Size, as_ske
 from kerasrec.datasets.outline_source import OutlineSource
 from kerasrec.datasets.rotated_boxes import Angle
 from kerasrec.datasets.tool_files import ToolFiles
-from kerasrec.datasets.tool_items import Item, Reading, counted, readings_of, size_of
+from kerasrec.datasets.tool_items import Item, Reading, as_shown, counted, readings_of, size_of
 from kerasrec.preparing.source import Plan
 
 # What each task takes its target from.
@@ -226,8 +225,8 @@ class ToolSource(OutlineSource[Item], ToolFiles):
             n for n in self.listed_classes(not self.has_shapes) if n in used or n not in others
         ]
         # A list that was typed apart may spell a space or an accent with other characters.
-        unlisted = {_as_shown(name): name for name in sorted(used - {*names})}
-        names = [name if name in used else unlisted.get(_as_shown(name), name) for name in names]
+        unlisted = {as_shown(name): name for name in sorted(used - {*names})}
+        names = [name if name in used else unlisted.get(as_shown(name), name) for name in names]
         rest = sorted(used - {*names, ""}, key=lambda n: (len(n), n) if n.isdigit() else (0, n))
         return [*dict.fromkeys(names), *rest] or None
 
@@ -354,7 +353,3 @@ class ToolSource(OutlineSource[Item], ToolFiles):
         if words := counted(unused):
             lines.append(f"This task does not use its {words}.")
         return [*lines, *super().how_read()]
-
-
-def _as_shown(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).split())

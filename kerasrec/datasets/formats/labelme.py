@@ -30,7 +30,7 @@ from kerasrec.datasets.annotation_files import (
 from kerasrec.datasets.drawn_shapes import Figure, Role, Shape, Size, pairs
 from kerasrec.datasets.formats.pascal_voc.layout import ImagePairs
 from kerasrec.datasets.image_matching import bare_name
-from kerasrec.datasets.tool_items import Item, declared_size
+from kerasrec.datasets.tool_items import Item, as_shown, declared_size
 from kerasrec.datasets.tool_source import ToolSource
 from kerasrec.features.mask_classes import BACKGROUND
 
@@ -175,8 +175,8 @@ class LabelMe(ToolSource):
     def listed_classes(self, of_tags: bool) -> list[str]:
         lines = (line for path in self.class_files for _, line in numbered_lines(path, SMALL_FILE))
         names = [n for n in (self._flags if of_tags else lines) if n not in (_IGNORED, _BACKGROUND)]
-        used = {shape.label for item in self.items for shape in item.shapes}
-        return names if of_tags or not used or used.intersection(names) else []
+        used = {as_shown(shape.label) for item in self.items for shape in item.shapes}
+        return names if of_tags or not used or used.intersection(map(as_shown, names)) else []
 
 
 def _parse(path: str) -> dict[str, Any]:

@@ -242,7 +242,7 @@ def _flattened(value: Any) -> Any:
     """{"meta": {"label": 1}} gives "meta.label". Objects and flags of classes stay one cell."""
     if not isinstance(value, dict):
         return value
-    found = {}
+    found: dict[str, Any] = {}
     for key, inner in value.items():
         if isinstance(inner, dict) and plain(key) in _RECORDS:
             found |= {f"{key}.{name}": each for name, each in inner.items()}
