@@ -59,6 +59,12 @@ def test_paths_on_two_drives_are_no_error():
     assert slashed.commonpath([r"D:\pets", r"C:\work"]) == "/"
 
 
+@pytest.mark.usefixtures("windows_paths")
+def test_every_way_out_of_a_folder_is_known_on_windows():
+    assert all(map(slashed.is_anchored, [r"C:\a", "D:a", r"\a", "/a", r"\\server\share\a"]))
+    assert not any(map(slashed.is_anchored, [r"a\b", "a.jpg", ""]))
+
+
 @pytest.mark.skipif(os.sep != "/", reason="Windows has no such names")
 def test_a_backslash_in_a_name_stays_elsewhere():
     assert slashed.join("/pets", r"a\b.jpg") == r"/pets/a\b.jpg"

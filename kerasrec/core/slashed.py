@@ -40,6 +40,14 @@ def getcwd() -> str:
     return of(os.getcwd())
 
 
+def is_anchored(path: str) -> bool:
+    """Whether joining this to a folder can discard the folder.
+
+    On Windows, "/a" and "D:a" do, although neither is absolute.
+    """
+    return bool(os.path.splitdrive(path)[0]) or of(path).startswith("/")
+
+
 def relpath(path: AnyPath, start: AnyPath) -> str:
     """A path on another drive than `start` is given whole."""
     try:
