@@ -2,7 +2,9 @@
 
 One thread makes batches without end in a child process, and Python's own loop takes them. This
 process looks at the lock itself, in the child's memory, at random moments. So whatever holds it
-is counted, in Python or in a library, and nothing is added to the work. It needs Linux.
+is counted, in Python or in a library, and nothing is added to the work. The ceiling is one over
+that share. It is an upper bound, since handing the lock over takes time too. It needs Linux and
+two idle cores.
 """
 
 import argparse
@@ -23,6 +25,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import psutil
+
 from benchmarks import data, detection, photos
 
 # Set-up returns an iterator without end, whose cache is full.
@@ -31,12 +35,15 @@ Work = Callable[[data.Places], Iterator[Any]]
 _SECONDS_BETWEEN_LOOKS = 0.0004
 _RUNTIME_BYTES = 160_000
 _KNOWN_SHARE = 0.25
+_BUSY_BELOW = 0.9
 
 
 class Share(NamedTuple):
     held: float
     # Twice the standard error, from the scatter between ten stretches of the time.
     margin: float
+    # The cores that the child used. Under one, it was kept waiting, and `held` is not sure.
+    cores: float
 
 
 def _lock_address() -> int:
@@ -54,11 +61,11 @@ def _known_work(places: data.Places) -> Iterator[None]:
     """Holds the GIL for a known share of its time, as a check on the method."""
     block = bytes(200_000)
     while True:
-        started = time.thread_time()
+        started = time.perf_counter()
         for _ in range(5):
             hashlib.sha256(block)
-        released = time.thread_time() - started
-        while time.thread_time() - started < released / (1 - _KNOWN_SHARE):
+        end = started + (time.perf_counter() - started) / (1 - _KNOWN_SHARE)
+        while time.perf_counter() < end:
             pass
         yield
 
@@ -109,21 +116,17 @@ def _serve(names: list[str], places: data.Places, wanted: Any, pipe: Connection)
 
 
 def _watch(pid: int, address: int, seconds: float) -> Share:
-    clock = ctypes.c_int()
-    ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock))
-    shares = []
+    child, shares = psutil.Process(pid), []
+    child.cpu_percent()
     with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
         for _ in range(10):
-            start = last = time.clock_gettime(clock.value)
-            held = 0.0
-            while last - start < seconds / 10:
+            looks, end = [], time.perf_counter() + seconds / 10
+            while time.perf_counter() < end:
                 time.sleep(random.expovariate(1 / _SECONDS_BETWEEN_LOOKS))
-                is_held = any(os.pread(memory.fileno(), 4, address))
-                # A look stands for the CPU time since the last, so waiting for a core adds nothing.
-                now = time.clock_gettime(clock.value)
-                held, last = held + is_held * (now - last), now
-            shares.append(held / (last - start))
-    return Share(statistics.fmean(shares), 2 * statistics.stdev(shares) / math.sqrt(len(shares)))
+                looks.append(any(os.pread(memory.fileno(), 4, address)))
+            shares.append(statistics.fmean(looks))
+    margin = 2 * statistics.stdev(shares) / math.sqrt(len(shares))
+    return Share(statistics.fmean(shares), margin, child.cpu_percent() / 100)
 
 
 def measure(names: list[str], places: data.Places, seconds: float) -> Iterator[Share]:
@@ -150,7 +153,7 @@ def main() -> None:
     parser.add_argument(
         "--work", type=Path, default=Path(tempfile.gettempdir(), "kerasrec-benchmarks")
     )
-    parser.add_argument("--seconds", type=float, default=6, help="the CPU time of each row")
+    parser.add_argument("--seconds", type=float, default=5, help="how long each row is watched")
     given = parser.parse_args()
     places = data.Places(given.work, given.photos, given.voc, given.work)
     places.work.mkdir(parents=True, exist_ok=True)
@@ -159,7 +162,8 @@ def main() -> None:
     print("| Work | Holds the GIL | Ceiling in cores |\n|---|--:|--:|")
     for name, share in zip(names, measure(names, places, given.seconds), strict=True):
         ceiling = f"{1 / share.held:.0f}" if share.held else "none seen"
-        print(f"| {name} | {share.held:.1%} ± {share.margin:.1%} | {ceiling} |", flush=True)
+        doubt = " (unsure: the machine was busy)" if share.cores < _BUSY_BELOW else ""
+        print(f"| {name} | {share.held:.1%} ± {share.margin:.1%}{doubt} | {ceiling} |", flush=True)
 
 
 if __name__ == "__main__":

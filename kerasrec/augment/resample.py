@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -150,26 +150,25 @@ def _warper(
     size, whole, cuts = (right - left, bottom - top), warp.matrix, warp.cuts
     border = cv2.BORDER_CONSTANT if cuts else cv2.BORDER_REPLICATE
     matrix = _between(whole, x0, y0, left, top)
-    direct = _for_opencv(matrix)
+    reduction = _reduction(y1 - y0, x1 - x0, matrix) if aliases else None
+    direct = _for_opencv(reduction.rest if reduction else matrix)
 
-    def reduced(image: Any) -> tuple[np.ndarray, Matrix]:
-        factor = _decoding_factor(image, whole) if may_decode_small else 1
-        if factor == 1:
-            return _reduce(image[y0:y1, x0:x1], matrix)
+    def decoded_small(image: Any, factor: int) -> tuple[np.ndarray, np.ndarray]:
         x, y = x0 // factor, y0 // factor
         pixels = image.shrunk(factor)[y : -(-y1 // factor), x : -(-x1 // factor)]
         a, b, c, d, e, f = _between(whole, x * factor, y * factor, left, top)
-        return _reduce(pixels, (a * factor, b * factor, c, d * factor, e * factor, f))
+        moved = (a * factor, b * factor, c, d * factor, e * factor, f)
+        less = _reduction(pixels.shape[0], pixels.shape[1], moved)
+        return less.apply(pixels), _for_opencv(less.rest)
 
     def paint(image: Any, out: np.ndarray) -> None:
-        if aliases:
-            pixels, rest = reduced(image)
-            cv2.warpAffine(pixels, _for_opencv(rest), size, out, flag, border, fill)
-        else:
-            pixels = image[y0:y1, x0:x1]
-            if cuts and flag != cv2.INTER_NEAREST:
-                fetched(pixels)
-            cv2.warpAffine(pixels, direct, size, out, flag, border, fill)
+        factor = _decoding_factor(image, whole) if aliases and may_decode_small else 1
+        pixels, rest = decoded_small(image, factor) if factor > 1 else (image[y0:y1, x0:x1], direct)
+        if reduction and factor == 1:
+            pixels = reduction.apply(pixels)
+        elif cuts and flag != cv2.INTER_NEAREST:
+            fetched(pixels)
+        cv2.warpAffine(pixels, rest, size, out, flag, border, fill)
         for cut in cuts[1:]:
             _paint_outside(out, _between(whole, 0, 0, left, top), cut, fill)
 
@@ -177,7 +176,7 @@ def _warper(
 
 
 def _decoding_factor(image: Any, matrix: Matrix) -> int:
-    """How much of the shrinking to leave to the decoder. `_reduce` keeps the last halving."""
+    """How much of the shrinking to leave to the decoder. `_Reduction` keeps the last halving."""
     if not hasattr(image, "shrunk") or image.shape[0] * image.shape[1] < _LARGE_PHOTO_PIXELS:
         return 1
     a, b, _, d, e, _ = matrix
@@ -185,25 +184,36 @@ def _decoding_factor(image: Any, matrix: Matrix) -> int:
     return next((factor for factor in (8, 4, 2) if scale * factor < _ALIASES_BELOW), 1)
 
 
-def _reduce(pixels: np.ndarray, matrix: Matrix) -> tuple[np.ndarray, Matrix]:
-    """Averages pairs of pixels until the resample that is left cannot skip any."""
+class _Reduction(NamedTuple):
+    """Averages pairs of pixels until the resample that is left, `rest`, cannot skip any."""
+
+    # The rows and columns to read, and the factors for x and y.
+    halvings: list[tuple[int, int, float, float]]
+    blur: tuple[int, int]
+    rest: Matrix
+
+    def apply(self, pixels: np.ndarray) -> np.ndarray:
+        for height, width, fx, fy in self.halvings:
+            pixels = _halved(pixels[:height, :width], fx, fy)
+        return cv2.GaussianBlur(pixels, self.blur, 0) if 3 in self.blur else pixels
+
+
+def _reduction(height: int, width: int, matrix: Matrix) -> _Reduction:
     a, b, c, d, e, f = matrix
+    halvings = []
     while True:
-        fx = 0.5 if math.hypot(a, d) < _ALIASES_BELOW and pixels.shape[1] > 1 else 1
-        fy = 0.5 if math.hypot(b, e) < _ALIASES_BELOW and pixels.shape[0] > 1 else 1
+        fx = 0.5 if math.hypot(a, d) < _ALIASES_BELOW and width > 1 else 1
+        fy = 0.5 if math.hypot(b, e) < _ALIASES_BELOW and height > 1 else 1
         if fx == fy == 1:
             break
-        height, width = pixels.shape[:2]
         # An odd last row or column would be averaged with nothing.
-        pixels = pixels[: height - (fy < 1) * (height % 2), : width - (fx < 1) * (width % 2)]
-        pixels = _halved(pixels, fx, fy)
+        height, width = int(height * fy), int(width * fx)
+        halvings.append((round(height / fy), round(width / fx), fx, fy))
         a, b, d, e = a / fx, b / fy, d / fx, e / fy
-    kernel = [3 if scale < _BLUR_BELOW else 1 for scale in (math.hypot(a, d), math.hypot(b, e))]
     # An axis that was never halved is left as sharp as it would be in a milder shrink.
-    kernel = [kernel[0] if a != matrix[0] else 1, kernel[1] if e != matrix[4] else 1]
-    if 3 in kernel:
-        pixels = cv2.GaussianBlur(pixels, kernel, 0)
-    return pixels, (a, b, c, d, e, f)
+    across = 3 if math.hypot(a, d) < _BLUR_BELOW and a != matrix[0] else 1
+    down = 3 if math.hypot(b, e) < _BLUR_BELOW and e != matrix[4] else 1
+    return _Reduction(halvings, (across, down), (a, b, c, d, e, f))
 
 
 def _halved(pixels: np.ndarray, fx: float, fy: float) -> np.ndarray:
@@ -251,7 +261,7 @@ def _between(matrix: Matrix, x0: int, y0: int, left: int, top: int) -> Matrix:
 def _for_opencv(matrix: Matrix) -> np.ndarray:
     """OpenCV puts whole coordinates at the centres of pixels."""
     a, b, c, d, e, f = matrix
-    return np.array(((a, b, c + (a + b - 1) / 2), (d, e, f + (d + e - 1) / 2)), np.float64)
+    return np.array((a, b, c + (a + b - 1) / 2, d, e, f + (d + e - 1) / 2), float).reshape(2, 3)
 
 
 def _grown(rect: Rect, by: float) -> Rect:
