@@ -2,6 +2,7 @@
 
 import math
 import re
+from typing import Any
 
 import numpy as np
 import simplejpeg
@@ -16,7 +17,8 @@ _FRAMES = {*range(0xC0, 0xD0)} - {0xC4, 0xC8, 0xCC}
 _SEGMENT = re.compile(rb"\xff([^\x00\x01\xd0-\xd8\xff])(..)", re.DOTALL)
 # Colour is interpolated from the pixels around.
 _MARGIN = 2
-_PIXELS_WORTH_AN_OP = 20_000
+# TensorFlow's decoder can skip columns, but is slower a pixel and holds the GIL to copy the file.
+_PIXELS_WORTH_AN_OP = 200_000
 
 
 class LazyJpeg:
@@ -32,7 +34,7 @@ class LazyJpeg:
     def __getitem__(self, region: tuple[slice, slice]) -> np.ndarray:
         top, bottom, _ = region[0].indices(self.shape[0])
         left, right, _ = region[1].indices(self.shape[1])
-        data = self._data
+        data: Any = self._data
         marker, at = _frame_header(data)
         unwanted = bottom * self.shape[1] - (bottom - top) * (right - left)
         if unwanted > _PIXELS_WORTH_AN_OP and marker in _USUAL_FRAMES and (crop := crop_decoder()):
@@ -42,7 +44,8 @@ class LazyJpeg:
         # A JPEG is read from the top, so a header that claims fewer rows saves the rest.
         rows = bottom + _MARGIN
         if rows < self.shape[0] and marker in _USUAL_FRAMES:
-            data = b"".join([data[:at], rows.to_bytes(2, "big"), memoryview(data)[at + 2 :]])
+            data = np.frombuffer(data, np.uint8).copy()  # NumPy copies without the GIL.
+            data[at], data[at + 1] = divmod(rows, 256)
         pixels = simplejpeg.decode_jpeg(data, self._colours, strict=False)
         return np.asarray(pixels)[top:bottom, region[1]]
 

@@ -1,7 +1,7 @@
 """TensorFlow's cropping JPEG decoder, called beneath its Python wrappers.
 
-It skips the rows above a crop and the columns beside it. The wrappers cost as much as that saves on
-a photo of ordinary size, so this uses the private names that they use themselves.
+It skips the rows above a crop and the columns beside it. The wrappers hold the GIL for long, so
+this uses the private names that they use themselves.
 """
 
 import functools

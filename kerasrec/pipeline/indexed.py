@@ -9,7 +9,6 @@ import tensorflow as tf
 from kerasrec.core.machine import usable_cores
 from kerasrec.features.feature import Arrays
 from kerasrec.interop.shutdown import exit_safe
-from kerasrec.interop.tf_quick_start import as_written as as_written
 from kerasrec.interop.tf_quick_start import flat_mapped, mapped
 from kerasrec.pipeline.batching import Pipeline
 
