@@ -206,6 +206,17 @@ def read():
     return [int(model.optimizer.iterations.numpy()), str(fed.dtype), fed.tolist()]
 
 
+def scored_as_a_function():
+    """The accuracy of a plain function of PyTorch, which reads each example's class off its red."""
+    import torch
+
+    def model(images):
+        classes = torch.as_tensor(images)[:, 0, 0, 0].long() % 3
+        return torch.eye(3, dtype=torch.bfloat16, requires_grad=True)[classes]
+
+    return kerasrec.evaluate(model, numbered("validation")).metrics["accuracy"]
+
+
 def saved_and_scored(root):
     """Saves a model that gives every photo the second class, and scores it with the command."""
     train = kerasrec.load(photos(root / "photos"), image_size=4)
@@ -233,6 +244,7 @@ def on_torch(root):
         "tuned": tuned(),
         "augmented": augmented(),
         "read": read(),
+        "function": scored_as_a_function(),
         "accuracy": saved_and_scored(root),
         "device": complaint(numbered, device="cpu"),
     }
@@ -279,6 +291,10 @@ def test_keras_layers_augment_as_they_do_on_tensorflow(seen):
     np.testing.assert_allclose(scaled, np.divide(rotated, 255), atol=1e-6)
     assert noisy == again
     assert 0.4 < noisy.count(0) / len(noisy) < 0.6
+
+
+def test_a_function_may_return_tensors_that_numpy_cannot_take(seen):
+    assert seen["function"] == 1
 
 
 def test_readers_feed_torch(seen):

@@ -197,4 +197,8 @@ def _as_arrays(value: Any) -> Any:
             return np.asarray(value)
         except (ValueError, TypeError, RuntimeError):
             return [*map(_as_arrays, value)]
-    return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        # NumPy has no bfloat16, and PyTorch does not convert it unasked.
+        value = value.float() if str(value.dtype) == "torch.bfloat16" else value
+    return np.asarray(value)
