@@ -9,6 +9,7 @@ import kerasrec
 from kerasrec.cli import printing
 from kerasrec.cli.flags import SERVING, STORING, DataDir, taking
 from kerasrec.cli.messages import PROBLEMS_FOUND, skip_problem_summary
+from kerasrec.viewing.wording import counted
 
 # Plain help, because importing rich's formatter takes longer than all the rest.
 app = typer.Typer(
@@ -115,7 +116,9 @@ def check(
     if output:
         added = checking.write_exclusions(_source(source), options, output)
         if not as_json:
-            printing.line(f"Added {added:,} ids to {output}. `--exclude {output}` leaves them out.")
+            printing.line(
+                f"Added {counted(added, 'id')} to {output}. `--exclude {output}` leaves them out."
+            )
     if not findings.is_clean:
         raise typer.Exit(PROBLEMS_FOUND)
 
