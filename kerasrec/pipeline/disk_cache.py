@@ -16,8 +16,8 @@ import shutil
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
@@ -27,8 +27,22 @@ from kerasrec.core import files
 from kerasrec.pipeline.packed_examples import PackedExample, unpacked
 from kerasrec.records.store import Store
 
-# A slot is an example's start, length and checksum, and a guard: the XOR of those and the salt.
-_SLOT_WORDS, _WORD = 4, np.dtype("<u8")
+
+class Slot(NamedTuple):
+    """Where an example lies. It is filled if the XOR of its numbers is the cache's salt."""
+
+    start: int
+    length: int
+    head_bytes: int
+    head_checksum: int
+    guard: int
+
+    @property
+    def salt(self) -> int:
+        return self.start ^ self.length ^ self.head_bytes ^ self.head_checksum ^ self.guard
+
+
+_SLOT_WORDS, _WORD = len(Slot._fields), np.dtype("<u8")
 SLOT_BYTES = _SLOT_WORDS * _WORD.itemsize
 # A writer reserves a stretch of the file at a time: a share of what it has written, so that little
 # is left over, and yet it seldom needs the lock.
@@ -104,6 +118,8 @@ class DiskCache(abc.ABC):
         salt: Not 0. It enters each checksum, so that another cache's bytes never pass.
     """
 
+    _images_read_in_part: Collection[str] = ()
+
     def __init__(
         self, examples: SharedFile, slots: SharedFile, store: Store, numbers: np.ndarray, salt: int
     ) -> None:
@@ -121,6 +137,10 @@ class DiskCache(abc.ABC):
     def _room(self, least: int, most: int) -> contextlib.AbstractContextManager[int]:
         """Gives the bytes by which the file may grow in the block, or raises `OSError`."""
 
+    @abc.abstractmethod
+    def _read(self, number: int, slot: Slot) -> Example | None:
+        """None if it is not whole."""
+
     def _on_full(self, error: OSError) -> None:  # noqa: B027
         """Is told once why nothing more will be kept."""
 
@@ -137,62 +157,55 @@ class DiskCache(abc.ABC):
 
     def get(self, position: int) -> Example | None:
         number = int(self._numbers[position])
-        start, length, checksum, guard = self._slots[number].tolist()
-        if start ^ length ^ checksum ^ guard != self._salt:
-            return None
-        content = self._read(number, start, length, checksum)
-        return None if content is None else unpacked(content)
-
-    def _read(self, number: int, start: int, length: int, checksum: int) -> np.ndarray | None:
-        content = np.empty(length, np.uint8)
-        is_whole = self._examples.read_into(content, start)
-        return content if is_whole and self._checksum(content, number) == checksum else None
+        slot = Slot(*self._slots[number].tolist())
+        return self._read(number, slot) if slot.salt == self._salt else None
 
     def offer(self, position: int, example: Example) -> Example:
         """Keeps the example if it fits, and returns it."""
-        number = int(self._numbers[position])
+        return self._keep(int(self._numbers[position]), example)
+
+    def _keep(self, number: int, example: Example) -> Example:
         # Mending a damaged example takes no more room.
         if self.is_full and not self._are_filled(self._slots[number]):
             return example
-        content = PackedExample(example).content()
+        packed = PackedExample(example, self._images_read_in_part)
         try:
-            self._write(number, content)
+            self._write(number, packed)
         except OSError as error:
             self._slots[number] = 0
             with self._lock:
                 was_full, self.is_full = self.is_full, True
             if not was_full:
                 self._on_full(error)
-        return unpacked(content)
+        return unpacked(packed.content, packed.head_bytes)
 
-    def _write(self, number: int, content: np.ndarray) -> None:
+    def _write(self, number: int, packed: PackedExample) -> None:
         """The same bytes may go over themselves while others read or write them.
 
         So the slot is written first: two writers of one example then use one place, and a kill
         wastes none.
         """
-        length, checksum = len(content), self._checksum(content, number)
+        length, head = len(packed.content), packed.content[: packed.head_bytes]
+        facts = length, len(head), self._checksum(head, number)
         with self._lock:
-            start = self._place_of(number, length, checksum)
+            start = self._place_of(number, facts)
             if start is None and self._next + length > self._stop:
                 self._reserve(length)
                 # That may have waited for another writer of this very example.
-                start = self._place_of(number, length, checksum)
+                start = self._place_of(number, facts)
             if start is None:
                 start = self._next
-                slot = [start, length, checksum, start ^ length ^ checksum ^ self._salt]
-                self._slot_file.write(np.array(slot, _WORD), number * SLOT_BYTES)
-                self._slots[number] = np.array(slot, _WORD)
+                slot = np.array([start, *facts, Slot(start, *facts, self._salt).salt], _WORD)
+                self._slot_file.write(slot, number * SLOT_BYTES)
+                self._slots[number] = slot
                 self._next, self._written = start + length, self._written + length
-        self._examples.write(content, start)
+        self._examples.write(packed.content, start)
 
-    def _place_of(self, number: int, length: int, checksum: int) -> int | None:
+    def _place_of(self, number: int, facts: tuple[int, int, int]) -> int | None:
         """Where these bytes start, if some writer has given them a place already."""
-        start, *described, guard = self._reread(number).tolist()
-        is_same = (
-            described == [length, checksum] and start ^ length ^ checksum ^ guard == self._salt
-        )
-        return start if is_same and start + length <= self._examples.size else None
+        slot = Slot(*self._reread(number).tolist())
+        is_same = slot.salt == self._salt and slot[1:-1] == facts
+        return slot.start if is_same and slot.start + slot.length <= self._examples.size else None
 
     def _reserve(self, length: int) -> None:
         """Gives this writer a stretch of at least this length, which no other writer gets."""
@@ -232,17 +245,17 @@ class TemporaryCache(DiskCache):
         self._map = np.empty(0, np.uint8)
         self._is_whole = np.zeros(len(self._slots), bool)
 
-    def _write(self, number: int, content: np.ndarray) -> None:
-        super()._write(number, content)
+    def _write(self, number: int, packed: PackedExample) -> None:
+        super()._write(number, packed)
         self._is_whole[number] = True
 
-    def _read(self, number: int, start: int, length: int, checksum: int) -> np.ndarray | None:
+    def _read(self, number: int, slot: Slot) -> Example | None:
         """Nothing else can cut or change this file, so it is spared the copy and the check."""
         if not self._is_whole[number]:
             return None
-        if start + length > len(content := self._map):
+        if slot.start + slot.length > len(content := self._map):
             content = self._map = self._examples.mapped()
-        return content[start : start + length]
+        return unpacked(content[slot.start : slot.start + slot.length], slot.head_bytes)
 
     @contextlib.contextmanager
     def _room(self, least: int, most: int) -> Iterator[int]:

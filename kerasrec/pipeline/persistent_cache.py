@@ -16,6 +16,7 @@ import xxhash
 from kerasrec.augment.albumentations_bridge import AlbumentationsStep
 from kerasrec.augment.keras_bridge import KerasStep
 from kerasrec.augment.saving import spec_of
+from kerasrec.augment.scene import Example
 from kerasrec.augment.step import Step
 from kerasrec.core.errors import OptionError
 from kerasrec.features.reading import StoreReader
@@ -23,8 +24,10 @@ from kerasrec.interop.warning_place import warn
 from kerasrec.pipeline import cache_folder
 from kerasrec.pipeline.batch_maker import BatchMaker
 from kerasrec.pipeline.cache_folder import CacheFolder
-from kerasrec.pipeline.disk_cache import SLOT_BYTES, DiskCache, SharedFile
+from kerasrec.pipeline.disk_cache import SLOT_BYTES, DiskCache, SharedFile, Slot
 from kerasrec.pipeline.joined_store import JoinedStore
+from kerasrec.pipeline.lazy_rows import LazyRows
+from kerasrec.pipeline.packed_examples import unpacked
 from kerasrec.records.store import Store
 
 # Any other option is part of the key, so that a new one is safe before anyone has thought of it.
@@ -47,12 +50,13 @@ class PersistentCache(DiskCache):
     def __init__(
         self,
         folder: CacheFolder,
-        store: Store,
+        reader: StoreReader,
         numbers: np.ndarray,
         maker: BatchMaker,
         threads: int,
     ) -> None:
-        self._folder = folder
+        self._folder, self._reader, self._maker, store = folder, reader, maker, reader.store
+        self._images_read_in_part = [*maker.chains]
         stores = [folder.name_of(each.path) for each in _stores_on_disk(store)]
         facts = json.dumps([cache_folder.FORMAT_VERSION, stores, _content(store), _recipe(maker)])
         key = xxhash.xxh3_128_hexdigest(facts.encode())
@@ -67,6 +71,29 @@ class PersistentCache(DiskCache):
             folder.make_room(lacking, lacking)
             slots.grow_to(size)
         super().__init__(examples, slots, store, numbers, salt=int(key[:15], 16) | 1)
+
+    def _read(self, number: int, slot: Slot) -> Example | None:
+        head = np.empty(slot.head_bytes, np.uint8)
+        is_there = self._examples.read_into(head, slot.start)
+        if not is_there or self._checksum(head, number) != slot.head_checksum:
+            return None
+
+        def lazy(key: str, dtype: str, shape: list[int], start: int, checksums: np.ndarray) -> Any:
+            image = LazyRows(
+                dtype,
+                shape,
+                checksums,
+                lambda rows, at: self._examples.read_into(rows, slot.start + start + at),
+                lambda: self._mended(number)[key],
+            )
+            # A mixing step may draw an image several times.
+            return image[:, :] if self._maker.mixes else image
+
+        return unpacked(head, slot.head_bytes, lazy)
+
+    def _mended(self, number: int) -> Example:
+        parsed = self._reader.fetch(np.array([number]), self._maker.parse)
+        return self._keep(number, self._maker.preparer(parsed)(0))
 
     @contextlib.contextmanager
     def _room(self, least: int, most: int) -> Iterator[int]:
@@ -104,7 +131,7 @@ def open_persistent(
     else:
         folder = CacheFolder.for_store(_stores_on_disk(reader.store)[0].path)
         try:
-            return PersistentCache(folder, reader.store, numbers, maker, threads)
+            return PersistentCache(folder, reader, numbers, maker, threads)
         except OSError as error:
             cause = _unwritable(folder, error)
     warn(f'cache="persistent" keeps nothing on disk here, and acts as "auto". {cause}')

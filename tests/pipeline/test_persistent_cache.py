@@ -2,7 +2,9 @@
 
 import errno
 import io
+import itertools
 import json
+import math
 import os
 import shutil
 import warnings
@@ -21,10 +23,11 @@ from kerasrec.cli.commands import app
 from kerasrec.core.errors import DataWarning, OptionError
 from kerasrec.core.pipeline_options import Preset
 from kerasrec.features.reading import StoreReader
-from kerasrec.pipeline import cache_folder
+from kerasrec.pipeline import cache_folder, packed_examples
 from kerasrec.pipeline.datasets import pipeline_for
 from kerasrec.pipeline.datasets import pipeline_of as pipeline_of_dataset
-from kerasrec.pipeline.disk_cache import SharedFile
+from kerasrec.pipeline.disk_cache import SLOT_BYTES, SharedFile
+from kerasrec.pipeline.lazy_rows import LazyRows, checksums_of_runs
 from tests.builders import Numbered, Painted, Photos
 
 CROP = [augment.RandomResizedCrop(24), augment.RandomFlip()]
@@ -87,6 +90,8 @@ class Captioned(kerasrec.Builder):
 @pytest.fixture(autouse=True)
 def root(tmp_path, monkeypatch):
     monkeypatch.setenv("KERASREC_DATA_DIR", str(tmp_path / "data"))
+    # So that the tests' images are read in part, unless a step has shrunk them.
+    monkeypatch.setattr(packed_examples, "_SMALLEST_IN_TAIL", 20_000)
     return tmp_path / "data"
 
 
@@ -223,6 +228,21 @@ def test_folds_and_combinations_keep_their_own_ids():
         np.testing.assert_equal(batches("persistent"), batches(False))
 
 
+@pytest.mark.parametrize("height", [1, 7, 8, 9, 30])
+def test_any_rows_of_an_image_take_one_read_of_little_more(height):
+    image, sizes = np.random.default_rng(0).random((height, 5, 3), np.float32), []
+
+    def read_into(rows, start):
+        sizes.append(len(rows))
+        rows.flat = np.frombuffer(image, np.float32, rows.size, start)
+        return True
+
+    lazy = LazyRows("<f4", image.shape, checksums_of_runs(image), read_into, pytest.fail)
+    for top, bottom in itertools.combinations(range(height + 1), 2):
+        np.testing.assert_equal(lazy[top:bottom, 1:3], image[top:bottom, 1:3])
+        assert sizes.pop() < bottom - top + 2 * math.ceil(height / 8) and not sizes
+
+
 def _flip_a_bit(path):
     content = bytearray(path.read_bytes())
     content[len(content) // 2] ^= 1
@@ -234,7 +254,7 @@ DAMAGE = {
     "cut": lambda path: os.truncate(path, path.stat().st_size // 2 - 3),
     "emptied": lambda path: os.truncate(path, 0),
     "noise": lambda path: path.write_bytes(np.random.default_rng(0).bytes(path.stat().st_size)),
-    "shifted": lambda path: path.write_bytes(path.read_bytes()[32:]),
+    "shifted": lambda path: path.write_bytes(path.read_bytes()[SLOT_BYTES:]),
 }
 
 
@@ -254,6 +274,17 @@ def test_damage_is_never_served_and_is_mended(root, reads, name):
             reads.clear()
             np.testing.assert_equal(epoch(opened(builder, augment=CROP)), expected)
             assert reads == []
+
+
+def test_damage_anywhere_in_an_image_is_noticed(root):
+    builder = Photos(count=1)
+    running = opened(builder, augment=augment.RandomFlip())
+    expected, (path,) = epoch(running), files_named(root, "examples.bin")
+    whole = path.read_bytes()
+    for start in range(0, len(whole) - 64, 2500):
+        path.write_bytes(whole[:start] + bytes([whole[start] ^ 1]) + whole[start + 1 :])
+        np.testing.assert_equal(epoch(running), expected)
+        assert path.read_bytes() == whole
 
 
 def test_writers_at_once_keep_each_example_once(root, reads):
