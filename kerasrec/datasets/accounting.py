@@ -95,11 +95,11 @@ class Account:
         total, unread = len(self.listing.names), reasons.total() + len(self._unexplained)
         if not unread:
             return f"Every file in {self.listing.path} was read."
-        parts = [f"{count:,} {reason}" for reason, count in reasons.most_common()]
-        if self._unexplained:
-            parts.append(f"{len(self._unexplained):,} unexplained ({listed(self._unexplained, 3)})")
+        parts = [f"files {reason} ({count:,})" for reason, count in reasons.most_common()]
+        if others := self._unexplained:
+            parts.append(f"unexplained files ({len(others):,}: {listed(others, 3)})")
         read = f"Of the {total:,} files in {self.listing.path}, {total - unread:,} were read"
-        return f"{read}. The rest are {'; '.join(parts)}."
+        return f"{read}. Not read: {'; '.join(parts)}."
 
     @functools.cached_property
     def clues(self) -> list[Clue]:

@@ -98,7 +98,7 @@ class FileSource(Source[Part]):
     def pass_over(self, reason: str, paths: Iterable[str], is_reported: bool = False) -> None:
         """Explains files that will not be read. A path that ends in "/" stands for a folder.
 
-        `reason` follows a count of files, as in "3 files that belong to COCO's other tasks".
+        `reason` follows the word "files", as in "files that belong to COCO's other tasks".
         Files that a problem names are watched, so that the problem comes and goes with them.
         Of images only masks are, so that a saved plot does not make the store again.
         """

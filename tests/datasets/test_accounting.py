@@ -72,7 +72,7 @@ def test_harmless_files_raise_nothing_and_rebuild_nothing(tmp_path, layout):
         assert kerasrec.builder(tmp_path).info.path == before.info.path
     after = kerasrec.builder(before.name, path=tmp_path, on_error="raise")
     assert (sizes(after), kinds(after)) == (sizes(before), [])
-    assert after.info.how_read[-1].endswith("2 unexplained ('fit.py', 'model.keras').")
+    assert after.info.how_read[-1].endswith("unexplained files (2: 'fit.py', 'model.keras').")
     assert after.info.how_read[-1] in repr(after.info)
 
 

@@ -246,8 +246,8 @@ def test_files_that_are_only_watched_do_not_count_as_read(tmp_path):
     texts = {name: f"on {name}" for name in expanded("{neg,pos}/{1,2}.txt stray.txt")}
     builder = kerasrec.builder(write(tmp_path, {**texts, "pos/scores.bin": "1"}))
     assert builder.info.how_read[-1] == (
-        f"Of the 6 files in {tmp_path}, 4 were read. The rest are 1 that are not texts; 1 that "
-        "lie in no class folder."
+        f"Of the 6 files in {tmp_path}, 4 were read. Not read: files that are not texts (1); "
+        "files that lie in no class folder (1)."
     )
 
 
