@@ -309,7 +309,8 @@ class Finder:
         is_plain = self._wanted.is_image or getattr(self._wanted.lone, "is_text", False)
         is_rows = isinstance(source, PackedRows) and is_plain
         if is_rows and not (is_chosen and (split or TRAIN) in source.plan.splits):
-            return unlabelled_sources.of_rows(cast(PackedRows, source), split, self._wanted)
+            rows = cast(PackedRows, source)
+            return unlabelled_sources.of_rows(rows, split, self._wanted, self._options.id_column)
         is_plain = is_plain and not is_chosen
         if isinstance(source, RecordSource) and is_plain and (at := files_of_split(source, split)):
             return Inputs(Records(source, at, self._wanted, self._options.id_column).__iter__)

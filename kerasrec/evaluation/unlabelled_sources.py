@@ -20,6 +20,7 @@ from kerasrec.evaluation.unlabelled_values import Input, Inputs, Wanted, copied
 from kerasrec.features import image_checks
 from kerasrec.features.boxes import own_image_id
 from kerasrec.features.image_storage import Stored
+from kerasrec.features.text_pair import PAIRS
 from kerasrec.preparing.source import Source
 
 # Tasks that are yet to be imported into Label Studio have nothing but their data.
@@ -34,7 +35,9 @@ def of_split(source: Source, split: str, wanted: Wanted) -> Inputs:
     return inputs
 
 
-def of_rows(source: PackedRows, split: str | None, wanted: Wanted) -> Inputs:
+def of_rows(
+    source: PackedRows, split: str | None, wanted: Wanted, id_column: int | str | None
+) -> Inputs:
     """Every row of a split of Hugging Face's or of WebDataset's, whatever its label."""
     splits = {usual_split(name) or name: own for name, own in source.every_split().items()}
     if split not in splits and (split or len(splits) > 1):
@@ -42,7 +45,7 @@ def of_rows(source: PackedRows, split: str | None, wanted: Wanted) -> Inputs:
     parts, role = splits[split or next(iter(splits))], "image" if wanted.is_image else "text"
     keys, trained = [*wanted.features], wanted.columns.get(role)
     columns = {part: source.input_column(part, role, len(keys), trained) for part in parts}
-    inputs = _of_examples(source, lambda: source.inputs(columns, role, keys), wanted)
+    inputs = _of_examples(source, lambda: source.inputs(columns, role, keys, id_column), wanted)
     inputs.files = [part.path for part in source.all_parts]
     return inputs
 
@@ -69,8 +72,13 @@ def of_export(
     if has_files and not any(item.is_embedded for item in source.all_parts):
         return None
     source.forget_labels(are_texts=not wanted.is_image)
-    if not {each.name for each in wanted.features.values()} <= {"image", "text"}:
-        raise OptionError(f"{source.place} does not hold the inputs {listed(wanted.features)}.")
+    held = ["text", "text_pair"] if source.settings().get(PAIRS) else ["text"]
+    if [*wanted.features] != (held := held if source.is_text else ["image"]):
+        hint = " Choose with `text_column=`." * source.is_text
+        raise OptionError(
+            f"{source.place} gives {listed(held)}, and the model takes "
+            f"{listed(wanted.features)}.{hint}"
+        )
     inputs = _of_examples(source, source.inputs, wanted)
     inputs.files = [path for group in source.own_files.values() for path in group]
     return inputs

@@ -54,6 +54,7 @@ def test_splits_and_columns_of_texts(on_texts, on_images):
     other = train.add_column("title", TEXTS[::-1])
     assert [*said(on_texts, other).values()] == MOODS
     assert [*said(on_texts, other, text_column="title").values()] == MOODS[::-1]
+    assert said(on_texts, other, id_column="title") == dict(zip(TEXTS[::-1], MOODS, strict=True))
     with pytest.raises(kerasrec.OptionError, match="no column that looks like the image"):
         said(on_images, train)
 
@@ -78,5 +79,14 @@ def test_label_studio_tasks_that_nobody_has_labelled(on_texts, tmp_path, more):
     tasks = [{"id": n, "data": {"text": text}, **more} for n, text in enumerate(TEXTS, 7)]
     path = write(tmp_path / "tasks.json", json.dumps(tasks))
     assert said(on_texts, path) == {"tasks.json:7": "bad", "tasks.json:8": "good"}
-    with pytest.raises(kerasrec.OptionError):
+    with pytest.raises(kerasrec.OptionError, match=r"tasks\.json"):
         kerasrec.predict(on_texts[0], path, like=on_texts[1]).save(path)
+
+
+def test_a_pair_is_not_cut_to_fit_a_model_of_one_text(on_texts, tmp_path):
+    tasks = [{"id": 1, "data": {"premise": TEXTS[0], "hypothesis": TEXTS[1]}}]
+    path = write(tmp_path / "tasks.json", json.dumps(tasks))
+    for source in (path, Dataset.from_list([tasks[0]["data"]])):
+        with pytest.raises(kerasrec.OptionError, match="text_column="):
+            said(on_texts, source)
+        assert [*said(on_texts, source, text_column="hypothesis").values()] == ["good"]

@@ -455,11 +455,18 @@ class PackedRows(TextTable, ImageOptions, MaskOptions):
         return column
 
     def inputs(
-        self, parts: Mapping[TableFile, Column | None], role: str, keys: Sequence[str]
+        self,
+        parts: Mapping[TableFile, Column | None],
+        role: str,
+        keys: Sequence[str],
+        id_column: int | str | None,
     ) -> Iterator[dict[str, Any]]:
         for part, column in parts.items():
+            if column is None:
+                continue
             table = self._table(part)
-            for number, cell in () if column is None else self._rows(part, {role: column}):
+            ids = {} if id_column is None else {"id": columns.given(table, "id_column", id_column)}
+            for number, cell, *own_id in self._rows(part, {role: column, **ids}):
                 name, where = f"{self._id_prefix(table)}{number}", table.place(number)
                 try:
                     if role == "image":
@@ -467,6 +474,7 @@ class PackedRows(TextTable, ImageOptions, MaskOptions):
                 except Unusable as fault:
                     self.report(where, fault.kind, fault.message)
                     continue
+                name = "".join(map(as_written, own_id)) or name
                 values = cell if len(keys) > 1 else [cell]
                 yield {"id": name, **dict(zip(keys, values, strict=True)), "_where": where}
 
