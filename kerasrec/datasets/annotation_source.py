@@ -171,7 +171,7 @@ class PixelAnnotationSource(AnnotationSource[Part]):
 
     def _outside(self, name: str, file: str) -> str | None:
         """The file that `name` in `file` leads to, if there is one and it is not the dataset's."""
-        if files.is_remote(file) or not (name.startswith("/") or ".." in name):
+        if files.is_remote(file) or not (slashed.is_anchored(name) or ".." in name):
             return None
         path = slashed.normpath(slashed.join(os.path.dirname(file), name.replace("\\", "/")))
         is_outside = not path.startswith(slashed.join(self._root, ""))

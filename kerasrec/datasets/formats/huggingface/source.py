@@ -287,7 +287,7 @@ class HuggingFace(PackedRows):
         name = cell.get("path") if isinstance(cell, dict) else cell
         if not isinstance(name, str) or not (name := name.strip()):
             raise Unusable("no image", f"{brief(cell)} is no image or mask. Fill it in.")
-        is_outside = os.path.isabs(name) or ".." in steps(name)
+        is_outside = slashed.is_anchored(name) or ".." in steps(name)
         # A file from elsewhere must not have this machine's files read, or other hosts asked.
         is_confined = layout.is_metadata(part.path) or files.is_remote(part.path)
         if files.is_remote(name) or (is_outside and is_confined):
@@ -296,7 +296,7 @@ class HuggingFace(PackedRows):
                 f"{brief(name, 200)} lies outside the dataset. Embed the image, or give a path "
                 "under the folder of the table.",
             )
-        if os.path.isabs(name):
+        if slashed.is_anchored(name):
             return name
         relative = "/".join(steps(name))
         beside = posixpath.join(os.path.dirname(part.path), relative)

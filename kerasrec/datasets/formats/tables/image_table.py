@@ -101,7 +101,7 @@ class ImageTableSource(source.TableSource):
             # This adds the table's images to the candidates.
             self._matcher(part)
             names = self._sample_names(part)
-            if any(os.path.isabs(name) or name.startswith("..") for name in names):
+            if any(slashed.is_anchored(name) or name.startswith("..") for name in names):
                 # They may lie anywhere, so only the table can say which they are.
                 for _, name in table.rows([roles["image"]], ignore):
                     yield self._expected(part, str(name))
@@ -398,7 +398,7 @@ def _is_spaced_list(path: str) -> bool:
 def _route(name: str) -> int:
     """Returns how many folders a path climbs, or -1 if it is absolute."""
     name = name.strip()
-    return -1 if os.path.isabs(name) else steps(posixpath.normpath(name)).count("..")
+    return -1 if slashed.is_anchored(name) else steps(posixpath.normpath(name)).count("..")
 
 
 def _plainly_names_images(table: Table | None) -> bool:

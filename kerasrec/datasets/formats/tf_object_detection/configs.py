@@ -125,7 +125,7 @@ class PipelineConfig:
             return []
         folders = ["", os.path.dirname(self.path)]
         folders += [slashed.join(folders[1], *[os.pardir] * n) for n in range(1, _FOLDERS_UP + 1)]
-        is_anchored = files.is_remote(pattern) or os.path.isabs(pattern)
+        is_anchored = files.is_remote(pattern) or slashed.is_anchored(pattern)
         for folder in folders[: 1 if is_anchored else None]:
             try:
                 return paths.expand(slashed.join(folder, pattern.replace("\\", "/")))
