@@ -155,7 +155,7 @@ def is_tensorflows(url: str) -> bool:
 
 def call(url: str, request: Callable[[Any, str], Result]) -> Result:
     """Gives `request` the file system and the path on it, and tries again if the server fails."""
-    began, root = time.monotonic(), _root_of(url)
+    deadline, root = None, _root_of(url)
     # A server that has never answered is more likely misnamed than busy.
     pauses = iter(_PAUSES if root in _answered else _PAUSES[:1])
     while True:
@@ -182,7 +182,9 @@ def call(url: str, request: Callable[[Any, str], Result]) -> Result:
             if isinstance(error, OSError) and error.errno in _LASTING_FAULTS:
                 raise OSError(fit_to_show(f"{url}: {cause}")) from None
             pause = next(pauses, None)
-            if pause is None or time.monotonic() - began > _PATIENCE_SECONDS:
+            # From the first failure, since a sound upload or download may itself take minutes.
+            deadline = deadline or time.monotonic() + _PATIENCE_SECONDS
+            if pause is None or time.monotonic() > deadline:
                 message = (
                     f"{url} cannot be reached, and the retries have ended: {cause}. Check the "
                     "connection, the address and `storage_options`, and try again."

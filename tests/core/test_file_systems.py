@@ -2,6 +2,7 @@
 
 import collections
 import gzip
+import types
 import uuid
 import zipfile
 from pathlib import Path
@@ -176,6 +177,20 @@ def test_a_login_that_would_be_taken_for_a_place_is_refused_unseen(opened, url):
 )
 def test_an_at_sign_in_a_path_is_no_login(url):
     assert file_systems.without_login(url) == url
+
+
+def test_a_request_that_fails_after_minutes_is_still_tried_again(monkeypatch):
+    clock = types.SimpleNamespace(now=1, sleep=lambda _: None, monotonic=lambda: clock.now)
+    monkeypatch.setattr(file_systems, "time", clock)
+    monkeypatch.setattr(file_systems, "_answered", {"memory://a"})
+
+    def slow_failure(*_):
+        clock.now += 100
+        raise ConnectionError
+
+    with pytest.raises(file_systems.Unreachable):
+        file_systems.call("memory://a/b", slow_failure)
+    assert clock.now == 201
 
 
 def test_a_signed_link_in_a_table_is_written_nowhere(opened, tmp_path):
