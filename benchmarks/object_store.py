@@ -32,8 +32,12 @@ def report(places: Places, rounds: int = 3) -> str:
     bucket.mkdir(parents=True, exist_ok=True)
     stores = {"Photos": _photo_store(places, bucket), "Texts": _text_store(places, bucket)}
     with s3_server.serving(bucket.parent, etags=False) as proxy:
-        rate = _rate(proxy, stores["Photos"], places, rounds)
-        return "\n".join([_traffic(proxy, stores), rate, _faults(proxy, bucket)])
+        # A request that had lost its options must not leave this machine.
+        os.environ["AWS_ENDPOINT_URL"] = proxy.storage_options["endpoint_url"]
+        # First, so that a fault which is not survived wastes no timed rounds.
+        faults = _faults(proxy, bucket)
+        traffic = _traffic(proxy, stores)
+        return "\n".join([traffic, _rate(proxy, stores["Photos"], places, rounds), faults])
 
 
 def _photo_store(places: Places, bucket: Path) -> Path:
@@ -64,6 +68,7 @@ def _url(proxy: Proxy, store: Path) -> str:
 def _traffic(proxy: Proxy, stores: dict[str, Path]) -> str:
     import kerasrec
 
+    proxy.reset()
     lines = [
         "### Bytes fetched in an epoch\n",
         "| Store | Read by | MiB | Requests | Fetched / stored |",
