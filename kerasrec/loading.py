@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol, Unpack, overload
+from typing import Any, Protocol, Unpack, cast, overload
 
 from kerasrec import config
 from kerasrec.builders import Builder, StoredBuilder, register_built_ins, state_of
@@ -217,7 +217,7 @@ def _builder(source: Source, options: dict[str, Any]) -> Builder:
     if frames.holds_frames(source):
         return _from_frames(frames.captured(source), options)
     if isinstance(source, os.PathLike | list | tuple | Mapping):
-        return _from_path(source, options)
+        return _from_path(cast(paths.PathOption, source), options)
     raise OptionError(
         f"A source is a name, a path or a builder. Received: {brief(source)}. For arrays, call "
         'load("arrays", x=..., y=...).'
