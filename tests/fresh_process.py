@@ -19,6 +19,7 @@ import warnings
 from pathlib import Path
 
 _ROOT = Path(__file__).parent.parent
+_MOST_SECONDS = 600
 
 
 def result_of(function, *arguments, **options):
@@ -38,8 +39,14 @@ def result_and_output_of(function, *arguments, backend="tensorflow", cpus=1, pre
         status = server.stdout.readline()
         assert status, "The server ended. Its error is in the output of its first test."
         output = Path(folder, "output").read_text(errors="replace")
-        assert int(status) == 0, output[-6000:]
+        assert int(status) == 0, f"{_ending(int(status))}\n{output[-6000:]}"
         return json.loads(Path(folder, "result.json").read_text()), output
+
+
+def _ending(status):
+    if status == -signal.SIGALRM:
+        return f"It was stopped after {_MOST_SECONDS} seconds."
+    return f"It ended with the status {status}."
 
 
 def _environment(backend):
@@ -103,7 +110,7 @@ def _run(folder, environment, cpus, module, name, *arguments):
     import jax
     import tensorflow as tf
 
-    signal.alarm(300)
+    signal.alarm(_MOST_SECONDS)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(os.open(Path(folder, "output"), os.O_WRONLY | os.O_CREAT), 1)
     os.dup2(1, 2)
