@@ -23,7 +23,6 @@ _LARGE_PHOTO_PIXELS = 1_000_000
 # Intel's IPP does an upright warp in half the time of `cv2.resize`. OpenCV's own code takes thrice.
 _WARPS_FASTER = cv2.ipp.useIPP() and (cv2.getVersionMajor(), cv2.getVersionMinor()) >= (5, 1)
 _BILINEAR_FROM_RESULT = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, cv2.BORDER_REPLICATE
-_FROM_HALF_WIDTH = np.array([(2, 0, 0.5), (0, 1, 0)])
 
 Pixels = tuple[int, int, int, int]
 # Fills its second argument from the image that is its first. Both are HWC.
@@ -217,12 +216,11 @@ def _reduction(height: int, width: int, matrix: Matrix) -> _Reduction:
 
 
 def _halved(pixels: np.ndarray, fx: float, fy: float) -> np.ndarray:
-    """`cv2.resize` is fast only where it halves both axes."""
+    """`cv2.resize` is slow where it halves the height alone."""
     if fx == 1:
-        return cv2.addWeighted(pixels[::2], 0.5, pixels[1::2], 0.5, 0)
-    if fy == 1 and _WARPS_FASTER:
-        size = pixels.shape[1] // 2, pixels.shape[0]
-        return cv2.warpAffine(pixels, _FROM_HALF_WIDTH, size, None, *_BILINEAR_FROM_RESULT)
+        # The quarter rounds a half upwards, as `cv2.resize` does.
+        nudge = 0.25 if pixels.dtype == np.uint8 else 0
+        return cv2.addWeighted(pixels[::2], 0.5, pixels[1::2], 0.5, nudge)
     return cv2.resize(pixels, None, None, fx, fy, cv2.INTER_LINEAR)
 
 

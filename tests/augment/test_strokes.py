@@ -71,6 +71,13 @@ def test_a_whole_image_is_resized_as_opencv_resizes_it():
     np.testing.assert_array_equal(result["image"], cv2.resize(plain()["image"], (47, 31)))
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+def test_the_height_is_halved_as_opencv_halves_it(dtype):
+    image = plain()["image"].astype(dtype)
+    halved = cv2.resize(image, None, None, 1, 0.5)
+    np.testing.assert_array_equal(resample._halved(image, 1, 0.5), halved)
+
+
 def test_planning_ahead_changes_no_result():
     """While it keeps timings, a chain draws after every step."""
     example = painted(4)
