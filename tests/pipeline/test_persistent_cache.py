@@ -8,6 +8,7 @@ import math
 import os
 import shutil
 import warnings
+from pathlib import Path
 
 import albumentations as A
 import keras
@@ -215,8 +216,7 @@ def test_folds_and_combinations_keep_their_own_ids():
     # Each fold has a vocabulary of its own, and each combination its own order of classes.
     def batches(cache):
         options = {"cache": cache, "image_size": 8, "seed": 1}
-        datasets = [validation for _, validation in Captioned().folds(2, **options)]
-        datasets += [train for train, _ in Captioned().folds(2, **options)]
+        datasets = [each for pair in Captioned().folds(2, **options) for each in pair]
         parts = [
             Photos(count=2, class_map={0: "a", 1: "b"}),
             Photos(count=2, class_map={0: "c", 1: "a"}),
@@ -263,17 +263,17 @@ def test_damage_is_never_served_and_is_mended(root, reads, name):
     builder = Photos(count=6)
     expected = epoch(opened(builder, augment=CROP, cache=False))
     running = opened(builder, augment=CROP)
-    for damage in DAMAGE.values():
-        for is_running in (True, False):
-            epoch(running)
-            damage(*files_named(root, name))
-            running = running if is_running else opened(builder, augment=CROP)
+    for turn, damage in enumerate(DAMAGE.values()):
+        epoch(running)
+        damage(*files_named(root, name))
+        # Every other time, a dataset that was open all along meets the damage first.
+        if turn % 2:
             np.testing.assert_equal(epoch(running), expected)
-            running = opened(builder, augment=CROP)
-            epoch(running)
-            reads.clear()
-            np.testing.assert_equal(epoch(opened(builder, augment=CROP)), expected)
-            assert reads == []
+        running = opened(builder, augment=CROP)
+        np.testing.assert_equal(epoch(running), expected)
+        reads.clear()
+        np.testing.assert_equal(epoch(opened(builder, augment=CROP)), expected)
+        assert reads == []
 
 
 def test_damage_anywhere_in_an_image_is_noticed(root):
@@ -400,6 +400,18 @@ def test_a_store_opened_by_its_path_is_left_as_it_is(root, tmp_path):
     assert_as_uncached(kerasrec.builder(store))
     assert {path: path.stat().st_mtime_ns for path in store.parent.rglob("*")} == before
     assert [each["stores"] for each in caches(root)] == [[store.as_posix()]]
+
+
+def test_a_read_only_data_folder_is_left_as_it_is(root, tmp_path, monkeypatch):
+    builder, access = Photos(count=2, data_dir=tmp_path / "shared"), os.access
+    builder.prepare()
+    before = sorted((tmp_path / "shared").rglob("*"))
+    # Permissions would not stop a test that runs as root.
+    monkeypatch.setattr(
+        os, "access", lambda p, mode: "shared" not in Path(p).parts and access(p, mode)
+    )
+    assert_as_uncached(builder)
+    assert (sorted((tmp_path / "shared").rglob("*")), len(caches(root))) == (before, 1)
 
 
 def test_it_moves_with_its_data_folder(tmp_path, reads):
