@@ -10,6 +10,7 @@ two idle cores.
 import argparse
 import ctypes
 import hashlib
+import itertools
 import math
 import multiprocessing
 import os
@@ -57,17 +58,25 @@ def _lock_address() -> int:
     return start + place + struct.calcsize("LP")
 
 
-def _known_work(places: data.Places) -> Iterator[None]:
-    """Holds the GIL for a known share of its time, as a check on the method."""
-    block = bytes(200_000)
-    while True:
-        started = time.perf_counter()
-        for _ in range(5):
-            hashlib.sha256(block)
-        end = started + (time.perf_counter() - started) / (1 - _KNOWN_SHARE)
-        while time.perf_counter() < end:
-            pass
-        yield
+def _known_work(places: data.Places) -> Iterator[Any]:
+    """Holds the GIL for a known share of its time, as a check on the method.
+
+    Hashing a short block keeps the GIL, and hashing a long one lets it go.
+    """
+    short, long = bytes(2000), bytes(400_000)
+
+    def holding(count: int) -> list[Any]:
+        return [hashlib.sha256(short) for _ in range(count)]
+
+    held = released = 0.0
+    for _ in range(300):
+        start = time.thread_time()
+        holding(100)
+        middle = time.thread_time()
+        hashlib.sha256(long)
+        held, released = held + middle - start, released + time.thread_time() - middle
+    count = round(100 * released / held * _KNOWN_SHARE / (1 - _KNOWN_SHARE))
+    return ((holding(count), hashlib.sha256(long)) for _ in itertools.count())
 
 
 def _batches(builder: Any, steps: list[Any], **options: Any) -> Iterator[Any]:
