@@ -95,6 +95,8 @@ def test_formulas_stay_text_and_are_counted(tmp_path):
         assert_same(builder, quiet(tmp_path / "out", **options), "text", "label")
     elsewhere = quiet(shutil.copy(tmp_path / "out/train.csv", tmp_path))
     assert [each["text"] for each in elsewhere.examples()] == guarded
+    shutil.copy(tmp_path / "out/.kerasrec-guarded-1", tmp_path)
+    assert [each["text"] for each in quiet(tmp_path / "train.csv").examples()] == texts
 
 
 @pytest.mark.parametrize(
