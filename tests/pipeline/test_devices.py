@@ -21,6 +21,11 @@ from tests.numbered import (
 )
 
 
+def plain_model(**compiling):
+    """Quicker to trace and compile, since it lacks the state that only resuming needs."""
+    return small_model("sgd", dropout=0, **compiling)
+
+
 def trained(model, dataset, *callbacks, **options):
     fit(model, dataset, *callbacks, epochs=2, **options)
     finite = bool(np.isfinite(state_of(model)).all())
@@ -28,7 +33,7 @@ def trained(model, dataset, *callbacks, **options):
 
 
 def devices_read_by_fit(dataset, **options):
-    model, seen = small_model(), set()
+    model, seen = plain_model(), set()
     model.make_train_function()
     step = model.train_function
 
@@ -98,7 +103,7 @@ def on_tensorflow(folder):
         seen["odd batch"] = complaint(numbered, batch_size=7)
         seen["kept batch of one"] = complaint(numbered, drop_remainder=False)
         seen["lone odd batch"] = complaint(numbered, "validation", batch_size=32)
-    model = mirrored_model()
+        model = plain_model()
     seen["inside"] = trained(model, inside, validation_data=validation)
     seen["inside"]["examples"] = sum(map(len, numbers_in(inside)))
     seen["evaluated"] = examples_counted(model)
@@ -119,26 +124,26 @@ def on_jax(folder):
     early_validation, even_validation = numbered("validation"), numbered("validation[:20]")
     keras.backend.clear_session()
     keras.distribution.set_distribution(keras.distribution.DataParallel())
-    model = small_model()
+    model = plain_model()
     seen["inside"] = trained(model, numbered())
     seen["early"] = trained(model, early)
     seen["early, trimmed"] = trained(model, odd.map(lambda x, y: (x, y)))
     seen["odd batch"] = complaint(numbered, batch_size=7)
     # A run that fails on JAX takes the model's variables with it.
-    seen["early odd batch"] = complaint(fit, small_model(), early_odd)
+    seen["early odd batch"] = complaint(fit, plain_model(), early_odd)
     seen["odd evaluation"] = complaint(numbered, "validation")
-    seen["early odd evaluation"] = complaint(small_model().evaluate, early_validation, verbose=0)
+    seen["early odd evaluation"] = complaint(plain_model().evaluate, early_validation, verbose=0)
     model.evaluate(numbered("validation[:20]"), verbose=0)
     seen["evaluated"] = examples_counted(model)
     seen["resume"] = stopped_and_resumed(small_model, folder)
 
     seen["weighted"] = trained(model, early, class_weight=CLASS_WEIGHT)
     seen["repeated"] = trained(model, early.repeat().prefetch(30).take(27))
-    seen["two steps at once"] = trained(small_model(steps_per_execution=2), early)
+    seen["two steps at once"] = trained(plain_model(steps_per_execution=2), early)
     seen["validated"] = trained(model, early, validation_data=even_validation)
-    seen["odd validation"] = complaint(fit, small_model(), early, validation_data=early_validation)
+    seen["odd validation"] = complaint(fit, plain_model(), early, validation_data=early_validation)
     seen["predicted"] = len(model.predict(even_validation, verbose=0))
-    seen["odd prediction"] = complaint(small_model().predict, early_validation, verbose=0)
+    seen["odd prediction"] = complaint(plain_model().predict, early_validation, verbose=0)
     seen["own loops"] = [sum(map(len, numbers_in(early)))]
 
     def own_loop(epoch, logs):
@@ -146,8 +151,8 @@ def on_jax(folder):
 
     fit(model, early, keras.callbacks.LambdaCallback(on_epoch_end=own_loop))
 
-    seen["odd reader"] = complaint(fit, small_model(), from_reader(17), class_weight=CLASS_WEIGHT)
-    seen["odd reader batch"] = complaint(fit, small_model(), from_reader(14, 7))
+    seen["odd reader"] = complaint(fit, plain_model(), from_reader(17), class_weight=CLASS_WEIGHT)
+    seen["odd reader batch"] = complaint(fit, plain_model(), from_reader(14, 7))
     seen["readers"] = []
     for dataset in (
         from_reader(18),
@@ -161,7 +166,8 @@ def on_jax(folder):
         mesh = keras.distribution.DeviceMesh(shape, ["model", "data"])
         layouts = keras.distribution.LayoutMap(mesh)
         with keras.distribution.ModelParallel(layout_map=layouts, batch_dim_name="data").scope():
-            seen[f"mesh {shape}"] = [trained(small_model(), each) for each in (early, numbered())]
+            model = plain_model()
+            seen[f"mesh {shape}"] = [trained(model, each) for each in (early, numbered())]
     return seen
 
 
