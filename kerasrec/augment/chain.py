@@ -1,6 +1,7 @@
 """Runs steps on examples. A result depends on the example and its seed, and on nothing else."""
 
 import collections
+import itertools
 import math
 import threading
 import time
@@ -10,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from kerasrec.augment.arguments import Size
-from kerasrec.augment.geometry import Resize
+from kerasrec.augment.geometry import RandomFlip, Resize
 from kerasrec.augment.preset import ImageAugmentor
 from kerasrec.augment.reach import Reach
 from kerasrec.augment.scene import Companion, Dense, Example, Objects, Rules, Scene
@@ -122,6 +123,9 @@ class Chain:
             # Sharing a resample with later steps would shrink both image and mask in every epoch.
             fixed, self._shrinks_to = 1, steps[0].size
         self.fixed_steps = steps[:fixed]
+        if not (objects or dense) and _flips_then_stretches(steps, fit):
+            # A flip gives the same after a stretch, and the cache then holds small images.
+            self.fixed_steps, self._shrinks_to = [fit], fit.size
         self._fixed = _with_resamples(self.fixed_steps, then_draw=True)
         rest = steps if self._shrinks_to else steps[fixed:]
         # A function may change the size unannounced. Fitting twice costs nothing.
@@ -357,6 +361,13 @@ def _count_worth_caching(steps: list[Step]) -> int:
     while 0 < count < len(steps) and steps[count].composes and steps[count - 1].composes:
         count -= 1
     return count
+
+
+def _flips_then_stretches(steps: list[Step], fit: Resize) -> bool:
+    """Whether the first resample does nothing but flip the image and stretch it to its size."""
+    geometry = [*itertools.takewhile(lambda step: step.composes, steps)]
+    are_flips = {type(step) for step in geometry[:-1]} == {RandomFlip}
+    return are_flips and geometry[-1] is fit and fit.mode == "stretch"
 
 
 def _with_resamples(steps: list[Step], then_draw: bool) -> list[Step]:

@@ -16,7 +16,7 @@ from kerasrec.augment import (
     Resize,
 )
 from kerasrec.augment.albumentations_bridge import library
-from kerasrec.augment.chain import check_without_image, run_without_image, size_given
+from kerasrec.augment.chain import Chain, check_without_image, run_without_image, size_given
 from kerasrec.augment.functions import FunctionStep
 from kerasrec.augment.specs import parse_steps
 from kerasrec.core.errors import StoreError
@@ -178,3 +178,27 @@ def test_a_function_may_return_a_pillow_image_or_a_tensor(wrap):
 
     (result,) = run(plain(), upend)
     np.testing.assert_array_equal(result["image"], plain()["image"][::-1])
+
+
+@pytest.mark.parametrize(
+    ("augment", "resize", "is_small"),
+    [
+        ([RandomFlip(1)], "stretch", True),
+        ([RandomFlip(1), RandomFlip(0)], "stretch", True),
+        ([RandomFlip(1)], "pad", False),
+        ([RandomFlip(1), RandomAffine(rotate=10)], "stretch", False),
+    ],
+)
+def test_an_image_that_is_only_flipped_is_cached_at_its_final_size(augment, resize, is_small):
+    image = np.random.default_rng(0).integers(0, 256, (90, 131, 3), np.uint8)
+
+    def made(training):
+        chain = Chain(augment, [Normalize()], training=training, size=(20, 24), resize=resize)
+        kept, out = chain.prepare({"id": "a", "image": image}), np.empty((1, 20, 24, 3), "float32")
+        list(chain.run([kept], [0], out, None))
+        return kept["image"].shape, out[0]
+
+    shape, flipped = made(training=True)
+    assert shape == ((20, 24, 3) if is_small else image.shape)
+    if is_small:
+        np.testing.assert_array_equal(flipped, made(training=False)[1][:, ::-1])
