@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from kerasrec.core import files
 from kerasrec.core.errors import OptionError
 
 
@@ -14,6 +15,8 @@ def load_model(
     """
     if not path.endswith(".keras"):
         raise OptionError(f"{path} is not a .keras file. Write one with model.save('model.keras').")
+    if files.is_remote(path):
+        raise OptionError(f"{path} is no local file. Download the model, and give its path.")
     import keras
 
     try:
