@@ -253,7 +253,10 @@ def usual_jpeg(data: bytes) -> Picture | None:
     """A usual JPEG by its header alone, so still unchecked. A bad header is a `ValueError`."""
     if not (is_jpeg(data) and (header := usual_header(data))):
         return None
-    height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
+    try:
+        height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
+    except KeyError:  # It has no name for 4:4:1, which a lossless turn makes of 4:1:1.
+        return None
     if colours not in _CHANNELS or height * width > MOST_PIXELS:
         return None
     picture = Picture(data, (height, width, _CHANNELS[colours]), was_jpeg=True)

@@ -130,6 +130,14 @@ def test_unusable_files_are_left_out_by_name(tmp_path, fault):
         kerasrec.builder(tmp_path, on_error="raise").prepare()
 
 
+def test_a_jpeg_whose_colour_is_sampled_4_4_1_is_read(tmp_path):
+    sampling = [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_411]
+    data = bytearray(cv2.imencode(".jpg", np.full((32, 32, 3), (90, 40, 200), "u1"), sampling)[1])
+    # A flat square has the same blocks whichever way they are laid out.
+    data[data.index(b"\xff\xc0") + 11] = 0x14
+    assert np.abs(first_image(tmp_path, bytes(data)) - np.array([200, 40, 90])).max() <= 2
+
+
 def test_a_jpeg_without_its_end_marker_is_repaired(tmp_path):
     builder = warned(tree(tmp_path / "cut", JPEG[:-2]))
     assert kinds(builder) == ["irregular JPEG"]
