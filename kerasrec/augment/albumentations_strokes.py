@@ -28,6 +28,7 @@ class Undrawn(NamedTuple):
 
 
 def can_wait(transform: Any) -> bool:
+    """Whether it is painted here. One that resizes, or needs the mean brightness, is not."""
     return (
         facts.exact_kind(transform) in _PAINTERS
         and not getattr(transform, "fit_output", False)
@@ -112,16 +113,18 @@ def _affine(transform: Any, params: _Params, scene: Scene) -> Matrix:
     matrix, size = params["matrix"][:2], (scene.width, scene.height)
     flag, border, fill = transform.interpolation, transform.border_mode, transform.fill
     channels = params["shape"][2]
+    # OpenCV would put a lone number in the first channel only.
     fill = [fill] * channels if isinstance(fill, float) else fill
     is_black_around = border == cv2.BORDER_CONSTANT and not np.count_nonzero(fill)
-    is_cached = not scene.strokes
+    # The result of an earlier stroke would still be in the processor's cache.
+    is_first_stroke = not scene.strokes
 
     def paint(image: np.ndarray, out: np.ndarray) -> None:
         if is_black_around:
             image = _without_black_end(image)
-        cv2.warpAffine(
-            fetched(image) if is_cached else image, matrix, size, out, flag, border, fill
-        )
+        if is_first_stroke:
+            fetched(image)
+        cv2.warpAffine(image, matrix, size, out, flag, border, fill)
 
     scene.paint_later(paint)
     return tuple(params["bbox_matrix"][:2].ravel().tolist())
@@ -133,6 +136,7 @@ def _without_black_end(image: np.ndarray) -> np.ndarray:
     return image[: top + height + _MARGIN, : (left + width) // image.shape[2] + _MARGIN]
 
 
+# Each leaves its work on the image to the scene, and returns the matrix by which boxes move.
 _PAINTERS = {
     "Affine": _affine,
     "HorizontalFlip": _horizontal_flip,

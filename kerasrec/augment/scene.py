@@ -138,11 +138,14 @@ class Scene:
 
     @property
     def dtype(self) -> np.dtype:
-        return self.strokes[-1][2] if self.strokes else self.image.dtype
+        if not self.strokes:
+            return self.image.dtype
+        _, _, dtype, _ = self.strokes[-1]
+        return dtype
 
     @property
     def image(self) -> Any:
-        """An array, or a JPEG that decodes the region that it is asked for."""
+        """The image before the pending work: an array, or one that reads a region when sliced."""
         return self.example[self.rules.image_key]
 
     @image.setter
@@ -178,8 +181,11 @@ class Scene:
         warp = self.warp
         if not warp:
             return
-        image = self.image
-        shape, dtype = self.strokes[-1][1:3] if self.strokes else (image.shape, image.dtype)
+        if self.strokes:
+            _, shape, dtype, _ = self.strokes[-1]
+        else:
+            image = self.image
+            shape, dtype = image.shape, image.dtype
         after = (self.height, self.width, shape[2])
         paint = resampler(shape, warp, after, may_decode_small=self.may_decode_small)
         self.strokes += ((paint, after, dtype, False),)

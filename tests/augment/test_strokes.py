@@ -38,6 +38,9 @@ def letterboxed(channels, masks):
         [A.RandomBrightnessContrast(1, 1, ensure_safe_range=True), A.Affine(**MOVE, fill=114)],
         [A.Affine(**MOVE, shear=(-9, 9), interpolation=cv2.INTER_CUBIC), A.InvertImg()],
         [A.Affine(**MOVE, border_mode=cv2.BORDER_REFLECT_101)],
+        [A.Affine(**MOVE, interpolation=cv2.INTER_LANCZOS4), A.Affine(**MOVE, fill=(0, 9, 200))],
+        [A.VerticalFlip(), A.RandomBrightnessContrast(brightness_by_max=False, p=1)],
+        [A.VerticalFlip(), A.Affine(**MOVE, fit_output=True)],
         [RandomFlip(), A.Affine(**MOVE, rotate_method="ellipse"), RandomFlip()],
     ],
 )
