@@ -60,5 +60,5 @@ def test_only_the_table_the_builders_and_the_sources_name_a_task():
         if names.search(re.sub(r'""".*?"""', "", path.read_text(), flags=re.S))
     }
     others = {name for name in naming if not name.startswith("datasets/")}
-    # The keywords only list the values of `task=`, for editors.
-    assert others == {"builders.py", "core/keywords.py", "features/schema.py"}
+    # The keywords only list the values of `task=`, for editors, and COCO has a key "segmentation".
+    assert others == {"builders.py", "core/keywords.py", "exporting/coco.py", "features/schema.py"}
