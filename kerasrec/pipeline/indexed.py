@@ -14,7 +14,7 @@ from kerasrec.pipeline.batching import Pipeline
 
 # Each call into Python makes a block of equal batches, to spread the cost of the call.
 _BLOCK_BYTES = 16 << 20
-_MOST_LIGHT_EXAMPLES = 8192
+_MOST_LIGHT_EXAMPLES = 16384
 _MOST_HEAVY_EXAMPLES = 128
 
 
