@@ -1,5 +1,6 @@
 import gc
 import os
+import random
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,12 @@ def pytest_collection():
         # Tracing a graph makes enough objects to start hundreds of collections.
         gc.set_threshold(20_000)
         gc.enable()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
+    """Unseeded datasets and weights take their seeds from here, so every run draws alike."""
+    random.seed(0)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -103,6 +103,9 @@ def test_a_saved_detector_is_scored_with_its_unsure_boxes_and_stays_as_it_is(man
     head = made.classification_head.prediction_layer
     head.kernel.assign(np.zeros(head.kernel.shape))
     head.bias.assign(np.full(head.bias.shape, -1))
+    # Untrained offsets can overflow when they are decoded.
+    for offsets in made.box_head.prediction_layer.weights:
+        offsets.assign(np.zeros(offsets.shape))
     made.save(tmp_path / "detector.keras")
     model = load_model(str(tmp_path / "detector.keras"), compiled=False)
 

@@ -120,7 +120,7 @@ def test_an_error_inside_tf_data_is_one_message(command):
     store = Path(command("info", reviews("r.csv"), "--json").json["path"])
     (shard,) = store.glob("*.tfrecord-*")
     shard.write_bytes(shard.read_bytes()[:-1] + b"~")
-    result = command("show", "r.csv")
+    result = command("show", "r.csv", "--count", "20")
     assert result.status == 2
     assert result.err.startswith(f"Error: {shard} is damaged: record 19")
     assert result.err.endswith("to rebuild it.\n")

@@ -137,7 +137,7 @@ def test_a_bug_in_a_built_in_step_keeps_its_frames(monkeypatch):
     monkeypatch.setattr(augment.ColorJitter, "apply", None)
     with pytest.raises(KerasrecError) as caught:
         kerasrec.profile("shapes", augment=augment.ColorJitter())
-    assert "in _apply" in "".join(traceback.format_exception(caught.value))
+    assert "step.apply(" in "".join(traceback.format_exception(caught.value))
 
 
 def test_an_entry_looks_as_it_was_written():

@@ -136,7 +136,7 @@ def test_neither_cache_nor_threads_change_a_batch(steps):
         np.testing.assert_allclose(other_images, images, atol=1)
 
 
-@pytest.mark.parametrize(("steps", "held"), [(None, 5), ([augment.RandomFlip()], 2)])
+@pytest.mark.parametrize(("steps", "held"), [(None, 5), ([augment.RandomCrop(80)], 2)])
 def test_the_cache_stays_inside_its_budget(steps, held):
     dataset = kerasrec.load(Photos, image_size=80, cache=110_000, augment=steps)
     list(dataset)

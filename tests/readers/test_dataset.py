@@ -145,7 +145,7 @@ def on_jax():
     predictions = model.predict_on_batch(feed())
     seen.append(predictions.argmax(1).tolist())
     # TensorFlow's devices can be set only in a new process, and this saves starting another.
-    readers.feeder._on_jax = lambda: False
+    readers.feeder._backend = lambda: "tensorflow"
     feed()
 
     def blurred():
