@@ -31,7 +31,7 @@ def report(places: Places, rounds: int = 3) -> str:
     bucket = places.work / "s3" / "bucket"
     bucket.mkdir(parents=True, exist_ok=True)
     stores = {"Photos": _photo_store(places, bucket), "Texts": _text_store(places, bucket)}
-    with s3_server.serving(bucket.parent, etags=False) as proxy:
+    with s3_server.serving(bucket.parent, etags=False, listings_last="1s") as proxy:
         # A request that had lost its options must not leave this machine.
         os.environ["AWS_ENDPOINT_URL"] = proxy.storage_options["endpoint_url"]
         # First, so that a fault which is not survived wastes no timed rounds.

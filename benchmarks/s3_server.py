@@ -112,13 +112,17 @@ class _Relay(socketserver.StreamRequestHandler):
 
 
 @contextlib.contextmanager
-def serving(folder: Path, etags: bool = True) -> Iterator[Proxy]:
-    """Runs `rclone serve s3`. With `etags` it hashes a whole file for each request."""
+def serving(folder: Path, etags: bool = True, listings_last: str = "0") -> Iterator[Proxy]:
+    """Runs `rclone serve s3`. With `etags` it hashes a whole file for each request.
+
+    If listings do not last, it sees each change in `folder` at once, but spins a timer for every
+    folder that it has listed.
+    """
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     command = ["rclone", "serve", "s3", str(folder), "--addr", f"127.0.0.1:{port}"]
     command += ["--auth-key", f"{KEY},{SECRET}", "--etag-hash", "MD5" if etags else ""]
-    command += ["--config", os.devnull, "--dir-cache-time", "0", "--buffer-size", "0"]
+    command += ["--config", os.devnull, "--dir-cache-time", listings_last, "--buffer-size", "0"]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as server:
         try:
             _await_port(server, port)
