@@ -119,7 +119,9 @@ class Workbook:
                 last = max((row for row, _ in sheet.faults), default=0) - sheet.start[0]
                 self._check_cells(name, last, values.width or 1)
                 sheet.rows += [[""] * values.width] * (last + 1 - len(sheet.rows))
-                sheet.merged = values.merged_cell_ranges or []
+                # calamine knows no merged cells in an .ods, and its later releases raise if asked.
+                is_ods = self.path.lower().endswith(".ods")
+                sheet.merged = [] if is_ods else values.merged_cell_ranges or []
             self._sheets[name] = sheet
         return self._sheets[name]
 
